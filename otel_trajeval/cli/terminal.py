@@ -1,0 +1,61 @@
+"""Results go to standard output; progress and warnings go to standard error."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from otel_trajeval.text.safe import one_line
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+GATE_FAILED = 1
+BAD_INPUT = 2
+JUDGE_FAILED = 3
+
+
+@cache
+def console(*, stderr: bool = False) -> "Console":
+    """A console on which strings are text, never markup. Pass trace content through `text.safe` first."""
+    from rich.console import Console
+
+    stream = sys.stderr if stderr else sys.stdout
+    width = None if stream.isatty() else 120
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
+
+
+def write(text: str) -> None:
+    """Write machine-readable output as UTF-8, whatever the locale."""
+    sys.stdout.flush()
+    sys.stdout.buffer.write(text.encode())
+    sys.stdout.buffer.flush()
+
+
+def write_json(value: Any) -> None:
+    """One JSON value on one line."""
+    from otel_trajeval.text.jsontext import dumps
+    from otel_trajeval.text.safe import escape_json_controls
+
+    write(escape_json_controls(dumps(value)) + "\n")
+
+
+def complain(message: str) -> None:
+    sys.stderr.write(f"trajeval: {one_line(message, 2000)}\n")
+
+
+@contextmanager
+def progress(description: str, total: int | None = None) -> Iterator[Callable[[], None]]:
+    """A progress bar on a terminal's standard error. Yields the function that advances it."""
+    if not sys.stderr.isatty():
+        yield lambda: None
+        return
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+    columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    # Results on the same terminal must go through the bar's console, or the two overwrite each other.
+    shared = console() if sys.stdout.isatty() else console(stderr=True)
+    with Progress(*columns, console=shared, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(description, total=total)
+        yield lambda: bar.advance(task)

@@ -1,0 +1,111 @@
+"""SQLite files that only their owner can read, and that carry a format version."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from otel_trajeval.errors import InputError
+
+BUSY_SECONDS = 30.0
+
+
+@dataclass(frozen=True)
+class Format:
+    """A kind of database. Its version is the number of migrations, so a released one is never edited."""
+
+    name: str
+    tag: bytes
+    """Four bytes, kept as SQLite's application id."""
+    migrations: tuple[tuple[str, ...], ...]
+    """The statements that lead from each version to the next, starting from an empty file."""
+
+    @property
+    def application_id(self) -> int:
+        return int.from_bytes(self.tag, "big")
+
+
+def open_database(path: Path | None, kind: Format, *, read_only: bool = False) -> sqlite3.Connection:
+    """Open a database, creating or upgrading it unless `read_only`. No path means in memory.
+
+    The connection is in autocommit mode, and may be used from any thread under the caller's lock.
+    """
+    connection = None
+    try:
+        if path and not read_only:
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # Only if absent: closing any descriptor of an open database drops this process's locks on it.
+            if not path.exists():
+                os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
+        target = f"{path.absolute().as_uri()}?mode={'ro' if read_only else 'rw'}" if path else ":memory:"
+        connection = sqlite3.connect(
+            target, uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        version = _version(connection, path, kind)
+        if not read_only:
+            _prepare_for_writing(connection, new=version == 0)
+            if version < len(kind.migrations):
+                _migrate(connection, path, kind)
+        return connection
+    except (OSError, sqlite3.Error, InputError) as error:
+        if connection:
+            connection.close()
+        if isinstance(error, InputError):
+            raise
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise InputError(f"{path}: cannot open the {kind.name}: {cause}. Check the path and its owner.") from None
+
+
+@contextmanager
+def transaction(connection: sqlite3.Connection) -> Iterator[sqlite3.Connection]:
+    """Take the write lock at once, so that what is read inside still holds at commit."""
+    connection.execute("BEGIN IMMEDIATE")
+    try:
+        yield connection
+        connection.execute("COMMIT")
+    finally:
+        if connection.in_transaction:
+            connection.execute("ROLLBACK")
+
+
+def _version(connection: sqlite3.Connection, path: Path | None, kind: Format) -> int:
+    application_id, version, tables = connection.execute(
+        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)"
+        " FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if tables and application_id != kind.application_id:
+        raise InputError(f"{path}: this SQLite file is not a trajeval {kind.name}. Choose another path.")
+    if version > len(kind.migrations):
+        raise InputError(
+            f"{path}: this {kind.name} has format version {version}, and this release reads up to "
+            f"{len(kind.migrations)}. Upgrade otel-trajeval."
+        )
+    return int(version)
+
+
+def _prepare_for_writing(connection: sqlite3.Connection, *, new: bool) -> None:
+    # SQLite does not wait for a lock while changing the journal mode, and two processes may start together.
+    deadline = time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            if new:
+                connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
+            connection.execute("PRAGMA journal_mode = WAL")
+            break
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)
+    connection.execute("PRAGMA synchronous = FULL")
+
+
+def _migrate(connection: sqlite3.Connection, path: Path | None, kind: Format) -> None:
+    with transaction(connection):
+        for migration in kind.migrations[_version(connection, path, kind) :]:
+            for statement in migration:
+                connection.execute(statement)
+        connection.execute(f"PRAGMA application_id = {kind.application_id}")
+        connection.execute(f"PRAGMA user_version = {len(kind.migrations)}")

@@ -1,0 +1,1 @@
+"""Spans, chat logs and files read into trajectories."""

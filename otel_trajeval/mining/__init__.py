@@ -1,0 +1,1 @@
+"""Offline rule generation from step outputs."""

@@ -1,0 +1,1 @@
+"""Hard checks on a run: invariants, order, approvals, state and efficiency."""

@@ -1,0 +1,31 @@
+"""What tokens cost."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any
+
+from otel_trajeval.model import Usage
+from otel_trajeval.settings.evaluation import Price
+
+
+def cost_of(model: str, usage: Usage, prices: Mapping[str, Price]) -> float | None:
+    """Dollars at list price, or None where the price is unknown: it is never taken as free."""
+    if price := prices.get(model):
+        return (usage.input_tokens * price.input + usage.output_tokens * price.output) / 1e6
+    listed = _listed_price(model)
+    if listed is None:
+        return None
+    import genai_prices
+
+    tokens = genai_prices.Usage(input_tokens=usage.input_tokens, output_tokens=usage.output_tokens)
+    return float(listed.calc_price(tokens)["total_price"])
+
+
+@lru_cache(maxsize=256)
+def _listed_price(model: str) -> Any:
+    import genai_prices
+
+    try:
+        return genai_prices.calc_price(genai_prices.Usage(input_tokens=1, output_tokens=1), model).model_price
+    except (LookupError, ValueError):
+        return None

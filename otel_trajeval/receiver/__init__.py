@@ -1,0 +1,1 @@
+"""The OTLP receiver: both protocols, the spool, the workers and forwarding."""

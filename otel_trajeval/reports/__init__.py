@@ -1,0 +1,1 @@
+"""Verdicts made readable: timelines, summaries, comparison, calibration and HTML."""

@@ -1,0 +1,1 @@
+"""A trajectory as text within a fixed budget."""

@@ -1,0 +1,14 @@
+"""Settings for turning spans into runs."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from otel_trajeval.disk.yaml_file import Strict
+
+
+class ReadingSettings(Strict):
+    """Reading"""
+
+    group_by: Literal["trace", "conversation"] = Field("trace", description="What counts as one run.")
+    root_selector: str | None = Field(None, description="Splits a trace into one run for each span that it selects.")

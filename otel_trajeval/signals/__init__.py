@@ -1,0 +1,1 @@
+"""Deterministic evidence of trouble: rule profiles, step status, hints and detectors."""

@@ -1,0 +1,1 @@
+"""Text and JSON primitives that every stage shares."""

@@ -1,0 +1,79 @@
+"""JSON that keeps every value: orjson where it is exact, the standard library where it is not."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import orjson
+
+from otel_trajeval.text.safe import well_formed
+
+# orjson reads an integer past 64 bits as a float. The shortest such literal has 19 digits, after a minus sign.
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
+
+
+def loads(text: str | bytes) -> Any:
+    """Parse JSON, with NaN, lone surrogates and integers of any size. Raises ValueError."""
+    data = text.encode(errors="surrogatepass") if isinstance(text, str) else text
+    zeroed = data.translate(_DIGITS_TO_ZERO)
+    if b"0" * 20 not in zeroed and b"-" + b"0" * 19 not in zeroed:
+        try:
+            return orjson.loads(data)
+        except orjson.JSONDecodeError:
+            pass
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise ValueError("the JSON is nested too deeply") from None
+
+
+def parse_or_none(text: str) -> Any:
+    """The value of a JSON object or array, or None for any other text."""
+    if text.lstrip()[:1] not in ("{", "["):
+        return None
+    try:
+        return loads(text)
+    except ValueError:
+        return None
+
+
+def dumps(value: Any, *, sort_keys: bool = False) -> str:
+    """Minified JSON that is always valid UTF-8. Dataclasses become objects; NaN becomes null."""
+    try:
+        return orjson.dumps(value, default=_plain, option=orjson.OPT_SORT_KEYS if sort_keys else 0).decode()
+    except orjson.JSONEncodeError:
+        text = json.dumps(value, default=_plain, ensure_ascii=False, separators=(",", ":"), sort_keys=sort_keys)
+        return well_formed(text)
+
+
+def canonical(value: Any) -> str:
+    """One spelling for equal JSON values, whatever their key order, and with 395.0 the same as 395."""
+    return dumps(_whole_numbers(value), sort_keys=True)
+
+
+def digest(text: str) -> str:
+    """The SHA-256 of a text, in hex."""
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+
+def fingerprint(value: Any) -> str:
+    """A short name for a JSON value, the same for equal values."""
+    return digest(canonical(value))[:16]
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return dict(value) if isinstance(value, Mapping) else str(value)
+
+
+def _whole_numbers(value: Any) -> Any:
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if isinstance(value, Mapping):
+        return {str(key): _whole_numbers(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_whole_numbers(item) for item in value]
+    return value

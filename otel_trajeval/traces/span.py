@@ -1,0 +1,94 @@
+"""The one span type. It keeps every OTLP field, so that a span read from a file can be sent on unchanged.
+
+Ids are lower-case hex. Attribute values are str, bool, int, float, bytes, None, and lists and dicts of those.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Attributes = Mapping[str, Any]
+SpanStatus = Literal["unset", "ok", "error"]
+CloseReason = Literal["root_ended", "idle", "max_age", "too_large", "memory", "shutdown", "end_of_input"]
+
+PARENT_IS_REMOTE = 0x200
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    """The resource and instrumentation scope, shared by the spans of a batch."""
+
+    resource: Attributes = field(default_factory=dict)
+    resource_schema_url: str = ""
+    resource_dropped_attributes: int = 0
+    scope_name: str = ""
+    scope_version: str = ""
+    scope_attributes: Attributes = field(default_factory=dict)
+    scope_schema_url: str = ""
+    scope_dropped_attributes: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class SpanEvent:
+    name: str
+    time_ns: int = 0
+    attributes: Attributes = field(default_factory=dict)
+    dropped_attributes: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    trace_id: str
+    span_id: str
+    attributes: Attributes = field(default_factory=dict)
+    trace_state: str = ""
+    flags: int = 0
+    dropped_attributes: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    trace_id: str
+    span_id: str
+    parent_id: str | None = None
+    name: str = ""
+    start_ns: int = 0
+    end_ns: int = 0
+    attributes: Attributes = field(default_factory=dict)
+    events: tuple[SpanEvent, ...] = ()
+    status: SpanStatus = "unset"
+    status_message: str = ""
+    origin: Origin = field(default_factory=Origin)
+    kind: int = 1
+    """OTLP's numbering: 1 is internal, 3 is client."""
+    flags: int = 0
+    trace_state: str = ""
+    links: tuple[Link, ...] = ()
+    dropped_attributes: int = 0
+    dropped_events: int = 0
+    dropped_links: int = 0
+
+    @property
+    def has_remote_parent(self) -> bool:
+        return self.parent_id is not None and bool(self.flags & PARENT_IS_REMOTE)
+
+
+@dataclass(frozen=True, slots=True)
+class LogRecord:
+    """A log record, as far as it can hold a span's message content."""
+
+    trace_id: str
+    span_id: str
+    event_name: str = ""
+    time_ns: int = 0
+    attributes: Attributes = field(default_factory=dict)
+    body: Any = None
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    """What was gathered for one evaluation: one trace, or all the traces of a conversation. In no set order."""
+
+    spans: tuple[Span, ...]
+    logs: tuple[LogRecord, ...] = ()
+    close_reason: CloseReason = "end_of_input"
