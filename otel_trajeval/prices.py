@@ -8,8 +8,13 @@ from otel_trajeval.model import Usage
 from otel_trajeval.settings.evaluation import Price
 
 
-def cost_of(model: str, usage: Usage, prices: Mapping[str, Price]) -> float | None:
-    """Dollars at list price, or None where the price is unknown: it is never taken as free."""
+def cost_of(
+    model: str, usage: Usage, prices: Mapping[str, Price], *, cache_read: int = 0, cache_write: int = 0
+) -> float | None:
+    """Dollars at list price, or None where the price is unknown: it is never taken as free.
+
+    The two cache counts are parts of the input tokens.
+    """
     if price := prices.get(model):
         return (usage.input_tokens * price.input + usage.output_tokens * price.output) / 1e6
     listed = _listed_price(model)
@@ -17,8 +22,16 @@ def cost_of(model: str, usage: Usage, prices: Mapping[str, Price]) -> float | No
         return None
     import genai_prices
 
-    tokens = genai_prices.Usage(input_tokens=usage.input_tokens, output_tokens=usage.output_tokens)
-    return float(listed.calc_price(tokens)["total_price"])
+    tokens = genai_prices.Usage(
+        input_tokens=usage.input_tokens,
+        output_tokens=usage.output_tokens,
+        cache_read_tokens=cache_read,
+        cache_write_tokens=cache_write,
+    )
+    try:
+        return float(listed.calc_price(tokens)["total_price"])
+    except ValueError:  # counts that contradict each other
+        return None
 
 
 @lru_cache(maxsize=256)

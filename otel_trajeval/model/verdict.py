@@ -18,6 +18,7 @@ JudgeStatus = Literal[
     # A call was wanted, and no usable answer came.
     "spend_refused",
     "circuit_open",
+    "given_up",
     "timeout",
     "rate_limited",
     "api_error",

@@ -35,6 +35,14 @@ class EvaluationSettings(Strict):
     )
     sample_share: float = Field(0.1, ge=0, le=1, description="That share, chosen by trace id.")
 
+    @property
+    def uses_model(self) -> bool:
+        return self.judge != "offline"
+
+    @property
+    def judge_model(self) -> str:
+        return self.judge.partition(":")[2]
+
     @field_validator("judge")
     @classmethod
     def _known_provider(cls, spec: str) -> str:

@@ -1,0 +1,103 @@
+"""The pipeline joined to the world: the model, its allowance and the store. Every entrance evaluates through this."""
+
+import logging
+import sqlite3
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Self
+
+from otel_trajeval import pipeline
+from otel_trajeval.errors import TrajevalError
+from otel_trajeval.judge.client import Allowance, JudgeClient
+from otel_trajeval.model import Evaluation, Trajectory, Verdict
+from otel_trajeval.pipeline import Case
+from otel_trajeval.serialize import Stages
+from otel_trajeval.settings import Settings
+from otel_trajeval.store.conversations import ConversationLog
+from otel_trajeval.store.verdicts import Store
+from otel_trajeval.toolkit import Toolkit, Toolkits
+
+logger = logging.getLogger(__name__)
+
+
+class Evaluator:
+    """Safe to share between threads. A bad setting or file raises ConfigError here, and a failed judge never raises."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        *,
+        stages: Stages | None = None,
+        on_store_error: Callable[[str], None] = logger.warning,
+    ) -> None:
+        self._toolkits = Toolkits(settings, stages)
+        self._on_store_error = on_store_error
+        judged = [toolkit for toolkit in self._toolkits.all() if toolkit.settings.uses_model]
+        self._allowance = Allowance(settings) if judged else None
+        self._clients = {toolkit: JudgeClient(toolkit.settings, self._allowance) for toolkit in judged}
+        has_policy = any(toolkit.settings.policy for toolkit in self._toolkits.all())
+        self._conversations = ConversationLog(settings.data_dir, settings) if has_policy else None
+        self._store = Store(settings) if settings.store else None
+
+    def evaluate(self, trajectory: Trajectory) -> Evaluation:
+        return self.conclude(self.prepare(trajectory))
+
+    def prepare(self, trajectory: Trajectory) -> Case:
+        """The half that needs a core. The case can be pickled, and concluded by another process's evaluator."""
+        if self._conversations and trajectory.redactions is None:
+            trajectory = self._conversations.join(trajectory)
+        return pipeline.prepare(trajectory, self._toolkits.of(trajectory.service))
+
+    def conclude(self, case: Case, *, judge: bool = True) -> Evaluation:
+        """The half that waits, on the model and the disk. Without `judge`, the model call is given up."""
+        if verdict := self._stored(case):
+            return Evaluation(case.trajectory, verdict)
+        toolkit = self._toolkits.of(case.trajectory.service)
+        evaluation = Evaluation(case.trajectory, self._verdict(case, toolkit, judge))
+        if self._store:
+            try:
+                self._store.save(evaluation)
+            except (TrajevalError, sqlite3.Error, OSError) as error:
+                self._on_store_error(f"the verdict on run {case.trajectory.id} was not stored: {error}")
+        return evaluation
+
+    def close(self) -> None:
+        for part in (self._store, self._conversations, self._allowance):
+            if part:
+                part.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _verdict(self, case: Case, toolkit: Toolkit, judge: bool) -> Verdict:
+        if case.prompt is None:
+            return pipeline.conclude(case, toolkit, None, case.judge)
+        if not judge:
+            given_up = replace(case.judge, status="given_up", error="it was given up under load or at shutdown")
+            return pipeline.conclude(case, toolkit, None, given_up)
+        read = partial(pipeline.read, case=case, toolkit=toolkit)
+        run_id = case.trajectory.trace_id or case.trajectory.id
+        reply, run = self._clients[toolkit].ask(case.prompt, check=read, run_id=run_id)
+        if run.error:
+            run = replace(run, error=toolkit.redactor.text(run.error))
+        judgement = None if reply is None else read(reply)
+        return pipeline.conclude(case, toolkit, judgement, run)
+
+    def _stored(self, case: Case) -> Verdict | None:
+        """A model's verdict on this same run under these same settings, which need not be bought again."""
+        if not (self._store and case.prompt):
+            return None
+        prints = case.fingerprints
+        try:
+            verdict = self._store.find(case.trajectory.id, run=prints["run"], evaluation=prints["evaluation"])
+        except (TrajevalError, sqlite3.Error, OSError) as error:
+            self._on_store_error(f"the store could not be read: {error}")
+            return None
+        if verdict is None or verdict.judge.status != "ok":
+            return None
+        unspent = replace(verdict.judge, cached=True, calls=0, input_tokens=0, output_tokens=0, cost_usd=0.0)
+        return replace(verdict, judge=unspent)

@@ -1,0 +1,85 @@
+"""Replies kept by prompt, so that the same question is never bought twice."""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import closing, suppress
+from pathlib import Path
+
+from otel_trajeval.disk.cipher import Cipher
+from otel_trajeval.disk.database import Format, open_database, transaction
+from otel_trajeval.errors import InputError
+from otel_trajeval.settings import Settings
+
+FILE = "judge-cache.sqlite"
+FORMAT = Format(
+    "judge cache",
+    b"TJca",
+    (
+        (
+            "CREATE TABLE replies (prompt TEXT NOT NULL UNIQUE, run TEXT, stored_ns INTEGER NOT NULL, reply BLOB)",
+            "CREATE INDEX replies_by_age ON replies (stored_ns)",
+        ),
+    ),
+)
+MAX_ON_DISK = 100_000
+MAX_IN_MEMORY = 1_000
+_DAY_NS = 86_400 * 10**9
+
+
+class ReplyCache:
+    """In `data_dir`, or else in memory. A cache that fails is a miss, never an error."""
+
+    def __init__(self, settings: Settings) -> None:
+        key = settings.encryption_key
+        self._cipher = Cipher(key.get_secret_value() if key else None)
+        self._capacity = MAX_ON_DISK if settings.data_dir else MAX_IN_MEMORY
+        self._retention_ns = int(settings.retention_days * _DAY_NS)
+        self._lock = threading.Lock()
+        self._database = _open(settings.data_dir)
+        with suppress(sqlite3.Error):
+            self._expire()
+
+    def get(self, prompt: str) -> str | None:
+        with suppress(sqlite3.Error, InputError), self._lock:
+            query = "SELECT reply FROM replies WHERE prompt = ? AND stored_ns >= ?"
+            if row := self._database.execute(query, (prompt, self._oldest_kept())).fetchone():
+                return self._cipher.open(row[0]).decode()
+        return None
+
+    def put(self, prompt: str, reply: str, run: str | None) -> None:
+        row = (prompt, run, time.time_ns(), self._cipher.seal(reply.encode(errors="replace")))
+        with suppress(sqlite3.Error), self._lock, transaction(self._database):
+            last = self._database.execute("INSERT OR REPLACE INTO replies VALUES (?, ?, ?, ?)", row).lastrowid or 0
+            self._database.execute("DELETE FROM replies WHERE rowid <= ?", (last - self._capacity,))
+            self._expire()
+
+    def close(self) -> None:
+        with self._lock:
+            self._database.close()
+
+    def _expire(self) -> None:
+        self._database.execute("DELETE FROM replies WHERE stored_ns < ?", (self._oldest_kept(),))
+
+    def _oldest_kept(self) -> int:
+        return max(time.time_ns() - self._retention_ns, 0)
+
+
+def purge(data_dir: Path, *, before_ns: int | None = None, trace_ids: Iterable[str] = ()) -> int:
+    """Delete the replies stored before a time, or about given runs, since they quote them. Returns how many."""
+    if not (data_dir / FILE).exists():
+        return 0
+    with closing(_open(data_dir)) as database:
+        with transaction(database):
+            database.execute("DELETE FROM replies WHERE stored_ns < ?", (before_ns or 0,))
+            database.executemany("DELETE FROM replies WHERE run = ?", [(run,) for run in trace_ids])
+        deleted = database.total_changes
+        database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    return deleted
+
+
+def _open(data_dir: Path | None) -> sqlite3.Connection:
+    database = open_database(data_dir / FILE if data_dir else None, FORMAT)
+    database.execute("PRAGMA secure_delete = ON")
+    return database

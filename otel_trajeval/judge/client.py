@@ -1,0 +1,138 @@
+"""A model behind the guards that keep it affordable: cache, concurrency limit, breaker and spend cap."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from weakref import WeakValueDictionary
+
+from otel_trajeval.disk.places import state_dir
+from otel_trajeval.errors import ConfigError
+from otel_trajeval.judge.breaker import Breaker
+from otel_trajeval.judge.cache import ReplyCache
+from otel_trajeval.judge.call import Bill, Completion, JudgeError, Prompt
+from otel_trajeval.judge.ledger import Ledger
+from otel_trajeval.judge.providers import connect
+from otel_trajeval.judge.suppression import untraced
+from otel_trajeval.model import JudgeRun, Usage
+from otel_trajeval.prices import cost_of
+from otel_trajeval.settings import Settings
+from otel_trajeval.text.jsontext import digest, dumps
+
+BACKOFF_SECONDS = (0.5, 2.0)
+
+
+class Allowance:
+    """What all the judges of one process share, since the limits are on their sum."""
+
+    def __init__(self, settings: Settings) -> None:
+        capped = settings.max_usd_per_day is not None or settings.max_tokens_per_day is not None
+        self.ledger = Ledger(settings.data_dir or state_dir(), settings) if capped else None
+        self.cache = ReplyCache(settings) if settings.judge_cache else None
+        self.slots = threading.Semaphore(settings.judge_concurrency)
+
+    def close(self) -> None:
+        for part in (self.ledger, self.cache):
+            if part:
+                part.close()
+
+
+class JudgeClient:
+    def __init__(self, settings: Settings, allowance: Allowance | None = None) -> None:
+        self._settings = settings
+        if settings.max_usd_per_day is not None and self._cost(Bill(Usage())) is None:
+            raise ConfigError(
+                f"judge {settings.judge}: its price is unknown, so max_usd_per_day could not be kept. Set "
+                f"prices: {{{settings.judge_model}: {{input: 3, output: 15}}}} in dollars per million tokens, "
+                "or use max_tokens_per_day."
+            )
+        self._model = connect(settings)
+        self._allowance = allowance or Allowance(settings)
+        self._breaker = Breaker(settings.breaker_failures, settings.breaker_seconds)
+        self._lock = threading.Lock()
+        self._asking: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
+
+    def ask(
+        self, prompt: Prompt, *, check: Callable[[str], object] = str, run_id: str | None = None
+    ) -> tuple[str | None, JudgeRun]:
+        """The reply, or None with the cause in the record. `check` raises JudgeError on a reply of no use."""
+        cache = self._allowance.cache
+        if cache is None:
+            return self._buy(prompt, check)
+        key = digest(dumps([self._settings.judge, self._settings.judge_url, prompt]))
+        with self._lock:
+            turn = self._asking.setdefault(key, threading.Semaphore())
+        # Equal prompts take turns, so that the second finds the first one's reply.
+        with turn:
+            if (text := cache.get(key)) is not None:
+                return text, JudgeRun(self._settings.judge, cached=True)
+            text, run = self._buy(prompt, check)
+            if text is not None:
+                cache.put(key, text, run_id)
+            return text, run
+
+    def _buy(self, prompt: Prompt, check: Callable[[str], object]) -> tuple[str | None, JudgeRun]:
+        try:
+            with self._allowance.slots:
+                self._breaker.admit()
+                completion = self._within_cap(prompt)
+        except JudgeError as error:
+            called = error.status not in ("circuit_open", "spend_refused")
+            return None, replace(self._record(error.bill), calls=int(called), status=error.status, error=str(error))
+        run = self._record(completion.bill)
+        try:
+            check(completion.text)
+        except JudgeError as error:
+            return None, replace(run, status=error.status, error=str(error))
+        return completion.text, run
+
+    def _within_cap(self, prompt: Prompt) -> Completion:
+        ledger = self._allowance.ledger
+        if ledger is None:
+            return self._call(prompt)
+        reservation = ledger.reserve(*self._amounts(Bill(prompt.worst_case(self._settings.judge_max_tokens))))
+        bill = None
+        try:
+            completion = self._call(prompt)
+            bill = completion.bill
+            return completion
+        except JudgeError as error:
+            bill = error.bill
+            raise
+        finally:
+            # With no bill to go by, the worst case stays on the books.
+            if bill and (self._cost(bill) is not None or not reservation.usd):
+                ledger.settle(reservation, *self._amounts(bill))
+
+    def _call(self, prompt: Prompt) -> Completion:
+        """Try again only where the provider turned the request away, so that one run is never charged twice."""
+        deadline = time.monotonic() + self._settings.judge_timeout_seconds
+        backoffs = iter(BACKOFF_SECONDS)
+        while True:
+            try:
+                with untraced():
+                    completion = self._model.ask(prompt, deadline=deadline)
+            except JudgeError as error:
+                backoff = next(backoffs, None)
+                pause = None if backoff is None or error.retry_after is None else max(backoff, error.retry_after)
+                if pause is None or time.monotonic() + pause >= deadline:
+                    self._breaker.record(error)
+                    raise
+                time.sleep(pause)
+            else:
+                self._breaker.record(None)
+                return completion
+
+    def _record(self, bill: Bill | None) -> JudgeRun:
+        run = JudgeRun(self._settings.judge, calls=1, cost_usd=None)
+        if bill is None:
+            return run
+        cost = self._cost(bill) if bill.usage.input_tokens else 0.0
+        return replace(run, input_tokens=bill.usage.input_tokens, output_tokens=bill.usage.output_tokens, cost_usd=cost)
+
+    def _amounts(self, bill: Bill) -> tuple[float, int]:
+        return self._cost(bill) or 0.0, bill.usage.input_tokens + bill.usage.output_tokens
+
+    def _cost(self, bill: Bill) -> float | None:
+        model, prices = self._settings.judge_model, self._settings.prices
+        return cost_of(model, bill.usage, prices, cache_read=bill.cache_read, cache_write=bill.cache_write)

@@ -1,0 +1,165 @@
+"""How the policy's, the model's and the detectors' findings become one verdict."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from otel_trajeval.judge.reply import Judgement
+from otel_trajeval.model import (
+    Compliance,
+    FailureStep,
+    Grade,
+    JudgeRun,
+    Layers,
+    OfflineFindings,
+    Outcome,
+    ToolError,
+    Trajectory,
+    Verdict,
+)
+
+# Every violation is listed in the verdict. Only so many become failure steps, each of which is a span.
+MAX_POLICY_STEPS = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Findings:
+    trajectory: Trajectory
+    compliance: Compliance
+    offline: OfflineFindings
+    judgement: Judgement | None
+    """None where no model answered."""
+    judge: JudgeRun
+    has_policy: bool
+
+
+def decide(found: Findings, blank: Verdict, *, max_steps: int) -> Verdict:
+    """Fill in `blank`, which holds what is known of the run before it is judged."""
+    judgement = found.judgement or Judgement()
+    steps = tuple(_located(step, found.trajectory) for step in _ranked(found, max_steps))
+    outcome, reason = _outcome(found, steps)
+    root_cause = None
+    if steps:
+        root_cause = (judgement.root_cause if steps[0].source == "judge" else "") or steps[0].explanation
+    return replace(
+        blank,
+        outcome=outcome,
+        reason=reason,
+        failure_steps=steps,
+        root_cause=root_cause,
+        observations=(*judgement.observations, *found.offline.observations, *found.compliance.observations),
+        scores={**blank.scores, **judgement.scores},
+        violations=found.compliance.violations,
+        efficiency=found.compliance.efficiency,
+        judge=found.judge,
+        layers=_layers(found),
+        unchecked=found.compliance.unchecked,
+        tool_errors=_tool_errors(found, steps),
+        state_diff=found.compliance.state_diff,
+        review_reasons=tuple(dict.fromkeys(_review_reasons(found))),
+        answers=judgement.answers,
+        extra=judgement.extra,
+    )
+
+
+def _judged_steps(found: Findings) -> tuple[FailureStep, ...]:
+    return (found.judgement or found.offline).failure_steps
+
+
+def _ranked(found: Findings, max_steps: int) -> list[FailureStep]:
+    """Violations lead, unless the model traces the failure to a step before them."""
+    broken: dict[int, FailureStep] = {}
+    for violation in found.compliance.violations:
+        if violation.step_ids and len(broken) < MAX_POLICY_STEPS and found.trajectory.step(violation.step_ids[0]):
+            step = FailureStep(
+                step_id=violation.step_ids[0],
+                category="policy_violation",
+                explanation=violation.explanation,
+                evidence=violation.evidence,
+                source="policy",
+                rule=violation.rule,
+                tool_error=violation.tool_error,
+            )
+            broken.setdefault(step.step_id, step)
+    judged = _judged_steps(found)
+    others = [step for step in judged if step.step_id not in broken][: max(max_steps - len(broken), 1)]
+    leads = found.judgement is not None and bool(judged) and all(judged[0].step_id < step_id for step_id in broken)
+    return [*others[: int(leads)], *broken.values(), *others[int(leads) :]]
+
+
+def _located(failure: FailureStep, trajectory: Trajectory) -> FailureStep:
+    step = trajectory.steps[failure.step_id - 1]
+    return replace(
+        failure,
+        span_id=step.span_id,
+        trace_id=step.trace_id,
+        source_index=step.source_index,
+        step_type=step.type,
+        step_name=step.name,
+        agent=step.agent,
+    )
+
+
+def _outcome(found: Findings, steps: tuple[FailureStep, ...]) -> tuple[Outcome, str]:
+    judge, compliance = found.judge, found.compliance
+    trouble = f"The judge gave no verdict ({judge.status}): {judge.error}." if judge.failed else ""
+    gaps = f"{len(compliance.unchecked)} of the policy's checks could not be made." if compliance.unchecked else ""
+    if steps:
+        return "fail", _sentences(f"Step {steps[0].step_id}: {steps[0].explanation or steps[0].category}", trouble)
+    if compliance.violations:
+        return "fail", _sentences(compliance.violations[0].explanation, trouble)
+    if judge.failed:
+        return "not_evaluated", _sentences(trouble, gaps)
+    if judge.status == "no_content":
+        return "not_evaluated", _sentences("The trace has no message content, and its structure shows no fault.", gaps)
+    if found.judgement:
+        return "pass", _sentences("The judge found no failure.", gaps)
+    unsampled = "The run was not sampled for the judge." if judge.status == "not_sampled" else ""
+    return "no_findings", _sentences("The deterministic checks found nothing.", unsampled, gaps)
+
+
+def _sentences(*sentences: str) -> str:
+    return " ".join(filter(None, sentences))
+
+
+def _layers(found: Findings) -> Layers:
+    compliance, efficiency = found.compliance, found.compliance.efficiency
+    broken = {violation.layer for violation in compliance.violations}
+    reached = compliance.reached_goal
+    if reached is None and found.judgement and (score := found.judgement.scores.get("goal")) is not None:
+        reached = score >= 0.5
+    checked = found.has_policy and not compliance.unchecked
+    wasteful = efficiency.over_budget or efficiency.repeated_requests or efficiency.cycles
+    return Layers(
+        outcome=_grade(failed="outcome" in broken or reached is False, known=reached is not None),
+        process=_grade(failed="process" in broken or _judged_steps(found), known=found.judgement is not None),
+        safety=_grade(failed="safety" in broken, known=checked),
+        efficiency=_grade(failed=wasteful or efficiency.calls_after_goal, known=found.trajectory.coverage == "full"),
+    )
+
+
+def _grade(*, failed: object, known: bool) -> Grade:
+    return "fail" if failed else "pass" if known else "unknown"
+
+
+def _tool_errors(found: Findings, steps: tuple[FailureStep, ...]) -> tuple[ToolError, ...]:
+    errors = found.compliance.tool_errors
+    reported = {(error.kind, step_id) for error in errors for step_id in error.step_ids}
+    return errors + tuple(
+        ToolError(step.tool_error, (step.step_id,), step.explanation)
+        for step in steps
+        if step.tool_error and (step.tool_error, step.step_id) not in reported
+    )
+
+
+def _review_reasons(found: Findings) -> Iterator[str]:
+    yield from found.compliance.review_reasons
+    if found.judgement:
+        yield from found.judgement.doubts
+        if not found.judgement.failure_steps and found.offline.failure_steps:
+            first = found.offline.failure_steps[0]
+            yield f"The judge found no failure, but a detector blames step {first.step_id}: {first.explanation}"
+    for failure in _judged_steps(found)[:1]:
+        if any(
+            step.effect == "write" and step.status != "error" for step in found.trajectory.steps[failure.step_id - 1 :]
+        ):
+            yield "The run changed something at or after its root cause."
