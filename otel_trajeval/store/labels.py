@@ -1,0 +1,131 @@
+"""What a person says of a run, kept in a store or in a CSV file."""
+
+import csv
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from otel_trajeval.disk.database import transaction
+from otel_trajeval.errors import InputError, did_you_mean
+from otel_trajeval.model import CATEGORIES, Category
+from otel_trajeval.model.codec import from_json
+from otel_trajeval.settings import Settings
+from otel_trajeval.store.schema import cipher_of, is_store, opened
+from otel_trajeval.store.spreadsheet import read_table
+from otel_trajeval.text.jsontext import dumps, loads
+from otel_trajeval.text.safe import one_line
+
+COLUMNS = ("run", "label", "steps", "category", "note")
+_ALIASES = {"id": "run", "trajectory_id": "run", "trace_id": "run", "step": "steps", "notes": "note"}
+_FAILED = {"fail": True, "failed": True, "pass": False, "passed": False}
+_WITH_FINGERPRINT = re.compile(r"(.*)@([0-9a-f]{16})", re.DOTALL)
+_ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    trajectory_id: str
+    failed: bool
+    step_ids: tuple[int, ...] = ()
+    """Root cause first."""
+    category: Category | None = None
+    """The root cause's."""
+    note: str = ""
+    run: str | None = None
+    """The `run` fingerprint, which tells apart runs that share an id. A hand-made file has none."""
+
+
+def read_labels(path: Path, settings: Settings) -> list[Label]:
+    """The labels in a store or a CSV file. A row whose label is blank is skipped."""
+    if not (is_store(path) or path.is_dir()):
+        try:
+            return _read_csv(path)
+        except csv.Error as error:
+            raise InputError(f"{path}: not a CSV file ({error}). Save it as CSV.") from None
+    cipher = cipher_of(settings)
+    with opened(path) as database:
+        rows = database.execute("SELECT label FROM labels ORDER BY rowid")
+        return [from_json(Label, loads(cipher.open(sealed))) for (sealed,) in rows]
+
+
+def save_labels(path: Path, labels: Iterable[Label], settings: Settings) -> None:
+    """All or none. Each replaces the run's earlier label, and is deleted with the run."""
+    cipher = cipher_of(settings)
+    rows = [(label.trajectory_id, label.run, cipher.seal(dumps(label).encode())) for label in labels]
+    with opened(path, read_only=False) as database, transaction(database):
+        database.executemany("INSERT OR REPLACE INTO labels VALUES (?, ?, ?)", rows)
+
+
+def to_cells(trajectory_id: str, run: str | None, label: Label | None) -> list[str]:
+    """A run's cells under COLUMNS. The fingerprint also stops a spreadsheet from taking the id for a number."""
+    name = f"{trajectory_id}@{run}" if run else trajectory_id
+    if label is None:
+        return [name, "", "", "", ""]
+    steps = " ".join(map(str, label.step_ids))
+    return [name, "fail" if label.failed else "pass", steps, label.category or "", label.note]
+
+
+def parse_steps(text: str) -> tuple[int, ...]:
+    """Raises ValueError."""
+    if re.fullmatch(r"\d{1,3},\d{3}", text):
+        raise ValueError(f"steps {text} could be one number or two. Part steps with spaces, and use no commas.")
+    parts = re.sub(r"[,;]", " ", re.sub(r"[.,]0+$", "", text)).split()
+    if not all(re.fullmatch(r"0*[1-9][0-9]{0,8}", part) for part in parts):
+        raise ValueError(f"steps is {one_line(text, 40)}. Write step numbers from 1, root cause first, as in 7 9.")
+    return tuple(dict.fromkeys(map(int, parts)))
+
+
+def parse_category(text: str) -> Category | None:
+    """Raises ValueError."""
+    for category in CATEGORIES:
+        if category == _word(text):
+            return category
+    if text:
+        raise ValueError(f"unknown category {one_line(text, 40)}. {did_you_mean(_word(text), CATEGORIES)}")
+    return None
+
+
+def _read_csv(path: Path) -> list[Label]:
+    rows = read_table(path, lambda cells: {"run", "label"} <= set(_columns(cells)))
+    header_line, header = next(rows, (0, []))
+    columns = _columns(header)
+    if not columns:
+        raise InputError(f"{path}: no header row names the columns run and label. Add them, and save it as CSV.")
+    if repeated := [name for name in COLUMNS if columns.count(name) > 1]:
+        raise InputError(f"{path}:{header_line}: two columns give the {repeated[0]}. Remove or rename one.")
+    labels: dict[tuple[str, str | None], Label] = {}
+    for line, cells in rows:
+        try:
+            label = None if cells == header else _label(dict(zip(columns, cells, strict=False)))
+            if label and labels.setdefault((label.trajectory_id, label.run), label) != label:
+                raise ValueError(f"run {label.trajectory_id} has a different label further up. Keep one.")
+        except ValueError as error:
+            raise InputError(f"{path}:{line}: {error}") from None
+    return list(labels.values())
+
+
+def _label(row: Mapping[str, str]) -> Label | None:
+    name, word, steps, category, note = (row.get(column, "") for column in COLUMNS)
+    if not (word or steps or category):
+        return None
+    failed = _FAILED.get(word.lower())
+    if failed is None:
+        raise ValueError(f"the label is {one_line(word, 40) or 'blank'}. Write fail or pass.")
+    if not failed and (steps or category):
+        raise ValueError("the label is pass, yet a step or category is blamed. Clear them, or write fail.")
+    if not name:
+        raise ValueError("the run is blank. Give its id.")
+    if _ROUNDED.fullmatch(name):
+        raise ValueError(f"a spreadsheet has rounded the run's id to {name}. Format the column as text and retype it.")
+    match = _WITH_FINGERPRINT.fullmatch(name)
+    trajectory_id, run = match.groups() if match else (name, None)
+    return Label(trajectory_id, failed, parse_steps(steps), parse_category(category), note, run)
+
+
+def _columns(cells: list[str]) -> list[str]:
+    return [_ALIASES.get(word, word) for word in map(_word, cells)]
+
+
+def _word(text: str) -> str:
+    return "_".join(text.lower().replace("-", " ").split())

@@ -1,0 +1,102 @@
+"""Verdicts from any mix of stores and JSON lines."""
+
+import io
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
+from pathlib import Path
+from typing import NamedTuple
+
+from otel_trajeval.errors import InputError
+from otel_trajeval.model import Trajectory, Verdict
+from otel_trajeval.model.codec import from_json
+from otel_trajeval.settings import Settings
+from otel_trajeval.store.evidence import load_trajectory
+from otel_trajeval.store.schema import FILE, cipher_of, is_store, oldest_kept, opened
+from otel_trajeval.text.jsontext import loads
+
+OnError = Callable[[InputError], None]
+RunKey = tuple[str, str | None]
+_MAX_BAD_LINES = 5
+_CURE = "Give a store, or the output of `trajeval diagnose --format json`."
+
+
+class Entry(NamedTuple):
+    verdict: Verdict
+    stored_ns: int
+    """For a JSON line, when its file was written."""
+    source: Path
+    row: int | None = None
+    """Its id in the store. A JSON line has none, and no trajectory."""
+
+    @property
+    def key(self) -> RunKey:
+        return self.verdict.trajectory_id, self.verdict.fingerprints.get("run")
+
+
+def read_entries(paths: Iterable[Path], settings: Settings, on_error: OnError) -> Iterator[Entry]:
+    """Every verdict that can be read. A folder stands for the stores and .jsonl files in it; `-` is standard input."""
+    for path in paths:
+        sources = [path]
+        if path.is_dir() and not is_store(path):
+            sources = sorted([*(file.parent for file in path.glob(f"*/{FILE}")), *path.glob("*.jsonl")])
+        if not sources:
+            on_error(InputError(f"{path}: this folder holds no verdicts. {_CURE}"))
+        for source in sources:
+            try:
+                yield from _from_store(source, settings) if is_store(source) else _from_lines(source, on_error)
+            except InputError as error:
+                on_error(error)
+
+
+def with_trajectories(entries: Iterable[Entry], settings: Settings) -> Iterator[tuple[Entry, Trajectory | None]]:
+    """Each entry with its run, where a store still has it. Entries come back grouped by source."""
+    cipher = cipher_of(settings)
+    by_store = defaultdict(list)
+    for entry in entries:
+        if entry.row is None:
+            yield entry, None
+        else:
+            by_store[entry.source].append((entry, entry.row))
+    for source, stored in by_store.items():
+        with opened(source) as database:
+            for entry, row in stored:
+                yield entry, load_trajectory(database, cipher, row)
+
+
+def _from_store(path: Path, settings: Settings) -> Iterator[Entry]:
+    cipher = cipher_of(settings)
+    with opened(path) as database:
+        # One statement reads one snapshot, whatever a receiver writes meanwhile.
+        query = "SELECT id, stored_ns, verdict FROM verdicts WHERE +stored_ns >= ? ORDER BY id"
+        for row, stored_ns, sealed in database.execute(query, (oldest_kept(database),)):
+            yield Entry(from_json(Verdict, loads(cipher.open(sealed))), stored_ns, path, row)
+
+
+def _from_lines(path: Path, on_error: OnError) -> Iterator[Entry]:
+    piped = str(path) == "-"
+    bad_lines = 0
+    try:
+        with nullcontext(sys.stdin.buffer) if piped else path.open("rb") as file:
+            written_ns = time.time_ns() if piped else path.stat().st_mtime_ns
+            for number, line in enumerate(_decoded(file), 1):
+                if line.isspace():
+                    continue
+                try:
+                    yield Entry(from_json(Verdict, loads(line)), written_ns, path)
+                except ValueError as error:
+                    problem = f"{path}:{number}: not a verdict ({error})"
+                    if (bad_lines := bad_lines + 1) == _MAX_BAD_LINES:
+                        raise InputError(f"{problem}, so the rest is not read. {_CURE}") from None
+                    on_error(InputError(f"{problem}. {_CURE}"))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check the path.") from None
+    except UnicodeError:
+        raise InputError(f"{path}: not UTF-8 text. {_CURE}") from None
+
+
+def _decoded(file: io.BufferedReader) -> io.TextIOWrapper:
+    """Windows PowerShell's `>` writes UTF-16."""
+    return io.TextIOWrapper(file, "utf-16" if file.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")

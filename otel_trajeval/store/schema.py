@@ -1,0 +1,89 @@
+"""The store's file: its tables, and how it is found and opened."""
+
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from otel_trajeval.disk.cipher import Cipher
+from otel_trajeval.disk.database import Format, open_database
+from otel_trajeval.errors import InputError
+from otel_trajeval.settings import Settings
+
+FILE = "verdicts.sqlite"
+DAY_NS = 86_400 * 10**9
+
+# Ids, digests and times are in the clear, so that purging needs no key. Every BLOB is sealed.
+# A run is (trajectory_id, run), and has one verdict for each `evaluation` fingerprint.
+_VERSION_1 = (
+    """CREATE TABLE verdicts (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        trajectory_id TEXT NOT NULL,
+        run TEXT NOT NULL,
+        evaluation TEXT NOT NULL,
+        stored_ns INTEGER NOT NULL,
+        trajectory_digest TEXT NOT NULL,
+        setup_digest TEXT NOT NULL,
+        verdict BLOB NOT NULL
+    )""",
+    "CREATE INDEX verdicts_by_run ON verdicts (trajectory_id, run, evaluation)",
+    "CREATE INDEX verdicts_by_age ON verdicts (stored_ns)",
+    "CREATE INDEX verdicts_by_trajectory ON verdicts (trajectory_digest)",
+    "CREATE INDEX verdicts_by_setup ON verdicts (setup_digest)",
+    "CREATE TABLE evidence (digest TEXT PRIMARY KEY, content BLOB NOT NULL)",
+    "CREATE TABLE traces (verdict_id INTEGER, trace_id TEXT, PRIMARY KEY (verdict_id, trace_id)) WITHOUT ROWID",
+    "CREATE TABLE labels (trajectory_id TEXT, run TEXT, label BLOB NOT NULL, PRIMARY KEY (trajectory_id, run))",
+    "CREATE TABLE properties (name TEXT PRIMARY KEY, value NOT NULL)",
+    """CREATE TRIGGER leave_nothing_behind AFTER DELETE ON verdicts BEGIN
+        DELETE FROM traces WHERE verdict_id = old.id;
+        DELETE FROM evidence WHERE digest = old.trajectory_digest
+            AND NOT EXISTS (SELECT 1 FROM verdicts WHERE trajectory_digest = old.trajectory_digest);
+        DELETE FROM evidence WHERE digest = old.setup_digest
+            AND NOT EXISTS (SELECT 1 FROM verdicts WHERE setup_digest = old.setup_digest);
+        DELETE FROM labels WHERE trajectory_id = old.trajectory_id AND run = old.run
+            AND NOT EXISTS (SELECT 1 FROM verdicts WHERE trajectory_id = old.trajectory_id AND run = old.run);
+    END""",
+)
+FORMAT = Format("verdict store", b"TJvs", (_VERSION_1,))
+
+
+def is_store(path: Path) -> bool:
+    """Whether the path is a store's folder, or the database in it."""
+    return store_file(path).suffix == ".sqlite" and store_file(path).is_file()
+
+
+def store_file(path: Path) -> Path:
+    return path if path.is_file() else path / FILE
+
+
+def connect(file: Path, *, read_only: bool = False) -> sqlite3.Connection:
+    database = open_database(file, FORMAT, read_only=read_only)
+    database.execute("PRAGMA secure_delete = ON")
+    return database
+
+
+@contextmanager
+def opened(path: Path, *, read_only: bool = True) -> Iterator[sqlite3.Connection]:
+    """A store that must exist. Whatever goes wrong with its content is an InputError that names it."""
+    if not is_store(path):
+        raise InputError(f"{path}: not a verdict store. Make one with `trajeval diagnose PATH... --store {path}`.")
+    with closing(connect(store_file(path), read_only=read_only)) as database:
+        try:
+            yield database
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+        except sqlite3.OperationalError as error:
+            raise InputError(f"{path}: {error}. Check the disk and who else is writing, and try again.") from None
+        except (sqlite3.Error, ValueError) as error:
+            raise InputError(f"{path}: the store is damaged ({error}). Restore it from a backup.") from None
+
+
+def cipher_of(settings: Settings) -> Cipher:
+    return Cipher(settings.encryption_key.get_secret_value() if settings.encryption_key else None)
+
+
+def oldest_kept(database: sqlite3.Connection) -> int:
+    """The time before which a verdict has expired, whether or not a writer has yet deleted it."""
+    row = database.execute("SELECT value FROM properties WHERE name = 'retention_days'").fetchone()
+    return max(time.time_ns() - int(row[0] * DAY_NS), 0) if row else 0

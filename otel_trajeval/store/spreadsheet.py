@@ -1,0 +1,70 @@
+"""CSV as spreadsheets save it, and CSV that they can open without running any of it."""
+
+import codecs
+import csv
+import io
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+from otel_trajeval.errors import InputError
+from otel_trajeval.text.safe import printable
+
+MAX_BYTES = 64 * 1024 * 1024
+# Apostrophes are matched too, so that text which starts with one survives the round trip.
+_FORMULA = re.compile(r"['\s]*[=+\-@＝＋－＠]")
+_MAX_TITLE_ROWS = 50
+
+
+def to_csv(rows: Iterable[Sequence[object]]) -> str:
+    """Starts with the byte-order mark without which Excel misreads UTF-8."""
+    output = io.StringIO()
+    csv.writer(output, quoting=csv.QUOTE_NONNUMERIC).writerows(
+        [_defused(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
+    )
+    return "\ufeff" + output.getvalue()
+
+
+def read_table(path: Path, is_header: Callable[[list[str]], bool]) -> Iterator[tuple[int, list[str]]]:
+    """The header and the rows below it that are not empty, each with its line. Nothing if there is no header."""
+    text = _read_text(path)
+    for delimiter in ",;\t|":
+        rows = _rows(text, delimiter)
+        for _, (line, cells) in zip(range(_MAX_TITLE_ROWS), rows, strict=False):
+            if is_header(cells):
+                yield line, cells
+                yield from rows
+                return
+
+
+def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    for row in reader:
+        if any(cells := [_restored(cell).strip() for cell in row]):
+            yield reader.line_num, cells
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check the path.") from None
+    if len(data) > MAX_BYTES:
+        raise InputError(f"{path}: larger than {MAX_BYTES >> 20} MiB. Split it.")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", errors="replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        # What Excel's plain "CSV" means on a Western Windows.
+        return data.decode("cp1252", errors="replace")
+
+
+def _defused(text: str) -> str:
+    text = printable(text)
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def _restored(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell

@@ -1,0 +1,112 @@
+"""Writing verdicts to a store, and reading back what is needed to resume or to judge again."""
+
+import logging
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from otel_trajeval.disk.database import transaction
+from otel_trajeval.errors import ConfigError, InputError
+from otel_trajeval.model import Evaluation, Trajectory, Verdict
+from otel_trajeval.model.codec import from_json
+from otel_trajeval.settings import Settings
+from otel_trajeval.store.evidence import load_trajectory, pack
+from otel_trajeval.store.schema import cipher_of, connect, is_store, oldest_kept, opened, store_file
+from otel_trajeval.text.jsontext import dumps, loads
+from otel_trajeval.text.safe import well_formed
+
+__all__ = ["Store", "is_store", "stored_trajectories"]
+
+logger = logging.getLogger(__name__)
+
+SWEEP_SECONDS = 600.0
+_SAME_VERDICT = "trajectory_id = ? AND run = ? AND evaluation = ?"
+
+
+class Store:
+    """Safe to share between threads, and several processes may write to one folder."""
+
+    def __init__(self, settings: Settings) -> None:
+        assert settings.store is not None
+        self._cipher = cipher_of(settings)
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        self._database = connect(store_file(settings.store))
+        try:
+            self._check_key()
+            self._set_retention(settings)
+            self._expire()
+        except (InputError, sqlite3.Error) as error:
+            self._database.close()
+            raise ConfigError(f"{settings.store}: {error}") from None
+        # A thread, so that verdicts expire on time in a receiver that gets no traffic.
+        threading.Thread(target=self._sweep, name="trajeval-retention", daemon=True).start()
+
+    def save(self, evaluation: Evaluation) -> None:
+        """Replaces an earlier verdict on the same run under the same settings."""
+        trajectory, verdict = evaluation.trajectory, evaluation.verdict
+        run, setup = pack(trajectory, self._cipher)
+        prints = verdict.fingerprints
+        key = (well_formed(verdict.trajectory_id), prints.get("run", run.digest[:16]), prints.get("evaluation", ""))
+        sealed = self._cipher.seal(dumps(verdict).encode())
+        trace_ids = {trajectory.trace_id, *(step.trace_id for step in trajectory.steps)} - {None}
+        with self._lock, transaction(self._database) as database:
+            parts = [(part.digest, part.content) for part in (run, setup)]
+            # Replaced even when present, since the copy there may date from before a key was set.
+            database.executemany("INSERT OR REPLACE INTO evidence VALUES (?, ?)", parts)
+            row = (*key, time.time_ns(), run.digest, setup.digest, sealed)
+            added = database.execute("INSERT INTO verdicts VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
+            database.executemany("INSERT INTO traces VALUES (?, ?)", [(added, trace_id) for trace_id in trace_ids])
+            database.execute(f"DELETE FROM verdicts WHERE {_SAME_VERDICT} AND id < ?", (*key, added))
+
+    def find(self, trajectory_id: str, *, run: str, evaluation: str) -> Verdict | None:
+        with self._lock:
+            row = self._database.execute(
+                f"SELECT verdict FROM verdicts WHERE {_SAME_VERDICT} AND stored_ns >= ?",
+                (well_formed(trajectory_id), run, evaluation, oldest_kept(self._database)),
+            ).fetchone()
+        try:
+            return from_json(Verdict, loads(self._cipher.open(row[0]))) if row else None
+        except ValueError as error:
+            raise InputError(f"a stored verdict is damaged ({error}). The run will be judged again.") from None
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed.set()
+            self._database.close()
+
+    def _check_key(self) -> None:
+        """Verdicts under two keys would leave a store that neither can read whole."""
+        for (sealed,) in self._database.execute("SELECT verdict FROM verdicts ORDER BY id DESC LIMIT 1").fetchall():
+            self._cipher.open(sealed)
+
+    def _set_retention(self, settings: Settings) -> None:
+        """The default never overrides a chosen value, or one careless command would delete a year's verdicts."""
+        conflict = "REPLACE" if "retention_days" in settings.model_fields_set else "IGNORE"
+        statement = f"INSERT OR {conflict} INTO properties VALUES ('retention_days', ?)"
+        self._database.execute(statement, (settings.retention_days,))
+
+    def _expire(self) -> None:
+        if self._database.execute("DELETE FROM verdicts WHERE stored_ns < ?", (oldest_kept(self._database),)).rowcount:
+            self._database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def _sweep(self) -> None:
+        while not self._closed.wait(SWEEP_SECONDS):
+            with self._lock:
+                try:
+                    if not self._closed.is_set():
+                        self._expire()
+                except sqlite3.Error as error:
+                    logger.warning("expired verdicts could not be deleted, and will be tried again: %s", error)
+
+
+def stored_trajectories(path: Path, settings: Settings) -> Iterator[Trajectory]:
+    """Each run once, in the order first stored. No read stays open, so the caller may write to the same store."""
+    cipher = cipher_of(settings)
+    with opened(path) as database:
+        query = "SELECT max(id) FROM verdicts WHERE stored_ns >= ? GROUP BY trajectory_id, run ORDER BY min(id)"
+        for (verdict_id,) in database.execute(query, (oldest_kept(database),)).fetchall():
+            if trajectory := load_trajectory(database, cipher, verdict_id):
+                yield trajectory
