@@ -2,10 +2,12 @@
 
 import logging
 import sqlite3
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from typing import Self
+from typing import Self, TypeVar
 
 from otel_trajeval import pipeline
 from otel_trajeval.errors import TrajevalError
@@ -20,6 +22,8 @@ from otel_trajeval.toolkit import Toolkit, Toolkits
 
 logger = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 
 class Evaluator:
     """Safe to share between threads. A bad setting or file raises ConfigError here, and a failed judge never raises."""
@@ -33,6 +37,7 @@ class Evaluator:
     ) -> None:
         self._toolkits = Toolkits(settings, stages)
         self._on_store_error = on_store_error
+        self._concurrency = settings.judge_concurrency
         judged = [toolkit for toolkit in self._toolkits.all() if toolkit.settings.uses_model]
         self._allowance = Allowance(settings) if judged else None
         self._clients = {toolkit: JudgeClient(toolkit.settings, self._allowance) for toolkit in judged}
@@ -42,6 +47,25 @@ class Evaluator:
 
     def evaluate(self, trajectory: Trajectory) -> Evaluation:
         return self.conclude(self.prepare(trajectory))
+
+    def evaluate_each(
+        self, items: Iterable[T], trajectory_of: Callable[[T], Trajectory]
+    ) -> Iterator[tuple[T, Evaluation]]:
+        """Each item with its evaluation, in order, with several model calls under way at once."""
+        if not self._clients:
+            yield from ((item, self.evaluate(trajectory_of(item))) for item in items)
+            return
+        pending: deque[tuple[T, Future[Evaluation]]] = deque()
+        pool = ThreadPoolExecutor(self._concurrency)
+        try:
+            for item in items:
+                pending.append((item, pool.submit(self.conclude, self.prepare(trajectory_of(item)))))
+                while pending and (pending[0][1].done() or len(pending) > 4 * self._concurrency):
+                    yield pending[0][0], pending.popleft()[1].result()
+            yield from ((item, future.result()) for item, future in pending)
+        finally:
+            # Calls under way are paid for, so they are awaited and stored. The rest are not started.
+            pool.shutdown(cancel_futures=True)
 
     def prepare(self, trajectory: Trajectory) -> Case:
         """The half that needs a core. The case can be pickled, and concluded by another process's evaluator."""

@@ -1,0 +1,96 @@
+"""Diagnosing many runs: judged side by side, shown in input order, and summed up."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+
+from otel_trajeval.cli.export import Export
+from otel_trajeval.cli.inputs import Inputs
+from otel_trajeval.cli.terminal import BAD_INPUT, GATE_FAILED, JUDGE_FAILED, complain, console, progress, write_json
+from otel_trajeval.evaluator import Evaluator
+from otel_trajeval.ingest.files import Run
+from otel_trajeval.model import Evaluation, Verdict
+from otel_trajeval.reports.timeline import timeline
+from otel_trajeval.settings import Settings
+
+# The progress bar knows its total when the runs are no more than this. Past it, they are streamed.
+_READ_AHEAD = 1000
+
+
+class Batch:
+    def __init__(self, settings: Settings, *, as_json: bool, export: str | None) -> None:
+        # A cache that ends with the command would only make the count of calls depend on the input's repeats.
+        self._settings = settings if settings.data_dir else settings.model_copy(update={"judge_cache": False})
+        self._as_json = as_json
+        self._export = Export(export, settings) if export else None
+        self._outcomes: Counter[str] = Counter()
+        self._judge_errors: Counter[str] = Counter()
+        self._violating = self._unchecked = self._calls = self._unpriced = 0
+        self._cost = 0.0
+        self._broken = False
+
+    def run(self, paths: Sequence[Path]) -> None:
+        inputs = Inputs(paths, self._settings)
+        with Evaluator(self._settings, on_store_error=self._store_failed) as evaluator:
+            runs, total = _counted(iter(inputs))
+            with progress("Diagnosing", total) as advance:
+                for run, evaluation in evaluator.evaluate_each(runs, lambda run: run.trajectory):
+                    self._show(evaluation)
+                    self._count(evaluation.verdict)
+                    if self._export:
+                        self._export.add(run, evaluation)
+                    advance()
+        exported = self._export is None or self._export.finish()
+        self._broken |= inputs.failed or not exported
+        self._sum_up()
+
+    def exit_code(self, gates: Collection[str]) -> int:
+        if self._broken:
+            return BAD_INPUT
+        if ("violation" in gates and self._violating) or ("failure" in gates and self._outcomes["fail"]):
+            return GATE_FAILED
+        return JUDGE_FAILED if self._judge_errors else 0
+
+    def _show(self, evaluation: Evaluation) -> None:
+        if self._as_json:
+            write_json(evaluation.verdict)
+        else:
+            console().print(timeline(evaluation.trajectory, evaluation.verdict), "")
+
+    def _count(self, verdict: Verdict) -> None:
+        self._outcomes[verdict.outcome] += 1
+        self._violating += bool(verdict.violations)
+        self._unchecked += bool(verdict.unchecked)
+        self._calls += verdict.judge.calls
+        self._cost += verdict.judge.cost_usd or 0
+        self._unpriced += verdict.judge.cost_usd is None
+        if verdict.judge.failed:
+            if verdict.judge.status not in self._judge_errors:
+                complain(f"the judge failed on run {verdict.trajectory_id}: {verdict.judge.error}.")
+            self._judge_errors[verdict.judge.status] += 1
+
+    def _store_failed(self, message: str) -> None:
+        self._broken = True
+        complain(message)
+
+    def _sum_up(self) -> None:
+        if self._unchecked:
+            complain(f"on {self._unchecked} of the runs, the trace lacks the evidence for some policy check.")
+        if self._outcomes.total() < 2:
+            return
+        if self._judge_errors:
+            complain(f"the judge failed on {self._judge_errors.total()} of the runs: {_tally(self._judge_errors)}.")
+        if not self._as_json:
+            cost = f"${self._cost:.4f}" + (f" and {self._unpriced} of unknown cost" if self._unpriced else "")
+            spend = f" Judge calls: {self._calls}, for {cost}." if self._calls else ""
+            console().print(f"{self._outcomes.total()} runs: {_tally(self._outcomes)}.{spend}", style="bold")
+
+
+def _counted(runs: Iterator[Run]) -> tuple[Iterator[Run], int | None]:
+    first = list(islice(runs, _READ_AHEAD))
+    return chain(first, runs), len(first) if len(first) < _READ_AHEAD else None
+
+
+def _tally(counts: Counter[str]) -> str:
+    return ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in counts.most_common())

@@ -1,0 +1,91 @@
+"""trajeval inspect"""
+
+from dataclasses import fields
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Exit, Option
+
+from otel_trajeval.cli import options
+from otel_trajeval.cli.terminal import BAD_INPUT, complain, console, write, write_json
+from otel_trajeval.text.safe import printable
+
+if TYPE_CHECKING:
+    from otel_trajeval.model import Trajectory
+    from otel_trajeval.toolkit import Toolkit
+
+
+def inspect(
+    paths: options.Paths,
+    output: options.Format = options.TextOrJson.text,
+    prompt: Annotated[bool, Option("--prompt", help="Show the judge's exact prompt and worst-case cost.")] = False,
+    budget: options.Budget = None,
+    judge: options.Judge = None,
+    policy: options.Policy = None,
+    rules: options.Rules = None,
+    rubric: options.Rubric = None,
+    group_by: options.GroupBy = None,
+    config: options.Config = None,
+    assignments: options.Assignments = None,
+) -> None:
+    """Show each run as it was read. Calls no model."""
+    from otel_trajeval.cli.inputs import Inputs
+    from otel_trajeval.toolkit import Toolkits
+
+    settings = options.settings_from(
+        config, assignments, budget=budget, judge=judge, policy=policy, rules=rules, rubric=rubric, group_by=group_by
+    )
+    toolkits = Toolkits(settings)
+    inputs = Inputs(paths, settings)
+    show = _show_prompt if prompt else _show_trajectory
+    for run in inputs:
+        show(run.trajectory, toolkits.of(run.trajectory.service), output is options.TextOrJson.json)
+    if inputs.failed:
+        raise Exit(BAD_INPUT)
+
+
+def _show_trajectory(trajectory: "Trajectory", toolkit: "Toolkit", as_json: bool) -> None:
+    from otel_trajeval.reports.timeline import timeline
+    from otel_trajeval.signals.status import mark
+
+    marked = mark(trajectory, toolkit.profile, toolkit.policy.effect_of)
+    if as_json:
+        write_json(_document(marked))
+    else:
+        console().print(timeline(marked), "")
+
+
+def _show_prompt(trajectory: "Trajectory", toolkit: "Toolkit", as_json: bool) -> None:
+    from otel_trajeval import pipeline
+    from otel_trajeval.prices import cost_of
+
+    settings = toolkit.settings
+    case = pipeline.prepare(trajectory, toolkit)
+    case = case if case.prompt else pipeline.with_prompt(case, toolkit)
+    assert case.prompt and case.serialized
+    worst = case.prompt.worst_case(settings.judge_max_tokens)
+    cost = cost_of(settings.judge_model, worst, settings.prices) if settings.uses_model else None
+    if as_json:
+        worst_case = {"input_tokens": worst.input_tokens, "output_tokens": worst.output_tokens, "cost_usd": cost}
+        shown = {"serialized": case.serialized.text, "prompt": case.prompt, "worst_case": worst_case}
+        write_json(_document(case.trajectory) | shown)
+        return
+    if cost is not None:
+        price = f"${cost:.4f} with {settings.judge}"
+    elif settings.uses_model:
+        price = f"at an unknown price: set `prices` for {settings.judge_model}"
+    else:
+        price = "at a cost that --judge would show"
+    write(printable(f"===== system =====\n{case.prompt.system}\n\n===== user =====\n{case.prompt.user}\n\n"))
+    write(
+        f"===== worst case =====\nThe run takes {len(case.serialized.text):,} of {settings.budget:,} characters. "
+        f"At most {worst.input_tokens:,} tokens in and {worst.output_tokens:,} out, {price}.\n\n"
+    )
+    if case.judge.status == "no_content":
+        complain(f"run {trajectory.id} has no message content, so this prompt would not be sent.")
+
+
+def _document(trajectory: "Trajectory") -> dict[str, Any]:
+    from otel_trajeval.policy.events import events_of
+
+    own = {field.name: getattr(trajectory, field.name) for field in fields(trajectory)}
+    return own | {"context": trajectory.context, "events": events_of(trajectory)}

@@ -1,0 +1,149 @@
+"""One run as a column of steps, with the blamed ones standing out."""
+
+from collections.abc import Iterator
+from io import StringIO
+from itertools import groupby
+
+from rich.console import Console, Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from otel_trajeval.model import FailureStep, JudgeRun, Step, Trajectory, Verdict
+from otel_trajeval.text.safe import one_line
+
+# A longer run is folded around its blamed steps, when it has a verdict.
+UNFOLDED_STEPS = 24
+_LINE = 400
+_PARAGRAPH = 1500
+_OUTCOME_STYLES = {"fail": "bold red", "not_evaluated": "bold yellow", "pass": "bold green", "no_findings": "bold"}
+_STATUS_MARKS = {"ok": (" ", ""), "warning": ("?", "yellow"), "error": ("!", "yellow")}
+
+
+def timeline(trajectory: Trajectory, verdict: Verdict | None = None) -> RenderableType:
+    return Group(
+        _title(trajectory, verdict),
+        _facts(_before(trajectory)),
+        Text(),
+        _steps(trajectory, verdict),
+        Text(),
+        _facts(_after(trajectory, verdict)),
+    )
+
+
+def timeline_text(trajectory: Trajectory, verdict: Verdict | None = None) -> str:
+    page = StringIO()
+    Console(file=page, width=120, color_system=None).print(timeline(trajectory, verdict))
+    return "\n".join(line.rstrip() for line in page.getvalue().splitlines())
+
+
+def _title(trajectory: Trajectory, verdict: Verdict | None) -> Text:
+    title = Text()
+    if verdict:
+        title.append(verdict.outcome.replace("_", " ").upper() + "  ", _OUTCOME_STYLES[verdict.outcome])
+    title.append(one_line(trajectory.id, 100), "bold")
+    coverage = "" if trajectory.coverage == "full" else trajectory.coverage.replace("_", " ")
+    details = filter(None, (trajectory.service, f"{len(trajectory.steps)} steps", coverage))
+    return title.append("  " + one_line(" · ".join(details), 100), "dim")
+
+
+def _facts(facts: Iterator[tuple[str, str]]) -> Table:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="dim", min_width=10, no_wrap=True)
+    table.add_column(overflow="fold")
+    for label, text in facts:
+        if text:
+            table.add_row(label, Text(one_line(text, _PARAGRAPH)))
+    return table
+
+
+def _before(trajectory: Trajectory) -> Iterator[tuple[str, str]]:
+    yield "Task", one_line(trajectory.task, _LINE)
+    if trajectory.earlier_steps:
+        yield "Context", f"{len(trajectory.earlier_steps)} steps of earlier turns"
+
+
+def _after(trajectory: Trajectory, verdict: Verdict | None) -> Iterator[tuple[str, str]]:
+    yield "Answer", one_line(trajectory.final_output, _LINE)
+    yield from (("Warning", warning) for warning in trajectory.warnings)
+    if verdict is None:
+        return
+    if verdict.failure_steps:
+        yield "Root cause", f"Step {verdict.failure_steps[0].step_id}: {verdict.root_cause}"
+    else:
+        yield "Reason", verdict.reason
+    yield from (("Violation", f"{found.rule}: {found.explanation}") for found in verdict.violations[:10])
+    yield from (("Unchecked", f"{check.rule}: {check.reason}") for check in verdict.unchecked[:10])
+    yield from (("State", f"{diff.path} is {diff.actual!r}, not {diff.expected!r}") for diff in verdict.state_diff[:10])
+    yield from (("Question", f"{given.question}: {given.answer}. {given.explanation}") for given in verdict.answers)
+    yield from (("Noted", observation) for observation in verdict.observations[:10])
+    yield from (("Review", reason) for reason in verdict.review_reasons[:10])
+    yield "Scores", " · ".join(f"{name} {score:.2f}" for name, score in verdict.scores.items() if score is not None)
+    yield "Judge", _judge(verdict.judge)
+
+
+def _judge(judge: JudgeRun) -> str:
+    parts = [judge.name]
+    if judge.cached:
+        parts.append("answered before, at no cost")
+    if judge.input_tokens:
+        cost = "price unknown" if judge.cost_usd is None else f"${judge.cost_usd:.4f}"
+        parts += [f"{judge.input_tokens:,} tokens in, {judge.output_tokens:,} out", cost]
+    if judge.failed:
+        parts.append(f"{judge.status}: {judge.error}")
+    return " · ".join(parts)
+
+
+def _steps(trajectory: Trajectory, verdict: Verdict | None) -> Table:
+    table = Table.grid(padding=(0, 1), expand=True)
+    table.add_column(min_width=1)
+    table.add_column(justify="right", min_width=len(str(len(trajectory.steps))) + 1)
+    table.add_column(style="dim", no_wrap=True)
+    table.add_column(no_wrap=True, max_width=28)
+    table.add_column(ratio=1, overflow="fold")
+    failures = verdict.failure_steps if verdict else ()
+    blamed = {failure.step_id: (rank, failure) for rank, failure in enumerate(failures)}
+    requests: dict[int | None, list[str]] = {}
+    for step in trajectory.steps:
+        requests.setdefault(step.requested_by, []).append(step.name)
+    shown = _shown(trajectory, verdict)
+    for visible, steps in groupby(trajectory.steps, lambda step: step.step_id in shown):
+        if not visible:
+            table.add_row("", "⋮", "", "", Text(f"{sum(1 for _ in steps)} more", "dim"))
+            continue
+        for step in steps:
+            mark, style = ("✗", "bold red") if step.step_id in blamed else _STATUS_MARKS[step.status]
+            name = Text(one_line(step.name, 80) if step.type != "user" else "", style)
+            summary = _summary(step, requests.get(step.step_id, []))
+            table.add_row(Text(mark, style), Text(str(step.step_id), style), step.type, name, summary)
+            if step.step_id in blamed:
+                table.add_row("", "", "", "", _blame(*blamed[step.step_id]))
+    return table
+
+
+def _shown(trajectory: Trajectory, verdict: Verdict | None) -> set[int]:
+    last = len(trajectory.steps)
+    if verdict is None or last <= UNFOLDED_STEPS:
+        return set(range(1, last + 1))
+    centres = (1, last, *(failure.step_id for failure in verdict.failure_steps))
+    return {centre + offset for centre in centres for offset in range(-2, 3)}
+
+
+def _summary(step: Step, requests: list[str]) -> Text:
+    summary = Text(no_wrap=True, overflow="ellipsis")
+    if step.retry_of:
+        summary.append(f"retry of {step.retry_of} ", "dim")
+    if step.input and step.type != "llm":
+        summary.append(one_line(step.input, 48)).append(" → ", "dim")
+    summary.append(one_line(step.output or step.error or "", _LINE))
+    if requests and not step.output:
+        summary.append(one_line(f"asks for {', '.join(requests)}", _LINE), "dim")
+    return summary
+
+
+def _blame(rank: int, failure: FailureStep) -> Text:
+    label = "root cause" if rank == 0 else "also failed"
+    blame = Text().append(f"{label} · {failure.category}", "bold red")
+    blame.append("\n" + one_line(failure.explanation, _PARAGRAPH), "red")
+    if failure.evidence:
+        blame.append(f"\n“{one_line(failure.evidence, _LINE)}”", "italic")
+    return blame if failure.verified else blame.append(" (quote not verified)", "yellow")
