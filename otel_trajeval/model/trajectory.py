@@ -60,6 +60,8 @@ class Step:
     input_lost: bool = False
     """The input was cut or not captured, so nothing follows from what it lacks."""
     output_lost: bool = False
+    paused: bool = False
+    """The run stopped at this tool call to wait for a person, so the call has neither failed nor taken effect."""
     depth: int = 0
     """How many tool calls and sub-agents enclose this step."""
     start_ns: int | None = None

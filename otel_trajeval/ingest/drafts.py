@@ -1,0 +1,152 @@
+"""Steps while they are being pieced together, and their numbering."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from otel_trajeval.ingest.messages import Message
+from otel_trajeval.ingest.parts import ToolCall, ToolResult
+from otel_trajeval.ingest.retries import retried_positions
+from otel_trajeval.model.trajectory import Step, StepType, Usage
+
+
+@dataclass(slots=True, eq=False)
+class Draft:
+    """A Step that later evidence may still complete. The fields that they share mean the same."""
+
+    type: StepType
+    name: str = ""
+    input: str = ""
+    output: str = ""
+    failed: bool = False
+    error: str | None = None
+    input_lost: bool = False
+    output_lost: bool = False
+    paused: bool = False
+    call_id: str | None = None
+    requester: "Draft | None" = None
+    requests: list["Draft"] = field(default_factory=list)
+    answered: bool = False
+    """A message has given this tool call's result."""
+    agent: str | None = None
+    recipient: str | None = None
+    source_index: int | None = None
+    trace_id: str | None = None
+    span_id: str | None = None
+    start_ns: int | None = None
+    end_ns: int | None = None
+    usage: Usage | None = None
+    depth: int = 0
+
+    def request(self, call: ToolCall) -> "Draft":
+        """Add a tool call that this model step asks for."""
+        draft = Draft(
+            "tool",
+            call.name,
+            input=call.arguments or "",
+            input_lost=call.arguments is None or call.cut,
+            output_lost=True,
+            call_id=call.id,
+            requester=self,
+            agent=self.agent,
+            source_index=self.source_index,
+            trace_id=self.trace_id,
+            span_id=self.span_id,
+        )
+        self.requests.append(draft)
+        return draft
+
+    def answer(self, result: ToolResult) -> None:
+        self.answered, self.failed = True, self.failed or result.is_error
+        self.output, self.output_lost = result.text or "", result.text is None or result.cut
+
+
+class OpenCalls:
+    """Tool calls that wait for a result. Ids can be missing or reused, so the latest reply's calls come first."""
+
+    def __init__(self) -> None:
+        self._waiting: defaultdict[tuple[str, str | None], list[deque[Draft]]] = defaultdict(list)
+
+    def add(self, requests: Iterable[Draft]) -> None:
+        batches: defaultdict[tuple[str, str | None], deque[Draft]] = defaultdict(deque)
+        for draft in requests:
+            for key in (("id", draft.call_id), ("name", draft.name), ("any", None)):
+                batches[key].append(draft)
+        for key, batch in batches.items():
+            self._waiting[key].append(batch)
+
+    def take(self, result: ToolResult) -> Draft | None:
+        if result.id:
+            return self._next(("id", result.id)) or self._next(("id", None))
+        return self._next(("name", result.name) if result.name else ("any", None))
+
+    def _next(self, key: tuple[str, str | None]) -> Draft | None:
+        batches = self._waiting.get(key, [])
+        while batches:
+            while batches[-1]:
+                if not (draft := batches[-1].popleft()).answered:
+                    return draft
+            batches.pop()
+        return None
+
+
+def drafts_from(messages: Iterable[Message], open_calls: OpenCalls) -> list[Draft]:
+    """One draft for each thing said and each tool called, a tool call right after the reply that asked for it."""
+    drafts: list[Draft] = []
+    for message in messages:
+        if message.role == "assistant":
+            reply = _said("llm", message)
+            open_calls.add([reply.request(call) for call in message.calls])
+            drafts += [reply, *reply.requests]
+        for result in message.results:
+            if (call := open_calls.take(result)) is None:
+                call = Draft("tool", result.name or "", input_lost=True, call_id=result.id, source_index=message.index)
+                drafts.append(call)
+            call.answer(result)
+        if message.role == "user" and (message.text or not message.results):
+            drafts.append(_said("user", message))
+    return drafts
+
+
+def _said(kind: StepType, message: Message) -> Draft:
+    return Draft(
+        kind,
+        message.name or message.role,
+        output=message.text,
+        output_lost=message.lost,
+        agent=message.name if kind == "llm" else None,
+        recipient=message.recipient,
+        source_index=message.index,
+    )
+
+
+def numbered(drafts: Sequence[Draft], first: int = 1) -> tuple[Step, ...]:
+    ids: dict[Draft | None, int] = {draft: number for number, draft in enumerate(drafts, first)}
+    retried = {position: first + earlier for position, earlier in retried_positions(drafts)}
+    return tuple(
+        Step(
+            step_id=ids[draft],
+            type=draft.type,
+            name=draft.name,
+            status="error" if draft.failed else "ok",
+            input=draft.input,
+            output=draft.output,
+            span_id=draft.span_id,
+            retry_of=retried.get(position),
+            source_index=draft.source_index,
+            trace_id=draft.trace_id,
+            agent=draft.agent,
+            recipient=draft.recipient,
+            requested_by=ids.get(draft.requester),
+            call_id=draft.call_id,
+            error=draft.error,
+            input_lost=draft.input_lost,
+            output_lost=draft.output_lost,
+            paused=draft.paused,
+            depth=draft.depth,
+            start_ns=draft.start_ns,
+            end_ns=draft.end_ns,
+            usage=draft.usage,
+        )
+        for position, draft in enumerate(drafts)
+    )

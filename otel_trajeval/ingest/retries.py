@@ -1,0 +1,56 @@
+"""Which attempt a step repeats."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from otel_trajeval.text.jsontext import canonical, parse_or_none
+
+if TYPE_CHECKING:
+    from otel_trajeval.ingest.drafts import Draft
+
+# Rule profiles decide later what counts as a failure. This only has to tell a second try from a second look.
+_TROUBLE = re.compile(
+    r"(?:error|exception)s?\b(?!['\"]?: ?(?:null|none|false|0|\[\]|\"\"))|traceback|\bfail(?:ed|ure)\b|timed out"
+    r"|\btimeout\b|unavailable|rate.limit|too many requests|try again|not found|denied|refused|错误|失败|超时"
+)
+_HEAD = 160
+
+
+def retried_positions(drafts: Sequence["Draft"]) -> Iterator[tuple[int, int]]:
+    """Pairs of positions: a retry, and the attempt that went wrong before it.
+
+    A retry repeats the arguments, or is the very next tool call and goes to the same tool. Polling is not retrying.
+    """
+    troubled: dict[tuple[str | None, str], dict[str, int]] = {}
+    last_tool: int | None = None
+    failed_replies: dict[str | None, int] = {}
+    for position, draft in enumerate(drafts):
+        if draft.type == "llm":
+            if (failed := failed_replies.pop(draft.agent, None)) is not None:
+                yield position, failed
+            if draft.failed:
+                failed_replies[draft.agent] = position
+        elif draft.type in ("tool", "retrieval"):
+            attempts = troubled.setdefault((draft.agent, draft.name), {})
+            if attempts and (earlier := _take_attempt(attempts, draft, drafts, last_tool)) is not None:
+                yield position, earlier
+            if draft.failed or _TROUBLE.search(draft.output[:_HEAD].lower()):
+                attempts[_arguments(draft)] = position
+            last_tool = position
+
+
+def _take_attempt(attempts: dict[str, int], draft: "Draft", drafts: Sequence["Draft"], last: int | None) -> int | None:
+    key = _arguments(draft)
+    if key not in attempts and last is not None and attempts.get(previous := _arguments(drafts[last])) == last:
+        key = previous
+    if key not in attempts or (draft.requester and draft.requester is drafts[attempts[key]].requester):
+        return None
+    return attempts.pop(key)
+
+
+def _arguments(draft: "Draft") -> str:
+    try:
+        return canonical(parse_or_none(draft.input) or draft.input)
+    except RecursionError:
+        return draft.input
