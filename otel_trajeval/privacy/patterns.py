@@ -1,0 +1,148 @@
+"""What each kind of secret looks like. The patterns are RE2, so every search is linear."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Pattern:
+    kind: str
+    regex: str
+    """The first group that took part is the secret. With no groups, the whole match is."""
+    accepts: Callable[[str], bool] = bool
+    spreads: bool = False
+    """The value is known by the words around it, so it must be hidden wherever else the run repeats it."""
+
+
+_NOT_A_VALUE = re.compile(
+    r"(?i)none|null|nil|true|false|undefined|str|string|required|optional|missing|invalid|incorrect|expired|unknown"
+    r"|redacted|hidden|[*x•.…_-]+|\$\{?[a-z_]+\}?|<[\w -]*>|\{+[\w. ]*\}+|\[[a-z ]*\]|(?:your|my)[_-]\w+"
+)
+_CODE = re.compile(r"(?:os|self|env|process|config|settings|args|request)\.[a-z]|[a-z_.]+[(\[]")
+_CARD_PREFIX = re.compile(r"4|5[0-8]|2[2-7]|3[04-9]|6[0-9]")
+_CARD_LENGTHS = {"2": (16,), "3": (14, 15, 16), "4": (13, 16, 19), "5": (16,), "6": (16, 19)}
+_FILE_ENDING = re.compile(r"(?i)\.(?:png|jpe?g|gif|svg|webp|css|js|json|html?|pdf)$")
+
+
+def digits_of(text: str) -> str:
+    return re.sub("[^0-9]", "", text)
+
+
+def _is_card(text: str) -> bool:
+    digits = digits_of(text)
+    if not _CARD_PREFIX.match(digits) or len(digits) not in _CARD_LENGTHS[digits[0]]:
+        return False
+    doubled = (sum(divmod(int(digit) * (1 + place % 2), 10)) for place, digit in enumerate(reversed(digits)))
+    return sum(doubled) % 10 == 0
+
+
+def _is_phone(text: str) -> bool:
+    return 7 <= len(digits_of(text)) <= 15 and not re.fullmatch(r"\d{4}-\d\d-\d\d|\+?\d+\.\d+", text)
+
+
+def _is_international_phone(text: str) -> bool:
+    return len(digits_of(text)) >= 9 and _is_phone(text)
+
+
+def _is_value(text: str) -> bool:
+    return not _NOT_A_VALUE.fullmatch(text)
+
+
+def _is_bare_value(text: str) -> bool:
+    return _is_value(text) and not _CODE.match(text)
+
+
+def _is_no_word(text: str) -> bool:
+    """Tells `the password is hunter2` from `the password is wrong`."""
+    return len(text) >= 4 and _is_bare_value(text) and not re.fullmatch(r"[A-Z]?[a-z]*(?:[-'/][a-z]+)*|[A-Z]+", text)
+
+
+def _is_random(text: str) -> bool:
+    return len(text) >= 8 and _is_no_word(text)
+
+
+# The start of a word. In JSON text a line starts after the letter of an escape, where \b sees no boundary.
+_START = r"(?:\\[nrt]|\b)"
+_QUOTE = r"""\\*["']"""
+_QUOTED = r"""(?:"((?:[^"\\\n]|\\.)+)"|\\+"([^"\\\n]+)\\+"|'([^'\n]+)'|`([^`\n]+)`)"""
+_BARE = r"""([^\s"'`\\,;&<>{}\[\]()=:][^\s"'`\\,;&<>]*[^\s"'`\\,;&<>{}\[\]().:])"""
+_PASSWORD = r"(?:pass(?:word|wd|phrase|code)|[_.-]pass|(?:\b|_)pwd|\bpin(?:[_ -]?code)?|\bcv[vc]2?)"
+_KEY = r"(?:(?:api|access|secret|private|signing|encryption|license|account|subscription)[_ -]?key|secret)"
+_TOKEN = (
+    r"(?:(?:access|refresh|auth|api|id|session|bearer|bot|security|private|github|gh|hf|slack|npm)[_ -]?token|\btoken)"
+)
+_PHONE = r"(?:phone|mobile|\btel|\bcell|\bfax|whatsapp)(?:[_ -]?(?:number|num|no))?"
+_VENDOR_KEYS = (
+    r"sk-[A-Za-z0-9_-]{16,}",
+    r"[sr]k_(?:live|test)_[A-Za-z0-9]{10,}",
+    r"(?:AKIA|ASIA)[A-Z0-9]{16}\b",
+    r"AIza[A-Za-z0-9_-]{30,}",
+    r"SG\.[A-Za-z0-9_-]{16,}\.[A-Za-z0-9_-]{16,}",
+    r"(?:gsk_|xai-|pplx-|tvly-|r8_|whsec_|lsv2_|pcsk_|nvapi-)[A-Za-z0-9_-]{20,}",
+)
+_VENDOR_TOKENS = (
+    r"(?:gh[pousr]_|github_pat_|glpat-|pypi-AgE|ya29\.|shpat_|dop_v1_)[A-Za-z0-9_-]{20,}",
+    r"(?:hf|npm)_[A-Za-z0-9]{30,}",
+    r"(?:xox[abeprs]|xapp)-[A-Za-z0-9-]{10,}",
+    r"eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,}(?:\.[A-Za-z0-9_-]*)?",
+)
+_PRIVATE_KEY = (
+    r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----"
+    # A key that was cut has no last line.
+    r"""(?:(?:[^"-]|-[^"-])*-----END [A-Z ]*-----|(?:(?:\s|\\+[nr])*[A-Za-z0-9+/=]{16,})*)"""
+)
+
+
+def _labelled(kind: str, label: str, accepts: Callable[[str], bool]) -> tuple[Pattern, ...]:
+    """A value that follows its name: in JSON, a header, a query, a flag, XML or a sentence."""
+    assigned = rf"(?i){label}(?:{_QUOTE}|\*\*)?[ \t]*(?:=>|[:=：])(?:\*\*)?[ \t]*"
+    said = rf"(?i){label}(?: (?:for|of|on) (?:\S+ ){{0,2}}\S+)?(?: (?:is|was|to|as|is now))?:? +"
+    return (
+        Pattern(kind, assigned + _QUOTED, _is_value if accepts is _is_bare_value else accepts, spreads=True),
+        Pattern(kind, assigned + _BARE, accepts, spreads=True),
+        Pattern(kind, rf"(?i)<\w*{label}>([^<\n]+)</", accepts, spreads=True),
+        Pattern(kind, rf"{said}(?:{_QUOTED}|{_BARE})", _is_no_word if kind == "password" else accepts, spreads=True),
+    )
+
+
+PATTERNS = (
+    Pattern("key", _PRIVATE_KEY),
+    Pattern("key", rf"{_START}({'|'.join(_VENDOR_KEYS)})", _is_no_word),
+    Pattern("token", rf"{_START}({'|'.join(_VENDOR_TOKENS)})"),
+    Pattern("token", r"(?i)bearer +([A-Za-z0-9._~+/-]{7,}[A-Za-z0-9_~+/-]=*)", _is_random, spreads=True),
+    Pattern(
+        "token", rf"""(?i)authorization(?:{_QUOTE})?[:=] *(?:{_QUOTE})?(?:\w+ +)?([\w.~+/-]{{8,}}=*)""", _is_random
+    ),
+    Pattern("token", rf"""(?i)cookie(?:{_QUOTE})?: *(?:{_QUOTE})?([\w.-]+=[^"'\\\n]+)"""),
+    Pattern("token", r"(?i)[?&](?:key|sig|signature|x-amz-signature)=([\w%.~+/-]{16,})", _is_random),
+    Pattern("token", r"hooks\.slack\.com/services/([A-Za-z0-9/]{20,})"),
+    Pattern("password", r"""://[^\s:/@"'\\]*:([^\s/"'\\]+)@""", _is_value, spreads=True),
+    *_labelled("key", _KEY, _is_random),
+    *_labelled("token", _TOKEN, _is_random),
+    *_labelled("password", _PASSWORD, _is_bare_value),
+    Pattern(
+        "email",
+        r"(?:\\u[0-9a-f]{4}|\\[nrt])?([\pL0-9][\pL0-9._%+-]*(?:@|%40)(?:[A-Za-z0-9-]+\.)+[A-Za-z]{2,})",
+        lambda text: not _FILE_ENDING.search(text),
+    ),
+    Pattern("card", r"(?:^|\\[nrt]|[^0-9A-Za-z.]|[^0-9]\.)([2-6]\d{12,18})\b", _is_card),
+    Pattern("card", rf"{_START}([2-6]\d{{3}}(?:[ .\x{{a0}}-]\d{{4}}){{3}})\b", _is_card),
+    Pattern(
+        "card", rf"{_START}([46]\d{{3}}(?:[ -]\d{{4}}){{3}}[ -]\d{{3}}|3\d{{3}}[ -]\d{{6}}[ -]\d{{4,5}})\b", _is_card
+    ),
+    Pattern(
+        "phone",
+        r"(?:^|\\[nrt]|[^\w+])(\+[1-9]\d{0,2}(?:[ .-]?\(\d{1,4}\))?(?:[ .-]?\d{2,4}|[ .-]\d){2,6})\b",
+        _is_international_phone,
+    ),
+    Pattern("phone", r"(\([2-9]\d\d\) ?\d{3}[ .-]\d{4})\b"),
+    Pattern("phone", r"(?:^|\\[nrt]|[^\w#./-])((?:1[.-])?[2-9]\d\d(?:-\d{3}-|\.\d{3}\.)\d{4})(?:$|[^\w-])"),
+    Pattern(
+        "phone",
+        rf"(?i)(?:{_PHONE}(?:{_QUOTE})?(?: is)?|call (?:me|us) (?:at|on))[ :=]+(?:{_QUOTE})?"
+        r"([+(]?\d[\d ().-]{5,18}\d)\b",
+        _is_phone,
+        spreads=True,
+    ),
+)
