@@ -123,5 +123,8 @@ class Evaluator:
             return None
         if verdict is None or verdict.judge.status != "ok":
             return None
+        # Redaction can hide what sets two runs apart, and a stored pass must not clear a violation.
+        if not set(case.compliance.violations) <= set(verdict.violations):
+            return None
         unspent = replace(verdict.judge, cached=True, calls=0, input_tokens=0, output_tokens=0, cost_usd=0.0)
         return replace(verdict, judge=unspent)

@@ -45,7 +45,7 @@ def prepare(trajectory: Trajectory, toolkit: Toolkit) -> Case:
     redacted, compliance, offline = redaction.trajectory, redaction.apply(compliance), redaction.apply(offline)
 
     judge = _plan(redacted, toolkit, suspicious=offline.suspicious or bool(compliance.violations))
-    fingerprints = {**fingerprints_of(redacted), **toolkit.fingerprints, "run": digest(dumps(redacted))[:16]}
+    fingerprints = {**fingerprints_of(redacted), **toolkit.fingerprints, "run": _content_digest(redacted)}
     case = Case(redacted, compliance, offline, judge, fingerprints)
     return with_prompt(case, toolkit) if settings.uses_model and judge.status == "ok" else case
 
@@ -109,3 +109,9 @@ def _plan(trajectory: Trajectory, toolkit: Toolkit, *, suspicious: bool) -> Judg
     elif not is_sampled(trajectory.id, rate):
         status = "not_sampled"
     return JudgeRun(settings.judge, status, sample_rate=rate)
+
+
+def _content_digest(run: Trajectory) -> str:
+    """Of what happened and not of how it was marked, so that a run keeps its name under any rules or policy."""
+    steps = [(step.type, step.name, step.input, step.output, step.error, step.span_id) for step in run.steps]
+    return digest(dumps([run.task, run.system, run.context, run.final_output, run.service, run.version, steps]))[:16]

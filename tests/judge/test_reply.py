@@ -1,0 +1,100 @@
+import json
+
+import pytest
+
+from otel_trajeval.errors import ConfigError
+from otel_trajeval.judge.rubric import load_rubric
+from tests.support.judging import verdict_from
+from tests.support.model_server import ModelServer, judgement
+from tests.support.runs import refund_run
+
+
+def verdict_on(reply, **settings):
+    with ModelServer(reply) as server:
+        return verdict_from(server, refund_run(), **settings)
+
+
+def test_a_step_that_does_not_exist_is_rejected():
+    verdict = verdict_on(judgement(99, 7, 0, -1, 7))
+    assert [step.step_id for step in verdict.failure_steps] == [7]
+    assert "The judge also cited step 99, which does not exist." in verdict.review_reasons
+
+
+@pytest.mark.parametrize(
+    ("quote", "verified"),
+    [
+        ("I refunded $39.50", True),
+        ("I   refunded\n$39.50", True),
+        ("I refunded ... the teapot", True),
+        ("the teapot ... I refunded $39.50 ... I refunded $39.50 ... I refunded", False),
+        ("I refunded $93.50", False),
+        ("...", False),
+        ("", False),
+    ],
+)
+def test_a_quote_is_checked_against_what_the_judge_saw(quote, verified):
+    assert verdict_on(judgement({"step_id": 8, "evidence": quote})).failure_steps[0].verified is verified
+
+
+def test_a_quote_from_another_step_is_sent_for_review():
+    verdict = verdict_on(judgement({"step_id": 7, "evidence": "timed out after 30s"}))
+    assert "The judge's quote for step 7 comes from elsewhere in the run." in verdict.review_reasons
+
+
+def test_the_judges_order_is_kept_up_to_the_limit():
+    assert [step.step_id for step in verdict_on(judgement(7, 1, 2, 3, 4, 5, 6)).failure_steps] == [7, 1, 2, 3, 4]
+
+
+def test_an_unconstrained_reply_is_understood():
+    reply = judgement({"step_id": "7", "category": "Misread_Output"}, scores={"goal": 7, "grounding": 0})
+    verdict = verdict_on(f"<think>{{maybe}}</think>\n```json\n{json.dumps(reply)}\n```")
+    assert (verdict.failure_steps[0].step_id, verdict.failure_steps[0].category) == (7, "misread_output")
+    assert verdict.scores == {"goal": None, "grounding": 0, "execution": None, "recovery": None}
+
+
+def test_a_pass_against_the_detectors_is_sent_for_review():
+    verdict = verdict_on(judgement())
+    assert (verdict.outcome, verdict.failure_steps) == ("pass", ())
+    assert any("a detector blames step 7" in reason for reason in verdict.review_reasons)
+
+
+RUBRIC = """
+instructions: Judge the tone alone.
+dimensions: {tone: the agent was polite}
+questions: {confirmed: "Did the user confirm the refund?", greeted: "Did the agent greet?"}
+reply:
+  observations: null
+  severity: {type: integer, minimum: 1, maximum: 3}
+"""
+
+
+def test_a_team_replaces_the_rubric_and_adds_questions_within_the_one_call(tmp_path):
+    (tmp_path / "rubric.yaml").write_text(RUBRIC)
+    answers = {"confirmed": {"answer": "no", "step_ids": [7, 99]}, "greeted": {"answer": "yes", "step_ids": [99]}}
+    with ModelServer(judgement(scores={"tone": 0.9}, answers=answers, severity=2), judgement(severity=9)) as server:
+        verdict, out_of_bounds = (verdict_from(server, refund_run(), rubric=tmp_path / "rubric.yaml") for _ in "12")
+    system, schema = server.requests[0]["messages"][0]["content"], server.requests[0]["response_format"]["json_schema"]
+    assert "Judge the tone alone." in system
+    assert "earliest failure" not in system
+    assert "observations" not in schema["schema"]["properties"]
+    assert "maximum" not in schema["schema"]["properties"]["severity"]
+    assert (verdict.scores, verdict.extra) == ({"tone": 0.9}, {"severity": 2})
+    assert [(given.answer, given.step_ids) for given in verdict.answers] == [("no", (7,)), ("unknown", ())]
+    assert out_of_bounds.judge.status == "invalid_reply"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("guidance: hi\nquestion: {}", r":2: unknown key question. Did you mean questions\?"),
+        ("reply:\n  scores: {type: string}", ":2: reply.scores: every verdict is made from this field"),
+        ("reply:\n  mood: {type: strnig}", ":2: reply.mood: not a JSON Schema"),
+        ("reply:\n  mood: {$ref: '#/a'}", ":2: reply.mood: some providers mishandle"),
+        ("guidance: " + "word " * 3000, "the limit is 12,000"),
+    ],
+    ids=["key", "fixed", "schema", "ref", "size"],
+)
+def test_a_mistake_in_a_rubric_names_its_line(tmp_path, text, message):
+    (tmp_path / "rubric.yaml").write_text(text)
+    with pytest.raises(ConfigError, match=message):
+        load_rubric(tmp_path / "rubric.yaml")

@@ -1,0 +1,80 @@
+from pathlib import Path
+
+import pytest
+
+from otel_trajeval.errors import ConfigError
+from otel_trajeval.settings import load_settings
+
+
+@pytest.fixture
+def config(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Path("trajeval.yaml")
+
+
+def test_arguments_outrank_variables_which_outrank_the_file(config, monkeypatch):
+    config.write_text("budget: 1000\nmax_failure_steps: 1\nsample_share: 0.5\n")
+    monkeypatch.setenv("TRAJEVAL_BUDGET", "2000")
+    monkeypatch.setenv("TRAJEVAL_MAX_FAILURE_STEPS", "2")
+    settings = load_settings(budget=3000, max_failure_steps=None)
+    assert (settings.budget, settings.max_failure_steps, settings.sample_share) == (3000, 2, 0.5)
+
+
+def test_a_key_in_the_environment_does_not_choose_a_model(monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-ant-test")
+    assert load_settings().judge == "offline"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("judge: offline\nbudgte: 5\n", r"trajeval.yaml:2: unknown key budgte. Did you mean budget\?"),
+        ("services:\n  shop:\n    polcy: p\n", r"trajeval.yaml:3: .*Did you mean policy\?"),
+        ("\njudge: gpt\n", r"trajeval.yaml:2: judge: 'gpt' is not a judge"),
+        ("budget: 5000\nbudget: 6000\n", r"trajeval.yaml:2: budget appears twice"),
+        ("judge: [\n", r"trajeval.yaml:2: not valid YAML"),
+        ("- judge\n", r"trajeval.yaml:1: expected keys and values"),
+        ("a: &a [*a]\n", r"more than 500,000 values"),
+    ],
+)
+def test_a_mistake_in_the_file_names_its_line(config, text, message):
+    config.write_text(text)
+    with pytest.raises(ConfigError, match=message):
+        load_settings()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows_is_read(config, encoding):
+    config.write_bytes("budget: 2000\r\n".encode(encoding))
+    assert load_settings().budget == 2000
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [("TRAJEVAL_BUDGTE", "1", r"Did you mean TRAJEVAL_BUDGET\?"), ("TRAJEVAL_BUDGET", "lots", "^TRAJEVAL_BUDGET: ")],
+)
+def test_a_mistake_in_a_variable_names_it(monkeypatch, name, value, message):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(ConfigError, match=message):
+        load_settings()
+
+
+def test_the_variables_of_a_kubernetes_service_are_not_mistakes(monkeypatch):
+    for name in ("SERVICE_HOST", "SERVICE_PORT", "SERVICE_PORT_GRPC", "PORT", "PORT_4317_TCP_ADDR"):
+        monkeypatch.setenv(f"TRAJEVAL_{name}", "1")
+    monkeypatch.setenv("TRAJEVAL_PRICES", "{local: {input: 1, output: 2}}")
+    assert load_settings().prices["local"].output == 2
+
+
+def test_paths_are_relative_to_the_file(tmp_path):
+    (tmp_path / "t.yaml").write_text("policy: p.yaml\nrules: retail\nservices: {shop: {policy: q.yaml}}")
+    settings = load_settings(tmp_path / "t.yaml")
+    assert (settings.policy, settings.rules) == (tmp_path / "p.yaml", "retail")
+    assert settings.for_service("shop").policy == tmp_path / "q.yaml"
+
+
+def test_one_providers_key_is_not_sent_to_another():
+    services = {"shop": {"judge": "anthropic:b"}, "bank": {"judge": "openai:c"}}
+    settings = load_settings(judge="openai:a", judge_api_key="secret", services=services)
+    assert settings.for_service("shop").judge_api_key is None
+    assert settings.for_service("bank").judge_api_key.get_secret_value() == "secret"
