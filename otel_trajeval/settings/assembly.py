@@ -6,8 +6,28 @@ from pydantic import Field
 
 from otel_trajeval.disk.yaml_file import Strict
 
+MIB = 1024 * 1024
+
 
 class AssemblySettings(Strict):
     """Assembly and delivery"""
 
-    delivery: Literal["markers", "annotate"] = Field("markers", description="How the verdict gets into the trace.")
+    delivery: Literal["markers", "annotate"] = Field(
+        "markers", description="Add the verdict as new spans, or hold the trace and write it on the original spans."
+    )
+    root_grace_seconds: float = Field(
+        10, ge=0, description="How long the receiver waits for the rest of a trace after its root has arrived."
+    )
+    remote_root_seconds: float = Field(
+        60, ge=0, description="The quiet after which the receiver closes a trace whose root has a remote parent."
+    )
+    idle_seconds: float = Field(600, gt=0, description="The quiet after which a trace with no root closes as partial.")
+    conversation_idle_seconds: float = Field(
+        600, gt=0, description="The quiet after which a conversation closes, with `group_by: conversation`."
+    )
+    max_age_seconds: float = Field(3600, gt=0, description="A run that is still open at this age closes as partial.")
+    max_hold_seconds: float = Field(
+        180, gt=0, description="With `annotate`, how long a closed trace waits for its verdict before it goes unjudged."
+    )
+    max_trace_bytes: int = Field(128 * MIB, ge=1, description="A run that grows past this size closes as partial.")
+    max_open_traces: int = Field(100_000, ge=1, description="Past this many open runs, the oldest closes as partial.")

@@ -1,0 +1,129 @@
+"""Writes a verdict into its trace: as new marker spans, or on copies of the original spans."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from hashlib import blake2b
+
+from otel_trajeval.model import Category, FailureStep, Outcome, Trajectory, Verdict
+from otel_trajeval.traces import names
+from otel_trajeval.traces.notes import Note, attribute_text, failure_note, summary_note
+from otel_trajeval.traces.span import Attributes, Origin, Span
+
+ORIGIN = Origin(resource={"service.name": names.SERVICE}, scope_name=names.SCOPE)
+_SAMPLED_WITH_LOCAL_PARENT = 0x101
+
+# Jaeger shows about 20 characters of a nested span's name.
+_SUMMARIES: dict[Outcome, str] = {
+    "fail": "verdict: fail",
+    "pass": "verdict: pass",
+    "no_findings": "verdict: no findings",
+    "not_evaluated": "not evaluated",
+}
+_TITLES: dict[Category, str] = {
+    "plan_adherence": "strayed off plan",
+    "invented_information": "invented info",
+    "invalid_invocation": "invalid call",
+    "misread_output": "misread output",
+    "intent_misalignment": "misread intent",
+    "underspecified_intent": "unclear request",
+    "unsupported_intent": "unsupported ask",
+    "guardrail": "guardrail block",
+    "system_failure": "system failure",
+    "inconclusive": "inconclusive",
+    "policy_violation": "policy violation",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class _Placement:
+    target: Span
+    note: Note
+    name: str
+    error: str | None
+    """The status message, where the note reports a failure."""
+
+
+def carries_verdict(attributes: Attributes) -> bool:
+    return names.OUTCOME in attributes or names.FAILURE_CATEGORY in attributes
+
+
+def markers(trajectory: Trajectory, verdict: Verdict, spans: Sequence[Span]) -> list[Span]:
+    """A summary under the root, then a span under each blamed step. There are none for a run without spans."""
+    return [_marker(placement, verdict) for placement in _placements(trajectory, verdict, spans)]
+
+
+def annotate(trajectory: Trajectory, verdict: Verdict, spans: Sequence[Span]) -> list[Span]:
+    """All the spans, in order. Their status is the agent's own, and stays as it was."""
+    notes: dict[tuple[str, str], list[Note]] = {}
+    for placement in _placements(trajectory, verdict, spans):
+        notes.setdefault(_key(placement.target), []).append(placement.note)
+    return [_annotated(span, notes[_key(span)]) if _key(span) in notes else span for span in spans]
+
+
+def _placements(trajectory: Trajectory, verdict: Verdict, spans: Sequence[Span]) -> Iterator[_Placement]:
+    if not spans:
+        return
+    verdict = replace(verdict, service=verdict.service or trajectory.service)
+    by_id = {_key(span): span for span in spans}
+    trace_id = trajectory.trace_id or spans[0].trace_id
+    root = by_id.get((trace_id, trajectory.root_span_id or "")) or _outermost(spans, trace_id)
+    error = (verdict.root_cause or verdict.reason) if verdict.outcome == "fail" else None
+    yield _Placement(root, summary_note(verdict), _SUMMARIES[verdict.outcome], error)
+    for rank, failure in enumerate(verdict.failure_steps, 1):
+        target = by_id.get(_step_key(trajectory, failure, trace_id), root)
+        name = f"{rank}. {_TITLES[failure.category]}"
+        yield _Placement(target, failure_note(verdict, failure, rank), name, failure.explanation)
+
+
+def _key(span: Span) -> tuple[str, str]:
+    return span.trace_id, span.span_id
+
+
+def _step_key(trajectory: Trajectory, failure: FailureStep, trace_id: str) -> tuple[str, str]:
+    step = trajectory.step(failure.step_id) or failure
+    return step.trace_id or trace_id, step.span_id or ""
+
+
+def _outermost(spans: Sequence[Span], trace_id: str) -> Span:
+    return min(spans, key=lambda span: (span.trace_id != trace_id, span.start_ns, -span.end_ns, span.span_id))
+
+
+def _marker(placement: _Placement, verdict: Verdict) -> Span:
+    """It takes its parent's times: with the judge's, it would stretch the trace and be flagged as clock skew.
+
+    It has no `gen_ai.*` attribute, which would open it on a tab of Jaeger's that hides the rest.
+    """
+    target = placement.target
+    return Span(
+        trace_id=target.trace_id,
+        span_id=_marker_id(placement, verdict),
+        parent_id=target.span_id,
+        name=placement.name,
+        start_ns=target.start_ns,
+        end_ns=target.end_ns,
+        attributes=placement.note.attributes,
+        events=placement.note.events(target.end_ns, target.attributes.get(names.RESPONSE_ID)),
+        status="unset" if placement.error is None else "error",
+        status_message=attribute_text(placement.error or ""),
+        origin=ORIGIN,
+        flags=_SAMPLED_WITH_LOCAL_PARENT,
+    )
+
+
+def _marker_id(placement: _Placement, verdict: Verdict) -> str:
+    """The same finding gets the same id, even when a retry was answered from the cache and cost nothing."""
+    facts = sorted(item for item in placement.note.attributes.items() if item[0] != names.COST_USD)
+    identity = ascii((verdict.trajectory_id, _key(placement.target), facts))
+    return blake2b(identity.encode(), digest_size=8).hexdigest()
+
+
+def _annotated(span: Span, notes: Sequence[Note]) -> Span:
+    attributes = dict(span.attributes)
+    # Of several findings on one span, the attributes tell of the highest ranked alone. Each has its event.
+    summaries = [note for note in notes if names.OUTCOME in note.attributes]
+    failures = [note for note in notes if names.FAILURE_RANK in note.attributes]
+    for note in summaries + failures[:1]:
+        attributes |= note.attributes
+    response_id = span.attributes.get(names.RESPONSE_ID)
+    events = tuple(event for note in notes for event in note.events(span.end_ns, response_id))
+    return replace(span, attributes=attributes, events=span.events + events)
