@@ -1,0 +1,127 @@
+"""The JSON documents in a text: one, one per line, or several printed one after another. Read as they come."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO, Any
+
+from otel_trajeval.ingest.files.content import MAX_DOCUMENT_BYTES, TOO_DEEP, TOO_LARGE, Flaw, Unreadable
+from otel_trajeval.text.jsontext import loads
+from otel_trajeval.text.safe import well_formed
+
+_SPACE = re.compile(r"[\s\ufeff]*")
+_OPENING = re.compile(r'\{\s*(?:["}]|$)|\[\s*(?:[\[\]{"\d]|$)')
+_UNFINISHED_TOKEN = re.compile(r"[\w.+\\-]{0,12}\s*")
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    value: Any
+    line: int
+
+
+class _Lines:
+    """Lines with one of look-ahead."""
+
+    def __init__(self, text: IO[str]) -> None:
+        self._text = text
+        self.number = 0
+        self.next = self._read()
+
+    def take(self) -> str:
+        line, self.next = self.next, self._read()
+        self.number += 1
+        return line
+
+    def skip_blank(self) -> None:
+        while self.next.isspace():
+            self.take()
+
+    def _read(self) -> str:
+        line = self._text.readline(MAX_DOCUMENT_BYTES + 1)
+        if len(line) > MAX_DOCUMENT_BYTES:
+            raise Unreadable(TOO_LARGE)
+        return line
+
+
+def documents(text: IO[str]) -> Iterator[Document | Flaw]:
+    lines = _Lines(text)
+    lines.skip_blank()
+    while lines.next:
+        # Files that were joined keep their byte-order marks.
+        block, number = lines.take().lstrip("\ufeff \t"), lines.number
+        if not _OPENING.match(block):
+            yield Flaw("text", f"line {number} is not JSON")
+        elif (whole := _parsed(block, number)) is not None:
+            yield whole
+        else:
+            yield from _spread_over_lines(block, number, lines)
+        lines.skip_blank()
+
+
+def _spread_over_lines(block: str, number: int, lines: _Lines) -> Iterator[Document | Flaw]:
+    if block.rstrip().endswith(("{", "[", ",")) or not lines.next.startswith("{"):
+        # An indented document ends at the first bracket in the margin. Any other takes the rest of the file.
+        for endings in (("}", "]"), ()):
+            block = _extended(block, lines, endings)
+            if (whole := _parsed(block, number)) is not None:
+                yield whole
+                return
+    lines.skip_blank()
+    yield from _one_by_one(block, number, is_last=not lines.next)
+
+
+def _extended(block: str, lines: _Lines, endings: tuple[str, ...]) -> str:
+    parts, size = [block], len(block)
+    while lines.next:
+        parts.append(lines.take())
+        size += len(parts[-1])
+        if size > MAX_DOCUMENT_BYTES:
+            raise Unreadable(TOO_LARGE)
+        if parts[-1].startswith(endings):
+            break
+    return "".join(parts)
+
+
+def _parsed(block: str, number: int) -> Document | Flaw | None:
+    try:
+        value = loads(block)
+    except ValueError:
+        return None
+    return _checked(Document(value, number), block)
+
+
+def _checked(document: Document, source: str) -> Document | Flaw:
+    if well_formed(source) != source:
+        return Flaw("broken", f"the JSON at line {document.line} is not UTF-8. Save the file as UTF-8")
+    return document
+
+
+def _one_by_one(block: str, number: int, *, is_last: bool) -> Iterator[Document | Flaw]:
+    """The slow way, which finds documents that share a line, and the place of a mistake."""
+    decoder, start, line = json.JSONDecoder(), 0, number
+    while start < len(block):
+        try:
+            value, end = decoder.raw_decode(block, start)
+        except json.JSONDecodeError as error:
+            yield _flaw(error, number + error.lineno - 1, is_last=is_last)
+            return
+        except RecursionError:
+            yield Flaw("broken", f"the JSON at line {line} {TOO_DEEP}")
+            return
+        except ValueError:
+            yield Flaw("broken", f"the JSON at line {line} has a number of thousands of digits. Check what wrote it")
+            return
+        yield _checked(Document(value, line), block[start:end])
+        space = _SPACE.match(block, end)
+        end = space.end() if space else end
+        start, line = end, line + block.count("\n", start, end)
+
+
+def _flaw(error: json.JSONDecodeError, line: int, *, is_last: bool) -> Flaw:
+    ran_out = error.msg.startswith("Unterminated") or _UNFINISHED_TOKEN.fullmatch(error.doc, error.pos)
+    if ran_out and is_last and not error.msg.startswith("Extra"):
+        return Flaw("cut", f"the JSON is cut off at line {line}")
+    cause = error.msg.removesuffix(" at").removesuffix(" starting").lower()
+    return Flaw("broken", f"line {line}, column {error.colno} is not valid JSON ({cause}). Mend it or export it again")
