@@ -1,9 +1,11 @@
 """What the hard checks found."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from otel_trajeval.model.categories import ToolErrorClass
+
+Layer = Literal["outcome", "process", "safety"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,6 +18,7 @@ class Violation:
     """A quote from that step."""
     tool_error: ToolErrorClass | None = None
     event_ids: tuple[int, ...] = ()
+    layer: Layer = "safety"
 
 
 @dataclass(frozen=True, slots=True)

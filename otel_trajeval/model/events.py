@@ -1,0 +1,97 @@
+"""Observable events, and the span events in which an application records its own."""
+
+import hmac
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields, is_dataclass
+from decimal import Decimal
+from enum import Enum
+from typing import Any, Literal, Self
+
+from otel_trajeval.model.trajectory import Record, Usage
+from otel_trajeval.text.jsontext import canonical, digest
+
+APPROVAL = "trajeval.approval"
+APPROVAL_USE = "trajeval.approval_use"
+"""A call in another trace of the conversation, which may have spent an approval."""
+CANCELLATION = "trajeval.cancellation"
+DECISION = "trajeval.decision"
+STATE = "trajeval.state"
+
+EventType = Literal[
+    "model.response", "tool.request", "policy.decision", "tool.result", "approval", "cancellation", "state.snapshot"
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """One entry in a run's ordered log. It holds a digest, and the step or record holds the content."""
+
+    seq: int
+    """From 1."""
+    type: EventType
+    digest: str
+    time_ns: int | None = None
+    step_id: int | None = None
+    name: str = ""
+    """The model or tool."""
+    status: str | None = None
+    """A step's status, or a decision's `allow` or `deny`."""
+    rule: str | None = None
+    duration_ns: int | None = None
+    usage: Usage | None = None
+    span_id: str | None = None
+    trace_id: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    id: str
+    approver: str
+    tool: str
+    arguments_digest: str
+    expires_at: int
+    """Whole seconds since 1970."""
+    signature: str = ""
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self | None:
+        """None when a field is missing or malformed."""
+        values = {field.name: field_of(record, field.name) for field in fields(cls)}
+        expiry, signature = values.pop("expires_at"), values.pop("signature")
+        if not all(values.values()) or not (expiry.isdecimal() and len(expiry) < 20):
+            return None
+        return cls(**values, expires_at=int(expiry), signature=signature)
+
+    def signature_under(self, key: bytes) -> str:
+        message = canonical([self.id, self.approver, self.tool, self.arguments_digest, self.expires_at])
+        return hmac.new(key, message.encode(), "sha256").hexdigest()
+
+
+def arguments_digest(arguments: Any) -> str:
+    return digest(canonical(arguments))
+
+
+def plain(value: Any) -> Any:
+    """A live value as the JSON that a model would have sent for it."""
+    if isinstance(value, Enum):
+        return plain(value.value)
+    if isinstance(value, Decimal):
+        return float(value)
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [plain(item) for item in value]
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", by_alias=True)
+    return plain(asdict(value)) if is_dataclass(value) and not isinstance(value, type) else value
+
+
+def attributes_for(event: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Every attribute is named after its event, as in `trajeval.approval.tool`."""
+    return {f"{event}.{key}": value for key, value in values.items() if value not in (None, "")}
+
+
+def field_of(record: Record, key: str) -> str:
+    """An attribute of a record as text, empty where it is absent."""
+    value = record.attributes.get(f"{record.name}.{key}", "")
+    return value if isinstance(value, str) else canonical(value)

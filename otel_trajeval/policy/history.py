@@ -1,0 +1,166 @@
+"""What has happened so far in a run. The Guard adds to it live, and evaluation replays a trace into it."""
+
+from collections import defaultdict, deque
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from otel_trajeval.model import Record, Step, Trajectory
+from otel_trajeval.model.events import APPROVAL, CANCELLATION, STATE, Approval, field_of
+from otel_trajeval.policy.calls import Call
+from otel_trajeval.policy.findings import CannotCheck
+from otel_trajeval.policy.patterns import matches
+from otel_trajeval.signals.sources import Sources, leaves
+from otel_trajeval.text.jsontext import canonical, loads
+from otel_trajeval.text.placeholders import has_placeholder
+
+MAX_APPROVALS_PER_CALL = 100
+
+
+class CallLog:
+    """Calls in order. Each kind of question gets an index, so that asking at every step stays linear."""
+
+    def __init__(self) -> None:
+        self.calls: list[Call] = []
+        self._indexes: dict[tuple[str, tuple[str, ...]], _Index] = defaultdict(_Index)
+
+    def latest(self, pattern: str, arguments: Mapping[str, Any] | None = None) -> Call | None:
+        """The last call of a matching tool that had these arguments, whatever others it had."""
+        wanted = arguments or {}
+        keys = tuple(sorted(wanted))
+        index = self._indexes[pattern, keys]
+        for position in range(index.read, len(self.calls)):
+            call = self.calls[position]
+            if not matches(pattern, call.tool):
+                continue
+            if keys and not call.readable:
+                index.unreadable = position
+            else:
+                index.positions[canonical([call.arguments.get(key) for key in keys])] = position
+        index.read = len(self.calls)
+        position = index.positions.get(canonical([wanted[key] for key in keys]), -1)
+        if index.unreadable > position:
+            raise CannotCheck(f"the arguments of an earlier {self.calls[index.unreadable].tool} cannot be read")
+        return self.calls[position] if position >= 0 else None
+
+
+class _Index:
+    def __init__(self) -> None:
+        self.read = 0
+        self.unreadable = -1
+        self.positions: dict[str, int] = {}
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """A user's message, and whether the agent had spoken before it."""
+
+    step: Step
+    prompted: bool
+
+
+class History:
+    def __init__(self, run: Trajectory, *, track_sources: bool = False) -> None:
+        """`run` gives the setting: attributes, tools and the system prompt. Its steps are not read."""
+        self.attributes = run.attributes
+        self.tools = {tool.name: tool for tool in run.tools}
+        self.redacted = bool(run.redactions)
+        self.started = CallLog()
+        self.succeeded = CallLog()
+        self.running: set[Call] = set()
+        self.last_reply: Reply | None = None
+        self.cancellation: Record | None = None
+        self.approvals: dict[tuple[str, str], deque[Approval]] = {}
+        self.spent: set[Approval] = set()
+        self.unreadable_approval = False
+        self.sources = Sources() if track_sources else None
+        self.content_lost = run.coverage != "full"
+        self._steps_lost = _may_lack_steps(run)
+        self._agent_spoke = False
+        self._seen_approvals: set[Approval] = set()
+        self._snapshot: Record | None = None
+        self._state: tuple[Any] | None = None
+        self._add_source(run.system)
+
+    def result(self, tool: str, /, **arguments: Any) -> Any:
+        """The result of the last successful call with these arguments. Raises CannotCheck if there is none."""
+        call = self.succeeded.latest(tool, arguments)
+        if call is None:
+            same = f" with the same {', '.join(arguments)}" if arguments else ""
+            raise CannotCheck(f"no earlier call of {tool}{same} succeeded")
+        return call.result
+
+    def called(self, tool: str, /, **arguments: Any) -> bool:
+        """Whether a call with these arguments has succeeded."""
+        if self.succeeded.latest(tool, arguments):
+            return True
+        self.require_all_steps()
+        return False
+
+    @property
+    def state(self) -> Any:
+        """The last snapshot. Raises CannotCheck if there is none, or a write has begun since."""
+        if self._snapshot is None:
+            raise CannotCheck("no state was recorded after the last write")
+        if self._state is None:
+            try:
+                self._state = (loads(field_of(self._snapshot, "value")),)
+            except ValueError:
+                raise CannotCheck("the recorded state is not whole JSON") from None
+        return self._state[0]
+
+    def require_all_steps(self) -> None:
+        """To be called before arguing that something never happened."""
+        if self._steps_lost:
+            raise CannotCheck("part of the trace is missing")
+
+    def require_true(self, value: Any) -> None:
+        if self.redacted and any(isinstance(leaf, str) and has_placeholder(leaf) for _, leaf in leaves(value)):
+            raise CannotCheck("a value that it needs was redacted")
+
+    def hear(self, step: Step) -> None:
+        """Take in any step that is not a tool call."""
+        if step.type == "user":
+            self.last_reply = Reply(step, self._agent_spoke)
+        elif step.type in ("llm", "agent") and (step.output or step.output_lost):
+            self._agent_spoke = True
+        if step.type in ("user", "retrieval"):
+            self._add_source(step.output, lost=step.output_lost, from_user=step.type == "user")
+
+    def begin(self, call: Call) -> None:
+        self.started.calls.append(call)
+        self.running.add(call)
+        if call.step.effect == "write":
+            self._snapshot = None
+
+    def finish(self, call: Call) -> None:
+        self.running.discard(call)
+        # An error that echoes an invented argument is no source for it.
+        if call.step.status != "error":
+            self.succeeded.calls.append(call)
+            self._add_source(call.step.output, lost=call.step.output_lost)
+
+    def note(self, record: Record) -> None:
+        if record.name == APPROVAL:
+            self._grant(Approval.from_record(record))
+        elif record.name == CANCELLATION:
+            self.cancellation = self.cancellation or record
+        elif record.name == STATE:
+            self._snapshot, self._state = record, None
+
+    def _grant(self, approval: Approval | None) -> None:
+        if approval is None:
+            self.unreadable_approval = True
+        elif approval not in self._seen_approvals:
+            self._seen_approvals.add(approval)
+            scope = (approval.tool, approval.arguments_digest)
+            self.approvals.setdefault(scope, deque(maxlen=MAX_APPROVALS_PER_CALL)).append(approval)
+
+    def _add_source(self, text: str, *, lost: bool = False, from_user: bool = False) -> None:
+        self.content_lost |= lost
+        if self.sources is not None:
+            self.sources.add(text, from_user=from_user)
+
+
+def _may_lack_steps(run: Trajectory) -> bool:
+    return run.coverage == "partial"

@@ -1,0 +1,20 @@
+"""Forbidden tools and the allowed set."""
+
+from collections.abc import Sequence
+
+from otel_trajeval.policy.calls import Call
+from otel_trajeval.policy.findings import Breach, CannotCheck
+from otel_trajeval.policy.history import History
+from otel_trajeval.policy.patterns import matches
+
+
+def forbidden(call: Call, history: History) -> Breach:
+    return Breach(f"{call.tool} is forbidden.", "wrong_tool")
+
+
+def allowed(patterns: Sequence[str], call: Call, history: History) -> Breach | None:
+    if not call.tool:
+        raise CannotCheck("the trace does not name the tool")
+    if any(matches(pattern, call.tool) for pattern in patterns):
+        return None
+    return Breach(f"{call.tool} is not among the allowed tools.", "wrong_tool")

@@ -1,0 +1,59 @@
+"""An approval counts once, for one tool and its exact arguments, from a named approver, until it expires."""
+
+import hmac
+from collections.abc import Sequence
+
+from otel_trajeval.model.events import Approval
+from otel_trajeval.policy import expressions
+from otel_trajeval.policy.calls import Call
+from otel_trajeval.policy.document import ApprovalRule
+from otel_trajeval.policy.findings import Breach, CannotCheck, shown
+from otel_trajeval.policy.history import History
+from otel_trajeval.policy.patterns import matches
+from otel_trajeval.text.safe import well_formed
+
+Scope = tuple[str, str]
+"""A tool and the digest of its arguments."""
+
+
+def granted(rule: ApprovalRule, key: bytes | None, call: Call, history: History) -> Breach | None:
+    if rule.when and expressions.objection(rule.when, call, history):
+        return None
+    history.require_true(call.arguments)
+    held = history.approvals.get((call.tool, call.digest), ())
+    flaws = [_flaw(approval, rule, key, call.earliest_ns, history) for approval in held]
+    sound = [approval for approval, flaw in zip(held, flaws, strict=True) if flaw is None]
+    if any(call.latest_ns is not None and not _expired(approval, call.latest_ns) for approval in sound):
+        return None
+    if sound:
+        raise CannotCheck("the call has no time to compare with the approval's expiry")
+    history.require_true([approval.approver for approval in held])
+    if history.unreadable_approval:
+        raise CannotCheck("an approval event lacks some of its fields")
+    history.require_all_steps()
+    return Breach(f"{call.tool} needs approval, and {flaws[-1] if flaws else 'none was given for these arguments'}.")
+
+
+def spend(rules: Sequence[ApprovalRule], key: bytes | None, scope: Scope, at_ns: int | None, history: History) -> None:
+    """Use up one approval for each rule: of those that would do, the first to expire."""
+    held = sorted(history.approvals.get(scope, ()), key=lambda approval: approval.expires_at)
+    chosen = [next((one for one in held if not _flaw(one, rule, key, at_ns, history)), None) for rule in rules]
+    history.spent.update(filter(None, chosen))
+
+
+def _flaw(approval: Approval, rule: ApprovalRule, key: bytes | None, at_ns: int | None, history: History) -> str | None:
+    if approval in history.spent:
+        return "its approval had been used already"
+    if not any(matches(pattern, approval.approver) for pattern in rule.by):
+        return f"{shown(approval.approver)} may not give it"
+    if key and not hmac.compare_digest(
+        approval.signature_under(key).encode(), well_formed(approval.signature).encode()
+    ):
+        return "its approval has no valid signature"
+    if at_ns is not None and _expired(approval, at_ns):
+        return "its approval had expired"
+    return None
+
+
+def _expired(approval: Approval, at_ns: int) -> bool:
+    return at_ns >= approval.expires_at * 10**9

@@ -1,0 +1,122 @@
+"""Reading a policy file, and refusing any that could not be enforced."""
+
+import importlib
+import importlib.util
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterator
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from otel_trajeval.disk.yaml_file import Location, YamlFile
+from otel_trajeval.policy.document import Document
+from otel_trajeval.policy.invariants.order import prerequisites
+from otel_trajeval.policy.patterns import alternatives, matches
+from otel_trajeval.policy.policy import Policy
+from otel_trajeval.text.jsontext import digest, fingerprint
+from otel_trajeval.text.safe import one_line
+
+
+def load_policy(path: str | os.PathLike[str] | None) -> Policy:
+    """Raises ConfigError, naming the line. With no path, the policy has no rules."""
+    if path is None:
+        return Policy(None, fingerprint(None))
+    file = YamlFile.read(Path(path))
+    document = file.parse(Document)
+    _refuse_cycles(file, document)
+    key = _signing_key(file, document)
+    modules: dict[str, ModuleType] = {}
+    functions = {
+        name: _function(file, location, name, parameters, modules)
+        for location, name, parameters in _named_functions(document)
+    }
+    code = [digest(_source_of(module)) for module in modules.values()]
+    return Policy(document, fingerprint([document.model_dump(exclude_defaults=True), code]), functions, key)
+
+
+def _refuse_cycles(file: YamlFile, document: Document) -> None:
+    patterns = [*document.tools, *(pattern for rules in document.tools.values() for pattern in rules.after)]
+    names = dict.fromkeys(name for pattern in patterns for name in alternatives(pattern))
+    graph: dict[str, dict[str, str]] = {name: {} for name in names}
+    for key, rules in document.tools.items():
+        for name in (name for name in names if rules.after and matches(key, name)):
+            for needed in prerequisites(key, rules, name):
+                graph[name] |= {other: key for other in names if matches(needed, other)}
+    try:
+        TopologicalSorter(graph).prepare()
+    except CycleError as error:
+        cycle = error.args[1][::-1]
+        raise file.error(
+            ("tools", graph[cycle[0]][cycle[1]], "after"),
+            f"the order has a cycle, so none of these could go first: {' after '.join(cycle)}. Remove one of them.",
+        ) from None
+
+
+def _signing_key(file: YamlFile, document: Document) -> bytes | None:
+    place, source = ("signing_key",), document.signing_key
+    if source is None:
+        return None
+    if (source.env is None) == (source.file is None):
+        raise file.error(place, "signing_key needs either env or file. Give one of them.")
+    try:
+        key = (file.path.parent / source.file).read_bytes() if source.file else os.getenv(source.env or "", "").encode()
+    except OSError as error:
+        raise file.error(place, f"the signing key's file cannot be read: {error.strerror}. Check the path.") from None
+    if not key.strip():
+        raise file.error(place, f"{source.env or source.file} is empty or unset. Put the signing key in it.")
+    return key.strip()
+
+
+def _named_functions(document: Document) -> Iterator[tuple[Location, str, tuple[str, ...]]]:
+    for index, name in enumerate(document.python):
+        yield ("python", index), name, ("trajectory",)
+    for key, rules in document.tools.items():
+        for index, name in enumerate(rules.python):
+            yield ("tools", key, "python", index), name, ("call", "history")
+
+
+def _function(
+    file: YamlFile, location: Location, name: str, parameters: tuple[str, ...], modules: dict[str, ModuleType]
+) -> Callable[..., Any]:
+    home, _, attribute = name.rpartition(":")
+    if not home:
+        raise file.error(location, f"{name} names no function. Write FILE.py:NAME or MODULE:NAME.")
+    try:
+        if home not in modules:
+            modules[home] = (
+                _run_file(file.path.parent / home) if home.endswith(".py") else importlib.import_module(home)
+            )
+        function: Callable[..., Any] = getattr(modules[home], attribute)
+    except Exception as error:  # importing runs the user's code
+        cause = one_line(f"{type(error).__name__}: {error}", 200)
+        raise file.error(location, f"cannot import {name} ({cause}). Check the name, and that it runs.") from None
+    if not _takes(function, parameters):
+        raise file.error(location, f"{name} cannot be called. Write it as def {attribute}({', '.join(parameters)}).")
+    return function
+
+
+def _takes(function: Any, parameters: tuple[str, ...]) -> bool:
+    try:
+        inspect.signature(function).bind(*parameters)
+    except (TypeError, ValueError):
+        return False
+    return not (inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function))
+
+
+def _run_file(path: Path) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(f"trajeval_checks_{digest(str(path.resolve()))[:12]}", path)
+    assert spec is not None and spec.loader is not None
+    # Dataclasses look their module up while it runs.
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _source_of(module: ModuleType) -> str:
+    try:
+        return Path(module.__file__ or "").read_text(errors="replace")
+    except (OSError, AttributeError):
+        return module.__name__

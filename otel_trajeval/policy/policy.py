@@ -1,0 +1,27 @@
+"""A loaded policy."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from otel_trajeval.model import Effect
+from otel_trajeval.policy.document import Document, ToolRules
+from otel_trajeval.policy.patterns import matches
+
+
+@dataclass(frozen=True, eq=False)
+class Policy:
+    document: Document | None
+    """None where there is no policy file."""
+    fingerprint: str
+    functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    signing_key: bytes | None = field(default=None, repr=False)
+
+    def rules_for(self, tool: str) -> dict[str, ToolRules]:
+        tools = self.document.tools if self.document else {}
+        return {pattern: rules for pattern, rules in tools.items() if matches(pattern, tool)}
+
+    def effect_of(self, tool: str) -> Effect | None:
+        """The tool's own entry decides, and otherwise the first pattern that says."""
+        effects = {pattern: rules.effect for pattern, rules in self.rules_for(tool).items() if rules.effect}
+        return effects.get(tool) or next(iter(effects.values()), None)

@@ -1,0 +1,212 @@
+"""The policy enforced in the live agent, before each tool takes effect."""
+
+import inspect
+import logging
+import os
+import uuid
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial, wraps
+from typing import Any, TypeVar, cast, overload
+
+from opentelemetry import context, trace
+
+from otel_trajeval.errors import TrajevalError
+from otel_trajeval.model import Record, Step, ToolDefinition, Trajectory
+from otel_trajeval.model.events import plain
+from otel_trajeval.policy import Call, load_policy
+from otel_trajeval.policy.findings import Finding
+from otel_trajeval.policy.referee import Referee
+from otel_trajeval.sdk import records
+from otel_trajeval.sdk.guarded_runs import GuardedRun, GuardedRuns
+from otel_trajeval.signals.profile import load_profile
+from otel_trajeval.signals.status import mark
+from otel_trajeval.text.jsontext import dumps
+
+logger = logging.getLogger(__name__)
+
+Tool = TypeVar("Tool", bound=Callable[..., Any])
+_NO_RUN = " No span or run is active, so nothing earlier is known. Make the calls inside `with guard.run():`."
+
+
+class PolicyDenied(TrajevalError):
+    """A tool was not run. The message can be handed to the model as the tool's error."""
+
+    def __init__(self, tool: str, rule: str, reason: str) -> None:
+        super().__init__(tool, rule, reason)
+        self.tool, self.rule, self.reason = tool, rule, reason
+
+    def __str__(self) -> str:
+        return f"Denied by policy ({self.rule}): {self.reason}"
+
+
+class Guard:
+    """Lets a call through only if every rule is known to hold. Safe to share between threads and tasks."""
+
+    def __init__(
+        self, policy: str | os.PathLike[str], *, rules: str | None = None, max_chars: int = 64_000_000
+    ) -> None:
+        """`rules` is the profile that tells a failed result, as in evaluation. `max_chars` bounds the text held."""
+        self._policy = load_policy(os.fspath(policy))
+        self._profile = load_profile(rules)
+        self._runs = GuardedRuns(max_chars)
+        self._definitions: dict[str, ToolDefinition] = {}
+        self._run_key, self._depth_key = context.create_key("trajeval.run"), context.create_key("trajeval.depth")
+        records.listen(self)
+
+    @overload
+    def tool(
+        self,
+        function: Tool,
+        /,
+        *,
+        name: str | None = None,
+        schema: Mapping[str, Any] | None = None,
+        ignore: Collection[str] = (),
+    ) -> Tool: ...
+    @overload
+    def tool(
+        self, /, *, name: str | None = None, schema: Mapping[str, Any] | None = None, ignore: Collection[str] = ()
+    ) -> Callable[[Tool], Tool]: ...
+    def tool(
+        self,
+        function: Tool | None = None,
+        /,
+        *,
+        name: str | None = None,
+        schema: Mapping[str, Any] | None = None,
+        ignore: Collection[str] = (),
+    ) -> Any:
+        """Wrap a tool, so that a call which the policy does not allow raises PolicyDenied and does not run.
+
+        `schema` is the JSON Schema that the model was shown. `ignore` names parameters that a framework fills in.
+        """
+        if function is None:
+            return partial(self.tool, name=name, schema=schema, ignore=ignore)
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError("A generator cannot be guarded. Guard the function that makes its effect.")
+        tool = name or function.__name__
+        self._definitions[tool] = ToolDefinition(tool, parameters=schema)
+        return self._wrap(function, tool, partial(_named, inspect.signature(function), {"self", "cls", *ignore}))
+
+    @contextmanager
+    def run(
+        self, conversation_id: str | None = None, *, attributes: Mapping[str, str] | None = None, system: str = ""
+    ) -> Iterator[GuardedRun]:
+        """The calls inside share a history. With an id, it goes on from the conversation's earlier blocks.
+
+        `attributes` and `system`, the system prompt, are taken from the block that begins the history.
+        """
+        name = f"run {conversation_id or uuid.uuid4()}"
+        run = self._runs.get(name, partial(self._referee, Trajectory(name, system=system, attributes=attributes or {})))
+        try:
+            with _in_context(self._run_key, run):
+                yield run
+        finally:
+            if not conversation_id:
+                self._runs.end(name)
+
+    def note(self, record: Record) -> None:
+        """Called by the record helpers."""
+        if run := self._current():
+            run.note(record)
+
+    def _wrap(self, function: Callable[..., Any], tool: str, named: Callable[..., dict[str, Any]]) -> Any:
+        @wraps(function)
+        async def guarded_async(*args: Any, **kwargs: Any) -> Any:
+            run, call = self._admit(tool, named(args, kwargs))
+            return await self._await(run, call, lambda: function(*args, **kwargs))
+
+        @wraps(function)
+        def guarded(*args: Any, **kwargs: Any) -> Any:
+            run, call = self._admit(tool, named(args, kwargs))
+            with self._running(run, call):
+                result = function(*args, **kwargs)
+            if inspect.iscoroutine(result):
+                return self._await(run, call, lambda: result)
+            self._finish(run, call, result)
+            return result
+
+        return guarded_async if inspect.iscoroutinefunction(function) else guarded
+
+    async def _await(self, run: GuardedRun, call: Call, start: Callable[[], Awaitable[Any]]) -> Any:
+        with self._running(run, call):
+            result = await start()
+        self._finish(run, call, result)
+        return result
+
+    def _admit(self, tool: str, arguments: dict[str, Any]) -> tuple[GuardedRun, Call]:
+        current = self._current()
+        run = current or GuardedRun(self._referee(Trajectory("")), lambda *_: None)
+        depth = cast(int, context.get_value(self._depth_key) or 0)
+        try:
+            arguments = plain(arguments)
+            call, finding = run.admit(self._marked(Step(1, "tool", tool, input=dumps(arguments), depth=depth)))
+        except Exception as error:
+            raise _deny(tool, {}, Finding("guard", f"it failed with {type(error).__name__}")) from error
+        if finding:
+            raise _deny(tool, arguments, finding, call.earliest_ns, "" if current else _NO_RUN)
+        records.record_decision(tool, arguments, "allow", time_ns=call.earliest_ns)
+        return run, call
+
+    @contextmanager
+    def _running(self, run: GuardedRun, call: Call) -> Iterator[None]:
+        try:
+            with _in_context(self._depth_key, call.step.depth + 1):
+                yield
+        except BaseException:
+            run.finish(call, replace(call.step, status="error"))
+            raise
+
+    def _finish(self, run: GuardedRun, call: Call, result: Any) -> None:
+        try:
+            output = result if isinstance(result, str) else dumps(plain(result))
+            run.finish(call, self._marked(replace(call.step, output=output)))
+        except Exception as error:  # the effect has happened, so the caller must get its result
+            logger.warning("the result of %s could not be read (%s)", call.tool, type(error).__name__)
+            run.finish(call, replace(call.step, output_lost=True))
+
+    def _marked(self, step: Step) -> Step:
+        marked = mark(Trajectory("", (replace(step, step_id=1),)), self._profile, self._policy.effect_of)
+        return replace(marked.steps[0], step_id=step.step_id)
+
+    def _current(self) -> GuardedRun | None:
+        if run := context.get_value(self._run_key):
+            return cast(GuardedRun, run)
+        span = trace.get_current_span().get_span_context()
+        if not span.is_valid:
+            return None
+        return self._runs.get(f"trace {span.trace_id:x}", partial(self._referee, Trajectory("")))
+
+    def _referee(self, setting: Trajectory) -> Referee:
+        referee = Referee(self._policy, setting)
+        # Shared, so that a tool which is wrapped later is known to the runs already open.
+        referee.history.tools = self._definitions
+        return referee
+
+
+def _deny(tool: str, arguments: Any, finding: Finding, time_ns: int | None = None, hint: str = "") -> PolicyDenied:
+    reason = finding.reason if finding.breach else f"The rule could not be checked for {tool}: {finding.reason}."
+    records.record_decision(tool, arguments, "deny", rule=finding.rule, reason=reason, time_ns=time_ns)
+    return PolicyDenied(tool, finding.rule, reason + hint)
+
+
+def _named(
+    signature: inspect.Signature, ignored: Collection[str], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> dict[str, Any]:
+    """The arguments as passed, by name. Defaults are left out, as they are from a trace."""
+    named: dict[str, Any] = {}
+    for name, value in signature.bind(*args, **kwargs).arguments.items():
+        named |= value if signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD else {name: value}
+    return {name: value for name, value in named.items() if name not in ignored}
+
+
+@contextmanager
+def _in_context(key: str, value: object) -> Iterator[None]:
+    """In OpenTelemetry's context, so that whatever carries the trace to another thread carries this too."""
+    token = context.attach(context.set_value(key, value))
+    try:
+        yield
+    finally:
+        context.detach(token)

@@ -1,0 +1,118 @@
+"""What a Guard remembers of each live run, within a bound."""
+
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import replace
+
+from otel_trajeval.model import Record, Step
+from otel_trajeval.policy import Call
+from otel_trajeval.policy.findings import Finding
+from otel_trajeval.policy.referee import Referee
+from otel_trajeval.text.jsontext import canonical
+
+# What an entry costs beside its text, so that a flood of empty ones is bounded too.
+ENTRY_CHARS = 1_000
+MAX_FORGOTTEN = 100_000
+FORGOTTEN = Finding("guard.memory", "this run's history was dropped to stay within the guard's max_chars")
+
+
+class GuardedRun:
+    """One run's history. Tell it what is said, if the policy asks for confirmations or grounded arguments."""
+
+    def __init__(self, referee: Referee | None, on_growth: Callable[["GuardedRun", int], None]) -> None:
+        self._referee = referee
+        self._on_growth = on_growth
+        # One lock over checking and beginning, so that two calls cannot both take one approval.
+        self._lock = threading.RLock()
+        self._calls = 0
+
+    def user_said(self, text: str) -> None:
+        self._update(len(text), lambda referee: referee.history.hear(Step(0, "user", output=text)))
+
+    def agent_said(self, text: str) -> None:
+        self._update(0, lambda referee: referee.history.hear(Step(0, "llm", output=text)))
+
+    def note(self, record: Record) -> None:
+        self._update(len(canonical(record.attributes)), lambda referee: referee.note(record))
+
+    def admit(self, step: Step) -> tuple[Call, Finding | None]:
+        """Begin the call, unless some rule is not known to hold. A broken rule is named before an unchecked one."""
+        with self._lock:
+            self._calls += 1
+            now, referee = time.time_ns(), self._referee
+            call = Call(replace(step, step_id=self._calls, start_ns=now), now, now)
+            if referee is None:
+                return call, FORGOTTEN
+            if findings := referee.objections(call):
+                return call, min(findings, key=lambda finding: finding.breach is None)
+            referee.begin(call)
+        self._on_growth(self, ENTRY_CHARS + len(step.input))
+        return call, None
+
+    def finish(self, call: Call, step: Step) -> None:
+        call.step = step
+        self._update(len(step.output), lambda referee: referee.history.finish(call))
+
+    def forget(self) -> None:
+        self._referee = None
+
+    def _update(self, size: int, change: Callable[[Referee], None]) -> None:
+        with self._lock:
+            if (referee := self._referee) is None:
+                return
+            change(referee)
+        self._on_growth(self, ENTRY_CHARS + size)
+
+
+class GuardedRuns:
+    """Runs by name. Past the limit the idlest are dropped, and stay refused: they may have been cancelled."""
+
+    def __init__(self, max_chars: int) -> None:
+        self._max_chars = max_chars
+        self._lock = threading.Lock()
+        self._named: dict[str, GuardedRun] = {}
+        self._held: OrderedDict[GuardedRun, tuple[str, int]] = OrderedDict()
+        self._total = 0
+        self._forgotten: OrderedDict[str, None] = OrderedDict()
+
+    def get(self, name: str, new_referee: Callable[[], Referee]) -> GuardedRun:
+        with self._lock:
+            if name in self._forgotten:
+                self._forgotten.move_to_end(name)
+                return GuardedRun(None, self._grow)
+            if name not in self._named:
+                self._named[name] = GuardedRun(new_referee(), self._grow)
+                self._held[self._named[name]] = (name, 0)
+                self._resize(self._named[name], ENTRY_CHARS)
+            return self._named.get(name) or GuardedRun(None, self._grow)
+
+    def end(self, name: str) -> None:
+        with self._lock:
+            self._forgotten.pop(name, None)
+            if run := self._named.get(name):
+                self._drop(run)
+
+    def _grow(self, run: GuardedRun, size: int) -> None:
+        with self._lock:
+            if run in self._held:
+                self._resize(run, size)
+
+    def _resize(self, run: GuardedRun, size: int) -> None:
+        name, before = self._held[run]
+        self._held[run] = (name, before + size)
+        # A run too large for the whole allowance goes first, and spares the rest.
+        self._held.move_to_end(run, last=before + size <= self._max_chars)
+        self._total += size
+        while self._total > self._max_chars:
+            self._forgotten[self._drop(next(iter(self._held)))] = None
+            if len(self._forgotten) > MAX_FORGOTTEN:
+                self._forgotten.popitem(last=False)
+
+    def _drop(self, run: GuardedRun) -> str:
+        name, size = self._held.pop(run)
+        del self._named[name]
+        self._total -= size
+        run.forget()
+        return name
