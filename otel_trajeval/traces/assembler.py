@@ -112,6 +112,10 @@ class Assembler(Generic[T]):
         closed, self._closed = self._closed, []
         return closed
 
+    def close(self, trace_id: str, reason: CloseReason) -> None:
+        if run := self._by_trace.get(trace_id):
+            self._close(run, reason)
+
     def close_whole(self) -> None:
         """Stop waiting on traces whose roots have ended. A conversation may have more turns, and stays open."""
         for run in [run for run in self._runs if run.is_whole and run.conversation_id is None]:
