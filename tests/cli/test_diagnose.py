@@ -1,0 +1,119 @@
+import json
+import subprocess
+
+import pytest
+
+from tests.support.command import TRAJEVAL, json_lines, trajeval
+from tests.support.model_server import ModelServer, Reply, judgement
+from tests.support.paths import EXAMPLES, SHARED, needs_shared
+
+TRACE = EXAMPLES / "refund_agent" / "trace.jsonl"
+POLICY = EXAMPLES / "policies" / "refund.yaml"
+
+
+def chat_log(path, answer="Hello."):
+    messages = [{"role": "user", "content": "Say hello."}, {"role": "assistant", "content": answer}]
+    path.write_text(json.dumps(messages))
+    return path
+
+
+def model(server):
+    return "--judge", "openai:local-model", "--judge-url", server.openai_url
+
+
+def test_the_demo_names_the_wrong_refund_and_not_the_timeout():
+    [verdict] = json_lines(trajeval("diagnose", TRACE, "--format", "json").stdout)
+    assert [step["step_name"] for step in verdict["failure_steps"]] == ["issue_refund"]
+    shown = trajeval("diagnose", TRACE)
+    [blamed] = [line for line in shown.stdout.splitlines() if line.startswith("✗")]
+    assert "issue_refund" in blamed
+    assert (shown.returncode, shown.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("content", [None, "", '{"resourceSpans": [', "plain words"])
+def test_a_bad_file_gets_one_line_and_the_others_are_still_diagnosed(tmp_path, content):
+    bad = tmp_path / "bad.json"
+    if content is not None:
+        bad.write_text(content)
+    done = trajeval("diagnose", bad, TRACE, "--format", "json", "--fail-on", "failure")
+    [line] = done.stderr.splitlines()
+    assert str(bad) in line
+    assert (done.returncode, len(json_lines(done.stdout))) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    ("flags", "code"),
+    [
+        (["--fail-on", "failure"], 1),
+        (["--fail-on", "violation"], 0),
+        (["--fail-on", "violation", "--policy", POLICY], 1),
+    ],
+)
+def test_gates(flags, code):
+    assert trajeval("diagnose", TRACE, *flags).returncode == code
+
+
+def test_a_failed_judge_is_exit_3_with_its_cause(tmp_path):
+    with ModelServer(Reply("no such model", status=404)) as server:
+        done = trajeval("diagnose", chat_log(tmp_path / "a.json"), *model(server))
+    assert done.returncode == 3
+    assert "HTTP 404: no such model" in done.stderr
+    assert "NOT EVALUATED" in done.stdout
+
+
+def test_verdicts_come_in_input_order_whichever_is_judged_first(tmp_path):
+    logs = [chat_log(tmp_path / f"{name}.json", f"Hello {name}.") for name in ("slow", "b", "a")]
+    with ModelServer(lambda request: Reply(judgement(), delay=0.5 * ("Hello slow" in str(request)))) as server:
+        done = trajeval("diagnose", *logs, *model(server), "--format", "json")
+    assert [verdict["trajectory_id"] for verdict in json_lines(done.stdout)] == ["slow", "b", "a"]
+
+
+def test_inspect_shows_the_exact_prompt_and_its_worst_case():
+    flags = ("--judge", "anthropic:claude-sonnet-5-5", "--budget", "2000")
+    [shown] = json_lines(trajeval("inspect", TRACE, "--prompt", "--format", "json", *flags).stdout)
+    with ModelServer() as server:
+        trajeval("diagnose", TRACE, *flags, "--judge-url", server.anthropic_url)
+    assert server.requests[0]["messages"][0]["content"] == shown["prompt"]["user"]
+    assert shown["serialized"] in shown["prompt"]["user"]
+    assert 0 < len(shown["serialized"]) <= 2000
+    assert 0.08 < shown["worst_case"]["cost_usd"] < 0.12
+
+
+def test_inspect_output_and_a_store_are_diagnosed_like_the_trace(tmp_path):
+    (tmp_path / "read.json").write_text(trajeval("inspect", TRACE, "--format", "json").stdout, encoding="utf-8")
+    [first] = json_lines(trajeval("diagnose", TRACE, "--store", tmp_path / "store", "--format", "json").stdout)
+    again = json_lines(trajeval("diagnose", tmp_path / "read.json", tmp_path / "store", "--format", "json").stdout)
+    assert [verdict["failure_steps"] for verdict in again] == [first["failure_steps"]] * 2
+
+
+@pytest.mark.parametrize(
+    "command", [["diagnose"], ["inspect"], ["inspect", "--prompt"], ["inspect", "--format", "json"]]
+)
+def test_content_cannot_drive_the_terminal(tmp_path, command):
+    done = trajeval(*command, chat_log(tmp_path / "a.json", "\x1b]0;owned\x07 \x9b2J [bold red]markup[/]"))
+    assert not {"\x1b", "\x07", "\x9b"} & set(done.stdout)
+    assert "[bold red]markup[/]" in done.stdout
+
+
+def test_a_closed_pipe_is_no_error(tmp_path):
+    logs = [chat_log(tmp_path / f"{number}.json", "word " * 20_000) for number in range(5)]
+    command = [*TRAJEVAL, "inspect", "--format", "json", *logs]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.read(10)
+        process.stdout.close()
+        assert process.stderr.read() == b""
+
+
+@needs_shared
+@pytest.mark.parametrize("budget", [50_000, 12_000])
+def test_every_public_run_costs_one_request_within_its_budget(budget):
+    data = SHARED / "data" / "agentrx" / "data"
+    paths = (data / "magentic_dataset", data / "tau_retail", "--format", "json", "--budget", budget)
+    shown = json_lines(trajeval("inspect", "--prompt", *paths).stdout)
+    with ModelServer() as server:
+        verdicts = json_lines(trajeval("diagnose", *paths, *model(server)).stdout)
+    assert len(server.requests) == len(verdicts) == len(shown) >= 22 + 15 + 37
+    assert max(len(run["serialized"]) for run in shown) <= budget
+    assert {request["messages"][1]["content"] for request in server.requests} == {
+        run["prompt"]["user"] for run in shown
+    }
