@@ -1,0 +1,104 @@
+"""What each text is read for: the words that make one of its units relevant."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass
+
+from otel_trajeval.model import Trajectory
+from otel_trajeval.serialize.logs import ALARMS
+from otel_trajeval.serialize.parts import Kind, Part
+from otel_trajeval.text.similarity import words
+
+_REQUEST_CHARACTERS = 8000
+_NEIGHBOURS = 3
+_COMMON_WORDS = """a an and are as at be been but by can com could do for from has have here how http https i if in is
+it its me my of on or our please s should so that the their there these they this to was we were what which will with
+would www you your"""
+_COMMON = frozenset(_COMMON_WORDS.split())
+_ALARMS = frozenset(ALARMS) | {"failed", "cannot", "unable", "invalid", "warning", "blocked", "traceback"}
+_OBLIGATIONS = frozenset({"must", "never", "only", "not", "cannot", "before", "always", "必须", "不得", "禁止"})
+_FAMILIAR, _NOVEL = 0.7, 1.4
+
+
+@dataclass(frozen=True, slots=True)
+class Anchor:
+    weights: Mapping[str, float]
+    signals: Set[str] = _ALARMS
+    """Words that make any unit worth a look."""
+    boilerplate: Set[str] = frozenset()
+    """Units that recur all over the run."""
+    asked: Set[str] = frozenset()
+    """The words that the step was given. A unit that only echoes them tells nothing."""
+    shown_nearby: Set[str] = frozenset()
+    """The words of a neighbouring text that shows the same thing anyway."""
+
+
+class Anchors:
+    """The request, the step's input, the statements around it, and the values that are used later."""
+
+    def __init__(self, run: Trajectory, parts: Sequence[Part]) -> None:
+        self._parts = parts
+        self._places = {part: place for place, part in enumerate(parts)}
+        self._words = [_words_of("".join(part.units)) if part.kind is not Kind.RESULT else set() for part in parts]
+        self._spread = Counter(word for found in self._words for word in found)
+        self._last_use = {
+            word: place
+            for place, found in enumerate(self._words)
+            if parts[place].kind is not Kind.NOTES
+            for word in found
+            if len(word) > 1 and not word.isalpha()
+        }
+        self._acted_on = {
+            word for part in parts if part.kind is Kind.ARGUMENTS for word in self._words[self._places[part]]
+        }
+        self._boilerplate = {
+            unit for unit, n in Counter(unit for part in parts for unit in part.units).items() if n > 2
+        }
+        steps = (*run.earlier_steps, *run.steps)
+        requests = " ".join([run.task, *(step.output[:1000] for step in steps if step.type == "user")])
+        self._request = dict.fromkeys(_words_of(requests[:_REQUEST_CHARACTERS]), 1.0)
+        self._actions: dict[str, float] = {}
+        for name, effect in dict.fromkeys((step.name, step.effect) for step in run.tool_steps):
+            for word in _words_of(f"{name} {name.replace('_', ' ')}"):
+                self._actions[word] = max(self._actions.get(word, 0), 3.0 if effect == "write" else 1.0)
+
+    def for_instructions(self) -> Anchor:
+        """A system prompt or a tool's definition matters where it bears on what was asked and done."""
+        return Anchor(self._request | self._actions, _OBLIGATIONS)
+
+    def for_step(self, part: Part) -> Anchor:
+        place = self._places[part]
+        before = self._words[max(place - _NEIGHBOURS + 1, 0) : place]
+        after = self._words[place + 1 : place + 1 + _NEIGHBOURS]
+        weights = dict(self._request)
+        for word in set().union(*before, *after):
+            weights[word] = weights.get(word, 0) + 1.5 / math.sqrt(self._spread[word])
+        for word in self._last_use.keys() & (self._words[place] or words("".join(part.units))):
+            if self._last_use[word] > place:
+                weights[word] = weights.get(word, 0) + min(len(word), 6) * (1.5 if word in self._acted_on else 0.6)
+        asked = _COMMON.union(self._request, *before[-1:]) if part.kind in (Kind.RESULT, Kind.NOTES) else frozenset()
+        return Anchor(weights, _ALARMS, self._boilerplate, asked, self._shown_nearby(place))
+
+    def _shown_nearby(self, place: int) -> Set[str]:
+        """Notes lead to the statement after them, and a result echoes its arguments."""
+        part = self._parts[place]
+        if part.kind is Kind.NOTES and place + 1 < len(self._parts):
+            return self._words[place + 1]
+        if place and self._parts[place - 1].kind is Kind.ARGUMENTS and self._parts[place - 1].source == part.source:
+            return self._words[place - 1]
+        return frozenset()
+
+    def novelty(self) -> dict[Part, float]:
+        """A weight for each statement: more where it says something new, less where it rephrases earlier ones."""
+        said: set[str] = set()
+        weights = {}
+        for part, found in zip(self._parts, self._words, strict=True):
+            if part.kind is Kind.STATEMENT and found:
+                weights[part] = min(_FAMILIAR + 2 * len(found - said) / len(found), _NOVEL)
+                said |= found
+        return weights
+
+
+def _words_of(text: str) -> set[str]:
+    return set(words(text)) - _COMMON

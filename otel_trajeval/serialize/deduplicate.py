@@ -1,0 +1,91 @@
+"""Passages that repeat an earlier text become a reference to it.
+
+Units count as the same when they differ only in line breaks, quotation marks, articles and the first letter's case.
+So a sentence with any other change, such as a number or a negation, always stays.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from otel_trajeval.serialize.notation import NEWLINE, mark
+from otel_trajeval.serialize.parts import Kind, Part
+from otel_trajeval.serialize.units import Opening
+
+MIN_PASSAGE = 60
+_MIN_ARGUMENTS = 400
+_DECORATION = ('"', "`", "“", "”")
+_FILLERS = (" the ", " a ", " an ", " please ")
+
+_Place = tuple[Part, list[str], int]
+
+
+def deduplicate(parts: Sequence[Part]) -> dict[Part, Part]:
+    """Each part, with its repeats replaced."""
+    # Bulk is cut hardest, so a statement that referred to it would often point at nothing.
+    anywhere: dict[str, _Place] = {}
+    in_statements: dict[str, _Place] = {}
+    result = {}
+    for part in parts:
+        is_bulk = part.kind in (Kind.NOTES, Kind.RESULT)
+        keys = _keys(part.units)
+        result[part] = part
+        if _may_refer(part):
+            result[part] = replace(part, units=list(_referring(part, keys, anywhere if is_bulk else in_statements)))
+        for index, key in enumerate(keys):
+            place = anywhere.setdefault(key, (part, keys, index))
+            if not is_bulk:
+                in_statements.setdefault(key, place if place[0] is part else (part, keys, index))
+    return result
+
+
+def _may_refer(part: Part) -> bool:
+    if part.kind is Kind.ARGUMENTS:
+        return part.length >= _MIN_ARGUMENTS
+    return part.kind not in (Kind.USER, Kind.PROPOSAL, Kind.PIVOT)
+
+
+def _keys(units: list[str]) -> list[str]:
+    text = "\0".join(units).replace(NEWLINE, " ")
+    for decoration in _DECORATION:
+        text = text.replace(decoration, "")
+    for filler in _FILLERS:
+        text = text.replace(filler, " ")
+    keys = (key.rstrip(" .,。") for key in text.split("\0"))
+    return [key[:1].lower() + key[1:] for key in keys]
+
+
+def _referring(part: Part, keys: list[str], seen: dict[str, _Place]) -> Iterator[str]:
+    units, index, previous = part.units, 0, None
+    while index < len(units):
+        place = seen.get(keys[index])
+        end = _end_of_repeat(keys, index, place) if place else index
+        if place and end < len(units):
+            end = _standing_alone(units, index, end)
+        passage = "".join(units[index:end])
+        if place and len(passage) >= MIN_PASSAGE and not _holds_new_quote(passage, part, place[0]):
+            if place[0] is not previous:
+                spacing = passage[len(passage.rstrip()) :] if end < len(units) else ""
+                yield mark(f"as in {place[0].source}") + spacing
+            index, previous = end, place[0]
+        else:
+            end = max(end, index + 1)
+            yield from units[index:end]
+            index, previous = end, None
+
+
+def _end_of_repeat(keys: list[str], index: int, place: _Place) -> int:
+    _, earlier, position = place
+    while index < len(keys) and position < len(earlier) and keys[index] == earlier[position]:
+        index, position = index + 1, position + 1
+    return index
+
+
+def _standing_alone(units: list[str], index: int, end: int) -> int:
+    """A text's first line says what it is, and an opening explains what follows, so both stay unless all repeats."""
+    while end > index and isinstance(units[end - 1], Opening):
+        end -= 1
+    return end if index else 0
+
+
+def _holds_new_quote(passage: str, part: Part, earlier: Part) -> bool:
+    return any(quote in passage and quote not in earlier.quotes for quote in part.quotes)

@@ -1,0 +1,163 @@
+"""A run as blocks of compacted text: the sections around the steps, and the steps."""
+
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass
+from functools import cached_property
+
+from otel_trajeval.model import Step, ToolDefinition, Trajectory
+from otel_trajeval.serialize.compact import Compacted, compact
+from otel_trajeval.serialize.headers import fold, header, least_room, short_names
+from otel_trajeval.serialize.notation import RESULT, indented, inert, mark
+from otel_trajeval.serialize.parts import Block, Kind, Part
+from otel_trajeval.text.jsontext import dumps
+from otel_trajeval.text.similarity import words
+
+# The share of the budget that each section may take while the steps are short of room.
+SHARES = {"system": 0.22, "tools": 0.07, "context": 0.25, "task": 0.15, "records": 0.04, "error": 0.03, "final": 0.1}
+
+_SHORT_NAMES_ABOVE = 0.1
+_FOLD_ABOVE = 0.85
+_ROOM_WHEN_FOLDED = 0.6
+_HINTED = 1.25
+_AT_THE_END = 2.0
+_LAST_STEPS = 3
+_MIN_READ_WHOLE = 100_000
+_QUOTE_CHARACTERS = 200
+_PAGE_LINES = 20
+_PAGE_LINE_LENGTH = 45
+
+
+@dataclass(frozen=True)
+class Outliner:
+    run: Trajectory
+    budget: int
+    compaction: bool
+    hinted: Set[int]
+    keep: Mapping[int, Sequence[str]]
+
+    def sections(self) -> dict[str, list[Block]]:
+        """In the order of the text."""
+        run = self.run
+        steps = self._step_blocks(run.steps, self.budget)
+        shown = {block.step_id for block in steps}
+        records = "\n".join(f"{record.name} {dumps(record.attributes)}" for record in run.records)
+        return {
+            "system": self._section("system prompt", run.system, Kind.STATEMENT),
+            "tools": self._section("tools", "\n".join(map(_definition, self._tools())), Kind.STATEMENT),
+            "context": self._step_blocks(run.earlier_steps, int(self.budget * SHARES["context"])),
+            "task": self._pivot("task", run.task, self._task_step, shown),
+            "steps": steps,
+            "records": self._section("recorded by the application", records, Kind.RESULT),
+            "error": self._section("the run crashed", run.error or "", Kind.RESULT),
+            "final": self._pivot("final output", run.final_output, self._final_step, shown),
+        }
+
+    @cached_property
+    def _task_step(self) -> int | None:
+        return next((step.step_id for step in self.run.steps if step.output == self.run.task), None)
+
+    @cached_property
+    def _final_step(self) -> int | None:
+        return next((step.step_id for step in reversed(self.run.steps) if step.output == self.run.final_output), None)
+
+    @cached_property
+    def _values(self) -> tuple[str, ...]:
+        """Ids and figures of the request and the answer, to look for in a text too large to read whole."""
+        found = words(f"{self.run.task[:2000]} {self.run.final_output[:2000]}")
+        return tuple(dict.fromkeys(word for word in found if len(word) > 3 and not word.isalpha()))[:4]
+
+    @cached_property
+    def _proposals(self) -> Set[int]:
+        found = set()
+        proposal = statement = -1  # The latest earlier turn.
+        for step in self.run.steps:
+            if step.type == "llm" and step.output:
+                statement = step.step_id
+            elif step.type == "user":
+                proposal = statement
+            elif step.effect == "write":
+                found.add(proposal)
+        return found
+
+    def _tools(self) -> list[ToolDefinition]:
+        used = {step.name for step in self.run.tool_steps}
+        return sorted(self.run.tools, key=lambda tool: tool.name not in used)
+
+    def _pivot(self, title: str, text: str, step_id: int | None, shown: Set[int | None]) -> list[Block]:
+        if text and step_id is not None and step_id in shown:
+            return [Block(mark(f"{title}: as in {step_id}"))]
+        return self._section(title, text, Kind.PIVOT)
+
+    def _section(self, title: str, text: str, kind: Kind) -> list[Block]:
+        units = self._compact(text, (), records=False).units
+        return [Block(mark(title), (Part(units, kind, title),))] if units else []
+
+    def _step_blocks(self, steps: Sequence[Step], room: int) -> list[Block]:
+        short = short_names(steps) if _least_room(steps, {}) > room * _SHORT_NAMES_ABOVE else {}
+        cast = mark("speakers: " + "; ".join(f"{initials} = {full}" for full, initials in short.items()))
+        if len(cast) > room * _SHORT_NAMES_ABOVE:
+            short = {}
+        blocks = [Block(cast)] if short else []
+        entries: Sequence[Step | str] = steps
+        if _least_room(steps, short) + len(cast) * bool(short) > room * _FOLD_ABOVE:
+            entries = list(fold(steps, short, int(room * _ROOM_WHEN_FOLDED), self.keep.keys()))
+        for entry in entries:
+            if isinstance(entry, str):
+                blocks.append(Block(entry))
+            else:
+                step_id = entry.step_id if entry.step_id > 0 else None
+                blocks.append(Block(header(entry, short), tuple(self._parts(entry)), step_id))
+        return blocks
+
+    def _parts(self, step: Step) -> Iterator[Part]:
+        given = (*self.keep.get(step.step_id, ()), *(match.quote for match in step.matches))
+        quotes = tuple(filter(None, (quote.strip("… \n")[:_QUOTE_CHARACTERS] for quote in given)))
+        shown_quotes = tuple(indented(inert(quote)) for quote in quotes)
+        source = str(step.step_id) if step.step_id > 0 else "an earlier turn"
+        emphasis = _HINTED if step.step_id in self.hinted else 1.0
+        if -_LAST_STEPS < step.step_id < 0 or step.step_id > len(self.run.steps) - _LAST_STEPS:
+            emphasis *= _AT_THE_END
+        is_call = step.type in ("tool", "retrieval")
+
+        asked = self._compact(step.input, quotes, records=True).units
+        if asked:
+            kind = Kind.ARGUMENTS if is_call else Kind.RESULT
+            yield Part(asked, kind, source, " ", step.status, shown_quotes, emphasis)
+        text = step.output if not step.error or step.error in step.output else f"{step.error}\n{step.output}"
+        given_back = self._compact(text, quotes, records=is_call)
+        if given_back.units:
+            kind = Kind.RESULT if is_call else self._kind(step, given_back)
+            lead = f"{RESULT} " if asked else " "
+            yield Part(given_back.units, kind, source, lead, step.status, shown_quotes, emphasis)
+
+    def _kind(self, step: Step, text: Compacted) -> Kind:
+        if step.step_id in (self._task_step, self._final_step):
+            return Kind.PIVOT
+        if step.type == "user":
+            return Kind.USER
+        if step.step_id in self._proposals:
+            return Kind.PROPOSAL
+        if text.json_share > 0.8:
+            return Kind.NOTES if step.type == "llm" else Kind.RESULT
+        lines = step.output.count("\n")
+        is_page = lines >= _PAGE_LINES and len(step.output) < lines * _PAGE_LINE_LENGTH
+        return Kind.RESULT if step.type != "llm" and (text.json_share or is_page) else Kind.STATEMENT
+
+    def _compact(self, text: str, quotes: Sequence[str], *, records: bool) -> Compacted:
+        if not text:
+            return Compacted([])
+        limit = max(2 * self.budget, _MIN_READ_WHOLE)
+        return compact(text, records=records, limit=limit, wanted=(*quotes, *self._values), enabled=self.compaction)
+
+
+def _least_room(steps: Sequence[Step], short: Mapping[str, str]) -> int:
+    return sum(least_room(step, header(step, short)) for step in steps)
+
+
+def _definition(tool: ToolDefinition) -> str:
+    schema = dict(tool.parameters or {})
+    properties = schema.get("properties")
+    names = ", ".join(map(str, properties)) if isinstance(properties, Mapping) else ""
+    if schema.get("type") == "object":
+        del schema["type"]
+    return f"{tool.name}({names}): {tool.description}".rstrip(": ") + (f"\n{dumps(schema)}" if names else "")

@@ -1,0 +1,133 @@
+"""The stages in their order, and the text that comes of them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from types import MappingProxyType
+
+from otel_trajeval.model import Hint, Trajectory
+from otel_trajeval.serialize.allocate import Claim, allocate
+from otel_trajeval.serialize.anchors import Anchors
+from otel_trajeval.serialize.deduplicate import deduplicate
+from otel_trajeval.serialize.notation import CUT, mark
+from otel_trajeval.serialize.outline import SHARES, Outliner
+from otel_trajeval.serialize.parts import Block, Part
+from otel_trajeval.serialize.select import cut_middle, select
+from otel_trajeval.serialize.stages import Stages
+from otel_trajeval.serialize.units import head
+
+_END = mark("end of run")
+_INSTRUCTIONS = ("system", "tools")
+
+_Sections = Mapping[str, list[Block]]
+
+
+@dataclass(frozen=True, slots=True)
+class Serialized:
+    text: str
+    steps: Mapping[int, str]
+    """Each step's block as the judge sees it. A folded step has none."""
+
+
+def serialize(
+    trajectory: Trajectory,
+    *,
+    budget: int,
+    stages: Stages = Stages(),  # noqa: B008
+    hints: Sequence[Hint] = (),
+    keep: Mapping[int, Sequence[str]] = MappingProxyType({}),
+) -> Serialized:
+    """The run in at most `budget` characters. `keep` holds quotes, by step, to retain before all else in it."""
+    hinted = {step_id for hint in hints for step_id in hint.step_ids} if stages.hints else set()
+    sections = Outliner(trajectory, budget, stages.compaction, hinted, keep).sections()
+    if stages.deduplication:
+        sections = _deduplicated(sections)
+    blocks = [block for section in sections.values() for block in section]
+    texts = {part: "".join(part.units) for part in _parts(blocks)}
+    room = budget - len(_END) - sum(block.frame for block in blocks)
+    if sum(map(len, texts.values())) > room:
+        anchors = Anchors(trajectory, _story(sections))
+        sizes = _sizes(sections, room, anchors.novelty() if stages.tiers else None)
+        texts |= _selected(sections, sizes, anchors) if stages.selection else _cut(texts, sizes)
+    lines = [block.header + "".join(part.lead + texts[part] for part in block.parts) for block in blocks]
+    text = _truncated([*lines, _END], budget)
+    steps = {block.step_id: line for block, line in zip(blocks, lines, strict=True) if block.step_id}
+    return Serialized(
+        text, steps if len(text) > sum(map(len, lines)) else {n: s for n, s in steps.items() if s in text}
+    )
+
+
+def _parts(blocks: Sequence[Block]) -> list[Part]:
+    return [part for block in blocks for part in block.parts]
+
+
+def _story(sections: _Sections) -> list[Part]:
+    return [part for name, blocks in sections.items() if name not in _INSTRUCTIONS for part in _parts(blocks)]
+
+
+def _deduplicated(sections: _Sections) -> _Sections:
+    new = deduplicate(_story(sections))
+    return {
+        name: [replace(block, parts=tuple(new.get(part, part) for part in block.parts)) for block in blocks]
+        for name, blocks in sections.items()
+    }
+
+
+def _sizes(sections: _Sections, room: int, novelty: Mapping[Part, float] | None) -> dict[Part, int]:
+    """Every text has room for a cut mark. The rest is shared among the sections, and then within each."""
+    claims = {name: {part: _claim(part, novelty) for part in _parts(blocks)} for name, blocks in sections.items()}
+    least = {part: part.length - claim.length for section in claims.values() for part, claim in section.items()}
+    needs = {name: sum(claim.length for claim in section.values()) for name, section in claims.items()}
+    rooms = _rooms(needs, max(room - sum(least.values()), 0))
+    return {
+        part: least[part] + size
+        for name, section in claims.items()
+        for part, size in zip(section, allocate(list(section.values()), rooms[name]), strict=True)
+    }
+
+
+def _claim(part: Part, novelty: Mapping[Part, float] | None) -> Claim:
+    """With no `novelty`, all texts are treated alike."""
+    length = max(part.length - len(CUT), 0)
+    if novelty is None:
+        return Claim(length)
+    return Claim(length, part.status, part.kind.value * part.emphasis * novelty.get(part, 1.0))
+
+
+def _rooms(needs: Mapping[str, int], room: int) -> dict[str, int]:
+    """Each section takes up to its share, the steps take what is left, and what they do not need goes back."""
+    rooms = {name: min(needs[name], int(room * share)) for name, share in SHARES.items()}
+    steps = min(needs["steps"], room - sum(rooms.values()))
+    wishes = [Claim(needs[name] - rooms[name], weight=share) for name, share in SHARES.items()]
+    extra = allocate(wishes, room - steps - sum(rooms.values()))
+    return {"steps": steps} | {name: rooms[name] + more for name, more in zip(SHARES, extra, strict=True)}
+
+
+def _selected(sections: _Sections, sizes: Mapping[Part, int], anchors: Anchors) -> dict[Part, str]:
+    """The texts that are too long, shortened. What one cannot use goes to the next."""
+    instructions = {part for name in _INSTRUCTIONS for part in _parts(sections[name])}
+    texts = {}
+    unused = 0
+    for part, size in sizes.items():
+        if part.length > size + unused:
+            anchor = anchors.for_instructions() if part in instructions else anchors.for_step(part)
+            texts[part] = select(part, size + unused, anchor)
+        unused += size - (len(texts[part]) if part in texts else part.length)
+    return texts
+
+
+def _cut(texts: Mapping[Part, str], sizes: Mapping[Part, int]) -> dict[Part, str]:
+    return {part: cut_middle(text, sizes[part]) for part, text in texts.items()}
+
+
+def _truncated(lines: Sequence[str], budget: int) -> str:
+    """The last resort, for a budget that not even the headers fit. It keeps the end of the run."""
+    text = "\n".join(lines)
+    if len(text) <= budget:
+        return text
+    kept: list[str] = []
+    room = budget - len(CUT)
+    for line in reversed(lines):
+        if (room := room - len(line) - 1) < 0:
+            break
+        kept.append(line)
+    return head("\n".join([CUT, *reversed(kept)]), budget)
