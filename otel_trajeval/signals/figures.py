@@ -1,0 +1,65 @@
+"""Numbers in text, read by value."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from otel_trajeval.text.similarity import words
+
+_NUMBER = r"\d{1,3}(?:,\d{3}){1,5}(?!\d)(?:\.\d{1,18})?|\d{1,18}(?:\.\d{1,18})?"
+_ANY_NUMBER = re.compile(rf"(?<!\d)(?:{_NUMBER})(?!\d)", re.ASCII)
+_DECIMAL_COMMA = re.compile(r"(?<![\d.,])(\d{1,3}(?:\.\d{3}){0,4}|\d{1,12}),(\d\d?)(?!\d)", re.ASCII)
+_SCALES = {
+    "k": 1e3, "thousand": 1e3, "m": 1e6, "million": 1e6, "b": 1e9, "bn": 1e9, "billion": 1e9, "trillion": 1e12,
+    "千": 1e3, "万": 1e4, "亿": 1e8, "%": 0.01, "percent": 0.01,
+}  # fmt: skip
+_FIGURE = re.compile(
+    rf"(?<![\w.,:/#-])(?P<currency>[$€£¥￥] ?)?(?P<number>{_NUMBER})"
+    rf"(?: ?(?P<scale>{'|'.join(sorted(_SCALES, key=len, reverse=True))}))?"
+    r"(?P<unit> ?(?:USD|EUR|GBP|dollars|euros|美元|元))?(?![\w]|[.,:/-]\d)",
+    re.ASCII | re.IGNORECASE,
+)
+NUMBER_WORDS = {
+    word: value
+    for names in (words("one two three four five six seven eight nine ten eleven twelve"), "一二三四五六七八九十")
+    for value, word in enumerate(names, 1)
+} | {
+    "两": 2,
+    "both": 2,
+    "twice": 2,
+    "dozen": 12,
+    "fifteen": 15,
+    "twenty": 20,
+    "thirty": 30,
+    "fifty": 50,
+    "hundred": 100,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Figure:
+    """A number that stands alone in prose: no part of a name, date, time or version."""
+
+    text: str
+    start: int
+    value: float
+    decimals: int
+    scale: float
+    """What the word after it multiplies it by."""
+    is_money: bool
+
+
+def numbers_in(text: str) -> list[float]:
+    """Every number that the text could be read to hold, without its sign."""
+    found = [float(number.replace(",", "")) for number in _ANY_NUMBER.findall(text)]
+    if "," in text:
+        found += [float(f"{whole.replace('.', '')}.{part}") for whole, part in _DECIMAL_COMMA.findall(text)]
+    return found
+
+
+def figures_in(text: str) -> Iterator[Figure]:
+    for match in _FIGURE.finditer(text):
+        number = match["number"].replace(",", "")
+        scale = _SCALES.get((match["scale"] or "").lower(), 1.0)
+        is_money = bool(match["currency"] or match["unit"])
+        yield Figure(match[0], match.start(), float(number), len(number.partition(".")[2]), scale, is_money)
