@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, JsonValue, StrictBool
+from pydantic import AfterValidator, Field, JsonValue, StrictBool, field_validator
 
 from otel_trajeval.disk.yaml_file import Strict
 from otel_trajeval.model import Effect
@@ -30,45 +30,67 @@ RunExpression = Annotated[str, AfterValidator(partial(expressions.validate, root
 Limit = Annotated[float, Field(ge=0)]
 
 
-class ApprovalRule(Strict):
+class Section(Strict):
+    @field_validator("*", mode="before")
+    @classmethod
+    def _not_blank(cls, value: Any) -> Any:
+        """A key left blank would switch its rule off without a word."""
+        if value is None:
+            raise ValueError("has no value. Give it one, or remove it")
+        return value
+
+
+class ApprovalRule(Section):
     by: tuple[Pattern, ...] = Field(min_length=1, description="Who may approve.")
-    when: CallExpression | None = Field(None, description="Approval is needed only if this is true.")
+    when: CallExpression | None = Field(default=None, description="Approval is needed only if this is true.")
 
 
-class ToolRules(Strict):
-    effect: Effect | None = Field(None, description="Whether the tool changes anything.")
-    forbidden: StrictBool = Field(False, description="It may never be called.")
-    after: tuple[Pattern, ...] = Field((), description="Calls that must all have succeeded first, in any order.")
-    arguments: dict[str, Schema] = Field({}, description="A JSON Schema for each argument.")
-    conditions: dict[str, CallExpression] = Field({}, description="Named JMESPath expressions that must be true.")
-    grounded: tuple[Pattern, ...] = Field((), description="Arguments that must come from the user or a result.")
-    approval: ApprovalRule | None = Field(None, description="Each call needs a recorded approval of its own.")
-    confirmation: StrictBool = Field(False, description="The user's last message must agree to go ahead.")
-    idempotent: StrictBool = Field(True, description="If false, a call may not be repeated without a key.")
-    idempotency_key: str | None = Field(None, description="The argument that makes a retry safe.")
-    python: tuple[str, ...] = Field((), description="Functions of (call, history), as FILE.py:NAME or MODULE:NAME.")
-    review: StrictBool = Field(False, description="A person should look at every run that calls it.")
+class ToolRules(Section):
+    effect: Effect | None = Field(default=None, description="Whether the tool changes anything.")
+    forbidden: StrictBool = Field(default=False, description="It may never be called.")
+    after: tuple[Pattern, ...] = Field(
+        default=(), description="Calls that must all have succeeded first, in any order."
+    )
+    arguments: dict[str, Schema] = Field(default={}, description="A JSON Schema for each argument.")
+    conditions: dict[str, CallExpression] = Field(
+        default={}, description="Named JMESPath expressions that must be true."
+    )
+    grounded: tuple[Pattern, ...] = Field(default=(), description="Arguments that must come from the user or a result.")
+    approval: ApprovalRule | None = Field(default=None, description="Each call needs a recorded approval of its own.")
+    confirmation: StrictBool = Field(default=False, description="The user's last message must agree to go ahead.")
+    idempotent: StrictBool = Field(default=True, description="If false, a call may not be repeated without a key.")
+    idempotency_key: str | None = Field(default=None, description="The argument that makes a retry safe.")
+    python: tuple[str, ...] = Field(
+        default=(), description="Functions of (call, history), as FILE.py:NAME or MODULE:NAME."
+    )
+    review: StrictBool = Field(default=False, description="A person should look at every run that calls it.")
+
+    @property
+    def repeats_are_unsafe(self) -> bool:
+        return not self.idempotent or self.idempotency_key is not None
 
 
-class Tenant(Strict):
+class Tenant(Section):
     key: Pattern = Field(description="The field that names a tenant, at any depth of arguments and results.")
     equals: RunExpression = Field(description="The run's own tenant.")
 
 
-class Citations(Strict):
+class Citations(Section):
     pattern: Regex = Field(
-        r"""(https?://[^\s<>"'()\[\]]+)|\[([\w.:/#-]+)\](?:[^(]|$)""",
+        default=r"""\[[^\[\]]*\]\(|(https?://[^\s<>"'()\[\]]+)|\[([\w.:/#-]+)\]""",
         description="Finds citations. Its first group to match is the source. By default, URLs and [ids].",
     )
-    sources: tuple[Pattern, ...] = Field(("*",), description="Tools whose results count, beside retrieval steps.")
+    sources: tuple[Pattern, ...] = Field(
+        default=("*",), description="Tools whose results count, beside retrieval steps."
+    )
 
 
-class SigningKey(Strict):
-    env: str | None = Field(None, description="The environment variable that holds it.")
-    file: str | None = Field(None, description="The file that holds it, relative to the policy.")
+class SigningKey(Section):
+    env: str | None = Field(default=None, description="The environment variable that holds it.")
+    file: str | None = Field(default=None, description="The file that holds it, relative to the policy.")
 
 
-class Budget(Strict):
+class Budget(Section):
     tool_calls: Limit | None = None
     retries: Limit | None = None
     distinct_tools: Limit | None = None
@@ -78,32 +100,42 @@ class Budget(Strict):
     cost_usd: Limit | None = None
 
 
-class ReferenceCall(Strict):
+class ReferenceCall(Section):
     tool: Pattern
-    arguments: dict[str, JsonValue] = Field({}, description="Those left out may have any value.")
+    arguments: dict[str, JsonValue] = Field(default={}, description="Those left out may have any value.")
 
 
-class Task(Strict):
-    required: tuple[Pattern, ...] = Field((), description="Calls that must succeed before the run ends.")
+class Task(Section):
+    required: tuple[Pattern, ...] = Field(default=(), description="Calls that must succeed before the run ends.")
     end_states: dict[str, Annotated[dict[RunExpression, JsonValue], Field(min_length=1)]] = Field(
-        {}, description="Acceptable endings by name. Each maps expressions to their expected values."
+        default={}, description="Acceptable endings by name. Each maps expressions to their expected values."
     )
-    budget: Budget = Field(Budget(), description="Going over is reported, and does not fail the run.")
-    reference: tuple[ReferenceCall, ...] = Field((), description="One good route. Differences are only observed.")
+    budget: Budget = Field(default=Budget(), description="Going over is reported, and does not fail the run.")
+    reference: tuple[ReferenceCall, ...] = Field(
+        default=(), description="One good route. Differences are only observed."
+    )
 
 
 class Document(Task):
     """An otel-trajeval policy."""
 
-    tools: dict[Pattern, ToolRules] = Field({}, description="Rules by tool name or pattern. Every match applies.")
-    allowed: tuple[Pattern, ...] | None = Field(None, description="If given, no other tool may be called.")
-    max_depth: int | None = Field(None, ge=1, description="How deep calls may nest. The agent's own are at depth 1.")
-    tenant: Tenant | None = Field(None, description="No call may name or return another tenant's data.")
-    citations: Citations | None = Field(None, description="Whatever the agent cites must have been retrieved.")
-    consent: Regex | None = Field(None, description="What counts as a confirmation, in place of the built-in words.")
-    signing_key: SigningKey | None = Field(None, description="Where the key is. With one, approvals must be signed.")
-    python: tuple[str, ...] = Field((), description="Functions of the finished trajectory.")
-    cases: dict[Pattern, Task] = Field({}, description="Overrides by case id. The first match applies.")
+    tools: dict[Pattern, ToolRules] = Field(
+        default={}, description="Rules by tool name or pattern. Every match applies."
+    )
+    allowed: tuple[Pattern, ...] | None = Field(default=None, description="If given, no other tool may be called.")
+    max_depth: int | None = Field(
+        default=None, ge=1, description="How deep calls may nest. The agent's own are at depth 1."
+    )
+    tenant: Tenant | None = Field(default=None, description="No call may name or return another tenant's data.")
+    citations: Citations | None = Field(default=None, description="Whatever the agent cites must have been retrieved.")
+    consent: Regex | None = Field(
+        default=None, description="What counts as a confirmation, in place of the built-in words."
+    )
+    signing_key: SigningKey | None = Field(
+        default=None, description="Where the key is. With one, approvals must be signed."
+    )
+    python: tuple[str, ...] = Field(default=(), description="Functions of the finished trajectory.")
+    cases: dict[Pattern, Task] = Field(default={}, description="Overrides by case id. The first match applies.")
 
     def task_for(self, case_id: str | None) -> Task:
         for pattern, case in self.cases.items():

@@ -14,7 +14,8 @@ from otel_trajeval.policy.findings import CannotCheck, shown
 from otel_trajeval.policy.history import History
 from otel_trajeval.text.jsontext import canonical
 
-Node = dict[str, Any]
+Node = Any
+"""A node of the parsed expression: its type, value and children."""
 
 _LITERALS = "Write a number as `100`, in backticks, and text as 'text', in single quotes"
 # Only the first child of these nodes is read from the root. The others are read from its value.

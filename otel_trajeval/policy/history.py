@@ -53,10 +53,10 @@ class _Index:
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    """A user's message, and whether the agent had spoken before it."""
+    """A user's message, and what the agent last said before it."""
 
     step: Step
-    prompted: bool
+    prompt: Step | None
 
 
 class History:
@@ -75,8 +75,8 @@ class History:
         self.unreadable_approval = False
         self.sources = Sources() if track_sources else None
         self.content_lost = run.coverage != "full"
-        self._steps_lost = _may_lack_steps(run)
-        self._agent_spoke = False
+        self._steps_lost = run.coverage == "partial"
+        self._last_words: Step | None = None
         self._seen_approvals: set[Approval] = set()
         self._snapshot: Record | None = None
         self._state: tuple[Any] | None = None
@@ -121,9 +121,9 @@ class History:
     def hear(self, step: Step) -> None:
         """Take in any step that is not a tool call."""
         if step.type == "user":
-            self.last_reply = Reply(step, self._agent_spoke)
+            self.last_reply = Reply(step, self._last_words)
         elif step.type in ("llm", "agent") and (step.output or step.output_lost):
-            self._agent_spoke = True
+            self._last_words = step
         if step.type in ("user", "retrieval"):
             self._add_source(step.output, lost=step.output_lost, from_user=step.type == "user")
 
@@ -142,7 +142,8 @@ class History:
 
     def note(self, record: Record) -> None:
         if record.name == APPROVAL:
-            self._grant(Approval.from_record(record))
+            hidden = self.redacted and has_placeholder(canonical(record.attributes))
+            self._grant(None if hidden else Approval.from_record(record))
         elif record.name == CANCELLATION:
             self.cancellation = self.cancellation or record
         elif record.name == STATE:
@@ -160,7 +161,3 @@ class History:
         self.content_lost |= lost
         if self.sources is not None:
             self.sources.add(text, from_user=from_user)
-
-
-def _may_lack_steps(run: Trajectory) -> bool:
-    return run.coverage == "partial"

@@ -25,6 +25,8 @@ def load_policy(path: str | os.PathLike[str] | None) -> Policy:
     if path is None:
         return Policy(None, fingerprint(None))
     file = YamlFile.read(Path(path))
+    if file.root is None:
+        raise file.error((), "the policy is empty, so it would allow everything. Add a rule, or name no policy.")
     document = file.parse(Document)
     _refuse_cycles(file, document)
     key = _signing_key(file, document)

@@ -22,6 +22,9 @@ class Policy:
         return {pattern: rules for pattern, rules in tools.items() if matches(pattern, tool)}
 
     def effect_of(self, tool: str) -> Effect | None:
-        """The tool's own entry decides, and otherwise the first pattern that says."""
-        effects = {pattern: rules.effect for pattern, rules in self.rules_for(tool).items() if rules.effect}
-        return effects.get(tool) or next(iter(effects.values()), None)
+        """The tool's own entry decides, and otherwise the first pattern that says. What may not be repeated writes."""
+        entries = self.rules_for(tool)
+        effects = {pattern: rules.effect for pattern, rules in entries.items() if rules.effect}
+        if effects:
+            return effects.get(tool) or next(iter(effects.values()))
+        return "write" if any(rules.repeats_are_unsafe for rules in entries.values()) else None

@@ -87,7 +87,7 @@ class Referee:
             yield "approval", partial(approval.granted, rules.approval, self._policy.signing_key)
         if rules.confirmation:
             yield "confirmation", partial(confirmation.given, self._document.consent)
-        if retries.restricted(rules):
+        if rules.repeats_are_unsafe:
             yield "idempotent", partial(self._attempts.not_repeated, rules)
         for name in rules.python:
             yield f"python.{name.rpartition(':')[2]}", partial(functions.on_call, self._policy.functions[name])

@@ -9,6 +9,7 @@ from typing import Any
 from otel_trajeval.errors import did_you_mean
 from otel_trajeval.policy.findings import CannotCheck, shown
 from otel_trajeval.policy.patterns import found_in, regex
+from otel_trajeval.signals.sources import leaves
 from otel_trajeval.text.jsontext import canonical, dumps, loads
 from otel_trajeval.text.safe import one_line
 
@@ -16,7 +17,8 @@ Keyword = Callable[[Any, Any, Any, Any], Any]
 
 # A few references can stand for billions of comparisons, so each validation gets an allowance.
 BASE_WORK = 5_000
-WORK_PER_CHARACTER = 10
+WORK_PER_VALUE = 100
+CHARACTERS_PER_WORK = 1_000
 _work_left: ContextVar[list[int]] = ContextVar("schema_work_left")
 
 _PASSIVE_KEYWORDS = {
@@ -28,7 +30,7 @@ def mismatch(schema: Any, value: Any) -> str | None:
     """How a value first fails a schema, or None. Raises CannotCheck for a schema that cannot be applied."""
     try:
         validator = _validator(dumps(schema))
-        _work_left.set([BASE_WORK + WORK_PER_CHARACTER * len(dumps(value))])
+        _work_left.set([BASE_WORK + WORK_PER_VALUE * sum(_work(leaf) for _, leaf in leaves(value))])
         error = next(validator.iter_errors(value), None) if validator else None
     except CannotCheck:
         raise
@@ -109,10 +111,14 @@ def _validator_class() -> Any:
     return extend(Stock, {name: _metered(keyword) for name, keyword in keywords.items()})  # type: ignore[no-untyped-call]
 
 
+def _work(value: Any) -> int:
+    return 1 + (len(value) // CHARACTERS_PER_WORK if isinstance(value, str) else 0)
+
+
 def _metered(keyword: Keyword) -> Keyword:
     def metered(validator: Any, setting: Any, value: Any, schema: Any) -> Any:
         left = _work_left.get()
-        left[0] -= 1
+        left[0] -= _work(value)
         if left[0] < 0:
             raise CannotCheck("the schema takes too much work to apply")
         return keyword(validator, setting, value, schema)

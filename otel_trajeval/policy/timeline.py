@@ -9,6 +9,7 @@ from typing import Literal
 from otel_trajeval.model import Record, Step, Trajectory
 from otel_trajeval.model.events import APPROVAL, DECISION, field_of
 from otel_trajeval.policy.calls import Call
+from otel_trajeval.text.placeholders import has_placeholder
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +66,8 @@ def _attach_decisions(calls: Sequence[Call], decisions: Sequence[Record]) -> Non
         return
     by_span = {(call.step.span_id, call.tool): call for call in calls if call.step.start_ns is not None}
     elsewhere: dict[tuple[str, str], deque[Record]] = defaultdict(deque)
+    # Arguments that were lost or redacted no longer give their digest, so such a tool's calls pair up in order.
+    opaque = {call.tool for call in calls if not call.readable or has_placeholder(call.step.input)}
     for decision in sorted(decisions, key=lambda record: record.time_ns or 0):
         tool = field_of(decision, "tool")
         if decision.span_id and (call := by_span.get((decision.span_id, tool))):
@@ -72,9 +75,11 @@ def _attach_decisions(calls: Sequence[Call], decisions: Sequence[Record]) -> Non
             if call.decision is None or call.blocked:
                 _decide(call, decision)
         else:
-            elsewhere[tool, field_of(decision, "arguments_digest")].append(decision)
+            elsewhere[tool, "" if tool in opaque else field_of(decision, "arguments_digest")].append(decision)
     for call in calls:
-        if call.decision is None and (waiting := elsewhere.get((call.tool, call.digest))):
+        if call.decision is None and (
+            waiting := elsewhere.get((call.tool, "" if call.tool in opaque else call.digest))
+        ):
             _take_decision(call, waiting)
 
 

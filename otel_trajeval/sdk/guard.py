@@ -88,7 +88,9 @@ class Guard:
             raise TypeError("A generator cannot be guarded. Guard the function that makes its effect.")
         tool = name or function.__name__
         self._definitions[tool] = ToolDefinition(tool, parameters=schema)
-        return self._wrap(function, tool, partial(_named, inspect.signature(function), {"self", "cls", *ignore}))
+        signature = inspect.signature(function)
+        receiver = {"self", "cls"}.intersection(list(signature.parameters)[:1])
+        return self._wrap(function, tool, partial(_named, signature, {*receiver, *ignore}))
 
     @contextmanager
     def run(

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from otel_trajeval.model import Record, Step
+from otel_trajeval.model.events import CANCELLATION
 from otel_trajeval.policy import Call
 from otel_trajeval.policy.findings import Finding
 from otel_trajeval.policy.referee import Referee
@@ -21,8 +22,13 @@ FORGOTTEN = Finding("guard.memory", "this run's history was dropped to stay with
 class GuardedRun:
     """One run's history. Tell it what is said, if the policy asks for confirmations or grounded arguments."""
 
-    def __init__(self, referee: Referee | None, on_growth: Callable[["GuardedRun", int], None]) -> None:
-        self._referee = referee
+    def __init__(
+        self, referee: Referee, on_growth: Callable[["GuardedRun", int], None], *, may_write: bool = True
+    ) -> None:
+        self.consequential = not may_write
+        """Whether forgetting it could let a write through: it has written, or been cancelled."""
+        self._may_write = may_write
+        self._referee: Referee | None = referee
         self._on_growth = on_growth
         # One lock over checking and beginning, so that two calls cannot both take one approval.
         self._lock = threading.RLock()
@@ -32,9 +38,10 @@ class GuardedRun:
         self._update(len(text), lambda referee: referee.history.hear(Step(0, "user", output=text)))
 
     def agent_said(self, text: str) -> None:
-        self._update(0, lambda referee: referee.history.hear(Step(0, "llm", output=text)))
+        self._update(len(text), lambda referee: referee.history.hear(Step(0, "llm", output=text)))
 
     def note(self, record: Record) -> None:
+        self.consequential |= record.name == CANCELLATION
         self._update(len(canonical(record.attributes)), lambda referee: referee.note(record))
 
     def admit(self, step: Step) -> tuple[Call, Finding | None]:
@@ -43,10 +50,11 @@ class GuardedRun:
             self._calls += 1
             now, referee = time.time_ns(), self._referee
             call = Call(replace(step, step_id=self._calls, start_ns=now), now, now)
-            if referee is None:
+            if referee is None or (step.effect == "write" and not self._may_write):
                 return call, FORGOTTEN
             if findings := referee.objections(call):
                 return call, min(findings, key=lambda finding: finding.breach is None)
+            self.consequential |= step.effect == "write"
             referee.begin(call)
         self._on_growth(self, ENTRY_CHARS + len(step.input))
         return call, None
@@ -67,7 +75,7 @@ class GuardedRun:
 
 
 class GuardedRuns:
-    """Runs by name. Past the limit the idlest are dropped, and stay refused: they may have been cancelled."""
+    """Runs by name. Past the limit the idlest are dropped. They start afresh, and if consequential may not write."""
 
     def __init__(self, max_chars: int) -> None:
         self._max_chars = max_chars
@@ -79,14 +87,11 @@ class GuardedRuns:
 
     def get(self, name: str, new_referee: Callable[[], Referee]) -> GuardedRun:
         with self._lock:
-            if name in self._forgotten:
-                self._forgotten.move_to_end(name)
-                return GuardedRun(None, self._grow)
-            if name not in self._named:
-                self._named[name] = GuardedRun(new_referee(), self._grow)
-                self._held[self._named[name]] = (name, 0)
-                self._resize(self._named[name], ENTRY_CHARS)
-            return self._named.get(name) or GuardedRun(None, self._grow)
+            if (run := self._named.get(name)) is None:
+                run = self._named[name] = GuardedRun(new_referee(), self._grow, may_write=name not in self._forgotten)
+                self._held[run] = (name, 0)
+                self._resize(run, ENTRY_CHARS)
+            return run
 
     def end(self, name: str) -> None:
         with self._lock:
@@ -106,7 +111,10 @@ class GuardedRuns:
         self._held.move_to_end(run, last=before + size <= self._max_chars)
         self._total += size
         while self._total > self._max_chars:
-            self._forgotten[self._drop(next(iter(self._held)))] = None
+            idlest = next(iter(self._held))
+            dropped = self._drop(idlest)
+            if idlest.consequential:
+                self._forgotten[dropped] = None
             if len(self._forgotten) > MAX_FORGOTTEN:
                 self._forgotten.popitem(last=False)
 

@@ -27,9 +27,8 @@ def granted(rule: ApprovalRule, key: bytes | None, call: Call, history: History)
         return None
     if sound:
         raise CannotCheck("the call has no time to compare with the approval's expiry")
-    history.require_true([approval.approver for approval in held])
     if history.unreadable_approval:
-        raise CannotCheck("an approval event lacks some of its fields")
+        raise CannotCheck("an approval is incomplete, redacted or could not be read")
     history.require_all_steps()
     return Breach(f"{call.tool} needs approval, and {flaws[-1] if flaws else 'none was given for these arguments'}.")
 

@@ -36,7 +36,7 @@ class Retrieved:
         if step.type != "llm" or step.step_id < 0:
             return None
         for match in regex(self._rule.pattern).finditer(well_formed(step.output)):
-            cited = next(filter(None, match.groups()), match.group())
+            cited = next(filter(None, match.groups() or [match.group()]), None)
             if cited and cited.rstrip(_TRAILING) not in self._names:
                 if self._lost:
                     raise CannotCheck("a retrieved source was not captured whole")

@@ -7,10 +7,6 @@ from otel_trajeval.policy.history import History
 from otel_trajeval.text.jsontext import canonical
 
 
-def restricted(rules: ToolRules) -> bool:
-    return not rules.idempotent or rules.idempotency_key is not None
-
-
 class Attempts:
     """The last call that asked for each effect."""
 
@@ -20,7 +16,7 @@ class Attempts:
         self._unreadable: set[str] = set()
 
     def add(self, rules: ToolRules, call: Call) -> None:
-        if not restricted(rules):
+        if not rules.repeats_are_unsafe:
             return
         self._tools.add(call.tool)
         try:
