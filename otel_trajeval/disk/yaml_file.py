@@ -88,6 +88,8 @@ def explain(error: ValidationError, model: type[BaseModel]) -> tuple[Location, s
     message = problem["msg"].removeprefix("Value error, ").rstrip(".")
     if problem["type"] in ("model_type", "dict_type"):
         message = "expected keys and values, as in `key: value`"
+    elif problem["type"] in ("list_type", "tuple_type", "frozen_set_type"):
+        message = "expected a list, as in [a, b]"
     ending = "" if message.endswith("?") else "."
     return location, f"{key}: {message}{ending}" if key else f"{message}{ending}"
 
