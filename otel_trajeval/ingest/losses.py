@@ -1,15 +1,92 @@
-"""What the telemetry lost, in words for the user and the judge."""
+"""What the telemetry lost, in words for the user and the judge, so that a gap is not blamed on the agent."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from otel_trajeval.model import Step
+from otel_trajeval.ingest.observations import Observation
+from otel_trajeval.model import Step, Trajectory
+from otel_trajeval.traces.span import CloseReason
 
 _MOST_LISTED = 8
+_CLOSED_EARLY: dict[CloseReason, str] = {
+    "max_age": "it stayed open too long",
+    "too_large": "it grew too large",
+    "memory": "memory ran short",
+    "shutdown": "the evaluator shut down",
+}
+
+
+def with_losses(
+    trajectory: Trajectory, observations: Sequence[Observation], *, orphans: int, close_reason: CloseReason
+) -> Trajectory:
+    """Set `warnings` and `coverage`. A loss that other spans made good is stated, and leaves the coverage full."""
+    gaps = list(_missing_spans(orphans, close_reason))
+    trajectory = replace(trajectory, steps_lost=bool(gaps))
+    if unreadable := sum(seen.unreadable for seen in observations):
+        gaps.append(f"The content of {_count(unreadable, 'span')} could not be read.")
+    if not _has_content(trajectory):
+        advice = f"No message content was captured. To capture it, use {_content_setting(observations)}."
+        return replace(trajectory, warnings=(advice, *gaps), coverage="structure_only")
+    gaps += _missing_content(trajectory, observations)
+    return replace(trajectory, warnings=(*_limits(observations), *gaps), coverage="partial" if gaps else "full")
 
 
 def unanswered_warnings(steps: Sequence[Step]) -> Iterator[str]:
     if missing := [step for step in steps if step.type == "tool" and step.output_lost and not step.output]:
         yield f"No result was recorded for {_listed(missing)}."
+
+
+def _has_content(trajectory: Trajectory) -> bool:
+    """An error message shows even with content capture off, and is not enough to judge by."""
+    said = any(step.input or (step.output and not step.error and not step.paused) for step in trajectory.steps)
+    return said or bool(trajectory.task or trajectory.final_output)
+
+
+def _content_setting(observations: Sequence[Observation]) -> str:
+    # The Anthropic SDK's own span says least about whose setting is wanted.
+    seen = min(observations, key=lambda seen: (seen.kind != "model", "http.route" in seen.span.attributes))
+    try:
+        return str(seen.dialect.content_setting(seen.source))
+    except Exception:  # A user's dialect.
+        return f"the content setting of {seen.dialect.name}"
+
+
+def _missing_spans(orphans: int, close_reason: CloseReason) -> Iterator[str]:
+    if orphans:
+        yield f"The parent of {_count(orphans, 'span')} never arrived, so the run may be incomplete."
+    if close_reason in _CLOSED_EARLY and (orphans or close_reason != "shutdown"):
+        yield f"The trace was closed early because {_CLOSED_EARLY[close_reason]}, so steps may be missing."
+
+
+def _missing_content(trajectory: Trajectory, observations: Sequence[Observation]) -> Iterator[str]:
+    steps = trajectory.steps
+    if not trajectory.task:
+        yield "The user's request was not recorded."
+    yield from unanswered_warnings(steps)
+    if lost := [step for step in steps if step.input_lost]:
+        yield f"The input of {_listed(lost)} was cut or not recorded."
+    if lost := [step for step in steps if step.output_lost and (step.output or step.type != "tool")]:
+        yield f"The output of {_listed(lost)} was cut or not recorded."
+    if any(message.lost for seen in observations[:1] for message in seen.content.system):
+        yield "The system prompt was cut."
+
+
+def _limits(observations: Sequence[Observation]) -> Iterator[str]:
+    limit = observations[0].source.shared.length_limit
+    if limit or any(seen.source.cut for seen in observations):
+        at = f" at {limit} characters" if limit else ""
+        yield f"Attribute values were truncated{at}. Raise or unset OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT."
+    if count := sum(seen.span.dropped_attributes > 0 for seen in observations):
+        yield (
+            f"Attributes were dropped from {_count(count, 'span')}, and recovered from other calls where possible. "
+            "Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT."
+        )
+    if count := sum(seen.span.dropped_events > 0 for seen in observations):
+        yield f"Events were dropped from {_count(count, 'span')}. Raise OTEL_SPAN_EVENT_COUNT_LIMIT."
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def _listed(steps: Sequence[Step]) -> str:

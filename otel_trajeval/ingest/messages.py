@@ -1,6 +1,6 @@
 """Chat messages in one form, from OpenAI, Anthropic, Gemini, Bedrock, Vercel, LangChain or the GenAI conventions."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -33,15 +33,16 @@ class Message:
     """Its text was cut or not captured."""
 
 
-def parse_messages(items: Iterable[Any], *, start: int = 1) -> list[Message]:
+def parse_messages(items: Iterable[Any], *, start: int | None = 1) -> list[Message]:
     """Read message dicts, skipping what is not one and dropping private thinking.
 
-    A role that no provider defines names the speaker of an assistant message.
+    A role that no provider defines names the speaker of an assistant message. With no `start`, none has an index.
     """
     messages: list[Message] = []
-    for index, item in enumerate(items, start):
+    for position, item in enumerate(items):
         if not isinstance(item, dict | Mapping):
             continue
+        index = None if start is None else start + position
         fields = _unwrapped(item)
         for message in _messages(fields, index):
             # The Responses API lists each call of one reply as an item of its own.
@@ -50,6 +51,19 @@ def parse_messages(items: Iterable[Any], *, start: int = 1) -> list[Message]:
             else:
                 messages.append(message)
     return messages
+
+
+def joined(messages: Sequence[Message]) -> Message | None:
+    """One reply that came in several pieces."""
+    if len(messages) <= 1:
+        return messages[0] if messages else None
+    return replace(
+        messages[0],
+        text="\n".join(dict.fromkeys(message.text for message in messages if message.text)),
+        calls=tuple(call for message in messages for call in message.calls),
+        results=tuple(result for message in messages for result in message.results),
+        lost=any(message.lost for message in messages),
+    )
 
 
 def _ends_with_reply(messages: list[Message]) -> bool:
@@ -63,12 +77,12 @@ def _unwrapped(item: Mapping[str, Any]) -> Mapping[str, Any]:
     return {"type": item.get("type"), **inner}
 
 
-def _messages(fields: Mapping[str, Any], index: int) -> Iterator[Message]:
+def _messages(fields: Mapping[str, Any], index: int | None) -> Iterator[Message]:
     speaker = label_of(first_of(fields, "role", "type")) or ""
     if speaker in _PRIVATE_ROLES or is_private(fields):
         return
     role, name = _ROLES.get(speaker.lower()), label_of(fields.get("name"))
-    if role is None and "role" not in fields:
+    if role is None and not fields.get("role"):
         yield from _bare_item(fields, index)
     elif role == "tool":
         yield _tool_message(fields, index)
@@ -78,7 +92,7 @@ def _messages(fields: Mapping[str, Any], index: int) -> Iterator[Message]:
             yield _message(role or "assistant", turn, name if role else name or speaker, index)
 
 
-def _bare_item(fields: Mapping[str, Any], index: int) -> Iterator[Message]:
+def _bare_item(fields: Mapping[str, Any], index: int | None) -> Iterator[Message]:
     if "type" not in fields and "parts" in fields:
         yield _message("user", list(parts_of(fields["parts"])), None, index)
         return
@@ -87,7 +101,7 @@ def _bare_item(fields: Mapping[str, Any], index: int) -> Iterator[Message]:
             yield _message("assistant" if isinstance(part, ToolCall) else "tool", [part], None, index)
 
 
-def _tool_message(fields: Mapping[str, Any], index: int) -> Message:
+def _tool_message(fields: Mapping[str, Any], index: int | None) -> Message:
     content = first_of(fields, "parts", "content")
     parts = list(parts_of(content)) if isinstance(content, list | tuple) else []
     if not any(isinstance(part, ToolCall | ToolResult) for part in parts):
@@ -113,7 +127,7 @@ def _turns(parts: list[Part]) -> Iterator[list[Part]]:
     yield parts[start:]
 
 
-def _message(role: Role, parts: list[Part], name: str | None, index: int) -> Message:
+def _message(role: Role, parts: list[Part], name: str | None, index: int | None) -> Message:
     texts: list[str] = []
     calls: dict[object, ToolCall] = {}
     results: list[ToolResult] = []

@@ -97,7 +97,12 @@ def _keyed_part(block: Mapping[str, Any]) -> Part:
         return tool_call(mapping_of(call))
     if result := first_of(block, *_KEYED_RESULTS):
         return tool_result(mapping_of(result))
-    if (text := first_of(block, "text", "json")) is not None:
+    # A part that was cut can have lost its type.
+    if "arguments" in block:
+        return tool_call(block)
+    if "response" in block:
+        return tool_result(block)
+    if (text := first_of(block, "text", "json", "content")) is not None:
         return text_of(text)
     if len(block) == 1 and (key := next(iter(block))) in _MEDIA:
         return f"[{key}]"

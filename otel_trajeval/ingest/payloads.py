@@ -13,6 +13,7 @@ _WITHHELD = frozenset({"__REDACTED__", "<elided>", "<not serializable>", "[REDAC
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+(")?|[{}\[\],:]', re.DOTALL)
 _REPR_TOKEN = re.compile(r"""'(?:[^'\\]++|\\.)*+'?|"(?:[^"\\]++|\\.)*+"?|True|False|None""", re.DOTALL)
 _REPR_WORDS = {"True": "true", "False": "false", "None": "null"}
+_LABEL_KEY = re.compile(r'(?:id|name|type|role)": ?$', re.IGNORECASE)
 _HALF_AN_ESCAPE = re.compile(r"\\u[0-9a-fA-F]{0,3}$")
 _NON_ASCII_ESCAPES = re.compile(r"\\\\|(?:\\u(?!00[0-7])[0-9a-fA-F]{4})+")
 
@@ -63,7 +64,7 @@ def structure_of(value: Any) -> Any:
 def salvage(text: str) -> Any:
     """What is left of a JSON object or array whose tail was cut off, or None.
 
-    A string that was cut keeps its head. A number that was cut is dropped, since its head is another number.
+    Text that was cut keeps its head. A number, name or id that was cut is dropped, since its head is another.
     """
     closers: list[str] = []
     whole_until, expects_key = 0, False
@@ -71,6 +72,8 @@ def salvage(text: str) -> Any:
         mark = text[token.start()]
         if mark == '"':
             if not token[1] and not expects_key:
+                if _LABEL_KEY.search(text, max(token.start() - 20, 0), token.start()):
+                    break
                 return _closed(_HALF_AN_ESCAPE.sub(_unless_escaped, text[: token.end()]) + '"', closers)
             whole_until = whole_until if expects_key else token.end()
         elif mark in "{[":

@@ -111,6 +111,8 @@ class Trajectory:
     warnings: tuple[str, ...] = ()
     """What the telemetry lost."""
     coverage: Coverage = "full"
+    steps_lost: bool = False
+    """Whole spans may be missing, so nothing follows from a step's absence. Cut content alone does not set this."""
     error: str | None = None
     """The error that ended the run, if it crashed."""
     service: str | None = None

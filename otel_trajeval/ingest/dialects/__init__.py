@@ -1,0 +1,70 @@
+"""The dialects in which telemetry describes an agent. Each is recognised span by span, by its attributes."""
+
+import logging
+from collections.abc import Iterator
+from functools import cache
+
+from otel_trajeval.ingest.dialects import adk, genai, openinference, openllmetry, pydantic_ai, vercel
+from otel_trajeval.ingest.dialects.base import Content, Dialect, Kind
+from otel_trajeval.ingest.dialects.source import Source
+from otel_trajeval.traces.span import Attributes
+
+__all__ = ["Content", "Dialect", "Kind", "Source", "recognise", "register_dialect", "unregister_dialect"]
+
+ENTRY_POINT_GROUP = "otel_trajeval.dialects"
+
+# The GenAI conventions come last, because the others use some of its attributes in their own way.
+_BUILT_IN = tuple(module.DIALECT for module in (adk, vercel, pydantic_ai, openinference, openllmetry, genai))
+_registered: dict[str, Dialect] = {}
+_log = logging.getLogger(__name__)
+
+
+def register_dialect(dialect: Dialect) -> None:
+    """Add a dialect to this process, ahead of the built-in ones. It replaces one registered under the same name."""
+    _registered[dialect.name] = dialect
+    _dialects.cache_clear()
+
+
+def unregister_dialect(name: str) -> None:
+    _registered.pop(name, None)
+    _dialects.cache_clear()
+
+
+def recognise(attributes: Attributes) -> Iterator[tuple[Dialect, Kind]]:
+    """The dialects that know a span, and what each takes it for. The first one decides."""
+    for dialect in _dialects():
+        try:
+            kind = dialect.kind(attributes)
+        except Exception as error:  # A user's dialect must not stop the others.
+            _report_once(dialect.name, type(error).__name__)
+        else:
+            if kind:
+                yield dialect, kind
+
+
+@cache
+def _dialects() -> tuple[Dialect, ...]:
+    return (*_registered.values(), *_installed(), *_BUILT_IN)
+
+
+@cache
+def _installed() -> tuple[Dialect, ...]:
+    from importlib.metadata import entry_points
+
+    found = []
+    for entry in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.name):
+        try:
+            dialect = entry.load()
+        except Exception as error:
+            _report_once(entry.name, type(error).__name__)
+            continue
+        if isinstance(dialect, Dialect):
+            found.append(dialect)
+        else:
+            _log.warning("The entry point %s is ignored: %s is not a Dialect.", entry.name, entry.value)
+    return tuple(found)
+
+
+@cache
+def _report_once(name: str, error: str) -> None:
+    _log.warning("The dialect %s raised %s and was skipped. Fix or remove it.", name, error)

@@ -1,0 +1,114 @@
+"""OpenTelemetry's GenAI conventions: content in span attributes, span events or log records."""
+
+from typing import Any
+
+from otel_trajeval.ingest.dialects.base import Content, Dialect, Kind
+from otel_trajeval.ingest.dialects.genai_events import read_events
+from otel_trajeval.ingest.dialects.source import Source
+from otel_trajeval.ingest.parts import ToolCall, ToolResult
+from otel_trajeval.ingest.payloads import first_of, label_of
+from otel_trajeval.traces.span import Attributes
+
+_OPERATIONS: dict[str | None, Kind] = {
+    **dict.fromkeys(("chat", "generate_content", "text_completion", "completion", "responses"), "model"),
+    **dict.fromkeys(("retrieval", "retrieve"), "retrieval"),
+    **dict.fromkeys(("handoff", "agent_handoff"), "handoff"),
+    **dict.fromkeys(("guardrail", "apply_guardrail", "run_guardrail", "guardrail_check"), "guardrail"),
+    "execute_tool": "tool",
+    "invoke_agent": "agent",
+}
+_CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+# The scope chooses only the advice. It never decides how a span is read.
+_SETTINGS = {
+    "pydantic": "InstrumentationSettings(include_content=True)",
+    "agent_framework": "ENABLE_SENSITIVE_DATA=true",
+    "gcp.vertex": f"{_CAPTURE}=true and ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS=true",
+    "autogen": "an instrumentor for the model client, such as OpenInference's (AutoGen itself records no content)",
+    "strands": "OTEL_SEMCONV_STABILITY_OPT_IN without gen_ai_unredacted_attributes",
+    "openai_v2": f"{_CAPTURE}=true, and export the log records too",
+    "opentelemetry.instrumentation.": f"TRACELOOP_TRACE_CONTENT=true (OpenLLMetry) or {_CAPTURE}=span_only",
+}
+
+
+def _kind(attributes: Attributes) -> Kind | None:
+    if (operation := attributes.get("gen_ai.operation.name")) is not None:
+        return _OPERATIONS.get(label_of(operation), "wrapper")
+    if "gen_ai.tool.name" in attributes:
+        return "tool"
+    replied = "gen_ai.usage.output_tokens" in attributes or "gen_ai.response.finish_reasons" in attributes
+    return "model" if "gen_ai.input.messages" in attributes or replied else None
+
+
+def _read(source: Source, kind: Kind) -> Content:
+    if kind == "tool":
+        return _tool(source)
+    if kind in ("retrieval", "handoff", "guardrail"):
+        return _other_step(source)
+    attributes = source.attributes
+    inputs, outputs = read_events(source)
+    definitions = attributes.get("gen_ai.tool.definitions")
+    return Content(
+        inputs=source.history(attributes.get("gen_ai.input.messages")) or inputs,
+        outputs=source.messages(attributes.get("gen_ai.output.messages")) or outputs,
+        system=source.instructions(attributes.get("gen_ai.system_instructions")),
+        tools=[definitions] if definitions else (),
+    )
+
+
+def _tool(source: Source) -> Content:
+    attributes = source.attributes
+    name = attributes.get("gen_ai.tool.name") or source.span.name.removeprefix("execute_tool ")
+    arguments = first_of(attributes, "gen_ai.tool.call.arguments", "gen_ai.tool.input")
+    result = first_of(attributes, "gen_ai.tool.call.result", "gen_ai.tool.output", "anthropic.tool_result.content")
+    if arguments is None:
+        arguments = _strands_arguments(source)
+    if result is None:
+        result = _strands_result(source)
+    schema = attributes.get("gen_ai.tool.json_schema")
+    return Content(
+        call=source.call(name, arguments, attributes.get("gen_ai.tool.call.id")),
+        result=source.result(result),
+        tools=[{"name": name, "description": attributes.get("gen_ai.tool.description"), "parameters": schema}],
+        is_plumbing=name in ("(merged tools)", "(merged)"),
+    )
+
+
+def _strands_arguments(source: Source) -> Any:
+    """On a tool's own span, the tool message is what went in."""
+    calls = (
+        call for message in source.messages(source.attributes.get("gen_ai.input.messages")) for call in message.calls
+    )
+    return next(calls, ToolCall("")).arguments or _event_field(source, "gen_ai.tool.message", "content")
+
+
+def _strands_result(source: Source) -> Any:
+    messages = source.messages(source.attributes.get("gen_ai.output.messages"))
+    results = (result for message in messages for result in message.results)
+    return next(results, ToolResult(None)).text or _event_field(source, "gen_ai.choice", "message")
+
+
+def _event_field(source: Source, event_name: str, key: str) -> Any:
+    return next((event.attributes.get(key) for event in source.events if event.event_name == event_name), None)
+
+
+def _other_step(source: Source) -> Content:
+    attributes = source.attributes
+    name = first_of(attributes, "gen_ai.data_source.id", "gen_ai.guardrail.name") or source.span.name
+    triggered = attributes.get("gen_ai.guardrail.triggered")
+    outcome = None if triggered is None else {"triggered": triggered}
+    return Content(
+        call=source.call(name, first_of(attributes, "gen_ai.retrieval.query.text", "gen_ai.input.messages")),
+        result=source.result(first_of(attributes, "gen_ai.retrieval.documents", "gen_ai.output.messages") or outcome),
+        recipient=label_of(attributes.get("gen_ai.handoff.to_agent")),
+    )
+
+
+def _content_setting(source: Source) -> str:
+    scope = source.span.origin.scope_name
+    if scope in ("ai", "gen_ai"):
+        return "recordInputs and recordOutputs in the AI SDK's telemetry options"
+    default = f"{_CAPTURE}=span_only with OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental"
+    return next((setting for marker, setting in _SETTINGS.items() if marker in scope), default)
+
+
+DIALECT = Dialect("genai", _kind, _read, _content_setting)

@@ -1,0 +1,146 @@
+"""One span as a dialect sees it, with the means to read values that may have been cut."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from otel_trajeval.ingest.envelopes import opened_result
+from otel_trajeval.ingest.messages import Message, parse_messages
+from otel_trajeval.ingest.parts import ToolCall, ToolResult, parts_of
+from otel_trajeval.ingest.payloads import label_of, list_of, readable, salvage, structure_of, text_of
+from otel_trajeval.text.jsontext import parse_or_none
+from otel_trajeval.traces.span import Attributes, LogRecord, Span
+
+_THREADS_REMEMBERED = 4
+
+
+@dataclass(slots=True)
+class Shared:
+    """What the spans of a run have in common. Every call repeats the history, which is parsed only once."""
+
+    length_limit: int | None = None
+    """The length at which attribute values were cut, if any were."""
+    histories: deque[tuple[str, list[Message]]] = field(default_factory=lambda: deque(maxlen=_THREADS_REMEMBERED))
+    parsed: dict[object, list[Message]] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Source:
+    span: Span
+    attributes: Attributes
+    """The span's own, and those that the GenAI conventions allow to be on a details event instead."""
+    events: Sequence[LogRecord] = ()
+    """The span's `gen_ai.*` events or log records, in order."""
+    shared: Shared = field(default_factory=Shared)
+    cut: bool = False
+    """Something that was read had lost its tail."""
+
+    def structure(self, value: Any) -> tuple[Any, bool]:
+        """A JSON object or array, salvaged if need be, and whether it was cut. None for other text."""
+        parsed = structure_of(value)
+        if parsed is None and isinstance(value, str) and value.startswith(("[{", '{"')):
+            self.cut = True
+            return salvage(value), True
+        return parsed, False
+
+    def messages(self, value: Any) -> list[Message]:
+        """A list of messages, or a single one, given as JSON text or as structure."""
+        return self.salvaged_messages(*self.structure(value))
+
+    def salvaged_messages(self, items: Any, cut: bool) -> list[Message]:
+        """Messages found inside a value. If that was cut, the last message is marked as incomplete."""
+        items = [items] if isinstance(items, dict) else list_of(items)
+        if not cut:
+            return parse_messages(items, start=None)
+        messages = parse_messages(items[:-1], start=None)
+        last = parse_messages([_without_unknown_part(item) for item in items[-1:]], start=None)
+        return [*messages, *last[:-1], *map(_incomplete, last[-1:])]
+
+    def history(self, value: Any) -> list[Message]:
+        """Like `messages`, for a prompt that probably extends an earlier one."""
+        if not isinstance(value, str) or not value.endswith("]"):
+            return self.messages(value)
+        for head, known in self.shared.histories:
+            extends = value.startswith(head) and value[len(head) : len(head) + 1] == ","
+            if extends and (rest := parse_or_none("[" + value[len(head) + 1 :])) is not None:
+                messages = known + parse_messages(rest, start=None)
+                break
+        else:
+            messages = self.messages(value)
+        if not self.cut:
+            self.shared.histories.appendleft((value[:-1], messages))
+        return messages
+
+    def once(self, key: object, build: Callable[[], Any]) -> list[Message]:
+        """The message that `build` gives as a dict, parsed only the first time that the run shows this key."""
+        try:
+            messages = self.shared.parsed.get(key)
+        except TypeError:
+            return parse_messages([build()], start=None)
+        if messages is None:
+            messages = self.shared.parsed[key] = [self._checked(m) for m in parse_messages([build()], start=None)]
+        return messages
+
+    def instructions(self, value: Any) -> list[Message]:
+        """A system prompt, given as plain text or as parts."""
+        if not value:
+            return []
+        is_parts = not isinstance(value, str) or value.startswith('[{"')
+        parts, cut = self.structure(value) if is_parts else (value, self.is_cut(value))
+        if isinstance(parts, dict):
+            parts = parts.get("parts", parts)
+        text = "\n".join(part for part in parts_of(parts) if isinstance(part, str))
+        return [Message("system", text, lost=cut)] if text else []
+
+    def call(self, name: Any, arguments: Any, id: Any = None, unwrap: Callable[[Any], Any] | None = None) -> ToolCall:
+        """`unwrap` takes the arguments out of a framework's envelope."""
+        cut = self.is_cut(arguments)
+        if unwrap and (envelope := self._maybe_cut(arguments, cut)) is not None:
+            arguments = unwrap(envelope)
+        text = text_of(arguments)
+        return ToolCall(label_of(name) or "", text and readable(text), label_of(id), cut)
+
+    def result(self, value: Any, unwrap: Callable[[Any], Any] | None = None) -> ToolResult:
+        """`unwrap` takes the result out of an envelope of the dialect's own. The common ones are opened anyway."""
+        cut = self.is_cut(value)
+        parsed = self._maybe_cut(value, cut)
+        if unwrap and parsed is not None:
+            value = parsed = unwrap(parsed)
+        result = opened_result(value, parsed)
+        return replace(result, cut=True) if cut else result
+
+    def is_cut(self, value: Any) -> bool:
+        return isinstance(value, str) and len(value) == self.shared.length_limit
+
+    def _maybe_cut(self, value: Any, cut: bool) -> Any:
+        return self.structure(value)[0] if cut else structure_of(value)
+
+    def _checked(self, message: Message) -> Message:
+        if self.shared.length_limit is None:
+            return message
+        return replace(
+            message,
+            lost=message.lost or self.is_cut(message.text),
+            calls=tuple(replace(call, cut=self.is_cut(call.arguments)) for call in message.calls),
+            results=tuple(replace(result, cut=self.is_cut(result.text)) for result in message.results),
+        )
+
+
+def _without_unknown_part(item: Any) -> Any:
+    """Some producers write a part's type last. Cut off from it, a model's text could be its private thinking."""
+    if isinstance(item, dict) and item.get("role") not in ("user", "system"):
+        parts = item.get("parts")
+        if isinstance(parts, list) and parts and isinstance(parts[-1], dict) and parts[-1].keys() <= {"content"}:
+            return item | {"parts": parts[:-1]}
+    return item
+
+
+def _incomplete(message: Message) -> Message:
+    if message.results:
+        return replace(message, results=(*message.results[:-1], replace(message.results[-1], cut=True)))
+    if not message.calls:
+        return replace(message, lost=True)
+    last = message.calls[-1]
+    kept = (replace(last, cut=True),) if last.name or last.id else ()
+    return replace(message, calls=message.calls[:-1] + kept, lost=not kept)

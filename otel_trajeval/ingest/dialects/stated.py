@@ -1,0 +1,26 @@
+"""What an agent or a chain was asked and what it answered, from the free-form input and output of its span."""
+
+from typing import Any
+
+from otel_trajeval.ingest.dialects.source import Source
+from otel_trajeval.ingest.messages import Message, Role
+from otel_trajeval.ingest.payloads import first_of, text_of
+
+_KEYS = {"user": ("task", "input", "question", "query"), "assistant": ("output", "answer", "result", "raw")}
+
+
+def stated(source: Source, value: Any, role: Role) -> list[Message]:
+    """The last message of that role in a graph's state, the text under a telling key, or the text itself."""
+    parsed, cut = source.structure(value)
+    if isinstance(parsed, dict) and isinstance(messages := parsed.get("messages"), list):
+        last = messages[-1] if messages and not cut else None
+        # LangGraph also takes a bare string, or a pair of role and text.
+        if isinstance(last, list) and len(last) == 2:
+            last = {"role": last[0], "content": last[1]}
+        elif isinstance(last, str):
+            last = {"role": "user", "content": last}
+        return [message for message in source.salvaged_messages([last], False) if message.role == role]
+    if parsed is not None:
+        value = first_of(parsed, *_KEYS[role]) if isinstance(parsed, dict) else None
+    text = text_of(value) if isinstance(value, str) else None
+    return [Message(role, text, lost=cut or source.is_cut(value))] if text else []

@@ -1,0 +1,73 @@
+"""The envelopes that frameworks put around a tool's arguments and result."""
+
+from typing import Any
+
+from otel_trajeval.ingest.parts import ToolResult, is_block, is_private, result_text
+from otel_trajeval.ingest.payloads import first_of, label_of, repr_as_json, structure_of, text_of
+
+_CALL_KEYS = {"args", "kwargs", "sanitize_inputs_outputs"}
+_MCP_KEYS = {"content", "isError", "structuredContent", "meta", "_meta"}
+
+
+def keyword_arguments(value: Any) -> Any:
+    """The arguments in a recorded Python call. Positional ones have no names, and stay as they are."""
+    if not isinstance(value, dict) or not isinstance(value.get("kwargs"), dict) or not value.keys() <= _CALL_KEYS:
+        return value
+    positional, keywords = value.get("args"), value["kwargs"]
+    if not positional:
+        return keywords
+    return positional[0] if isinstance(positional, list) and len(positional) == 1 and not keywords else value
+
+
+def blocks_or_text(value: Any) -> Any:
+    """Content blocks that were recorded as JSON text, or else the value unchanged."""
+    if isinstance(value, str) and value.startswith("[{"):
+        blocks = structure_of(repr_as_json(value))
+        if blocks and all(map(is_block, blocks)):
+            return blocks
+    return value
+
+
+def opened_result(value: Any, parsed: Any) -> ToolResult:
+    """A tool's result without its envelope. `parsed` is its structure, if it has any."""
+    failed, call_id = False, None
+    if isinstance(parsed, list) and parsed and all(map(is_block, parsed)):
+        value = parsed
+    elif isinstance(parsed, dict):
+        message = first_of(parsed, "data", "kwargs") if "type" in parsed else None
+        message = message if isinstance(message, dict) else parsed
+        if "content" in message and ("tool_call_id" in message or "additional_kwargs" in message):  # LangChain
+            value, failed, call_id = message["content"], message.get("status") == "error", message.get("tool_call_id")
+        elif "tool_name" in parsed and "raw_output" in parsed:  # LlamaIndex
+            value, failed = _llama_index(parsed), parsed.get("is_error") is True
+        elif "isError" in parsed and parsed.keys() <= _MCP_KEYS:
+            value, failed = parsed.get("content") or parsed.get("structuredContent", ""), parsed["isError"] is True
+    text = result_text(value)
+    return ToolResult(text and _without_thinking(repr_as_json(text)), label_of(call_id), is_error=failed)
+
+
+def _llama_index(output: dict[str, Any]) -> Any:
+    blocks = output.get("blocks")
+    texts = [block.get("text") for block in blocks if isinstance(block, dict)] if isinstance(blocks, list) else []
+    return "\n".join(filter(None, map(text_of, texts))) or first_of(output, "content", "raw_output")
+
+
+def _without_thinking(text: str) -> str:
+    """A sub-agent that runs as a tool can return its whole conversation."""
+    if '"thinking"' not in text and '"reasoning' not in text:
+        return text
+    parsed = structure_of(text)
+    try:
+        public = _public(parsed)
+        return text if public == parsed else text_of(public) or ""
+    except RecursionError:
+        return ""
+
+
+def _public(value: Any, *, is_content: bool = False) -> Any:
+    if isinstance(value, list):
+        return [_public(item) for item in value if not (is_content and isinstance(item, dict) and is_private(item))]
+    if isinstance(value, dict):
+        kept = (key for key in value if key != "reasoning_content")
+        return {key: _public(value[key], is_content=key in ("content", "parts")) for key in kept}
+    return value

@@ -1,0 +1,84 @@
+"""What a run's spans say about the run as a whole: whose it is, and what the application recorded."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from otel_trajeval.ingest.definitions import parse_tools
+from otel_trajeval.ingest.observations import Observation
+from otel_trajeval.ingest.payloads import label_of, mapping_of, structure_of, text_of
+from otel_trajeval.ingest.survey import conversation_of
+from otel_trajeval.model import Record, ToolDefinition
+from otel_trajeval.text.safe import clip, well_formed
+from otel_trajeval.traces.span import Attributes, Span
+
+_IDENTITY_KEYS = (
+    "trajeval.case.id",
+    "trajeval.case.version",
+    "gen_ai.agent.version",
+    "gen_ai.agent.id",
+    "tenant.id",
+    "user.id",
+    "enduser.id",
+)
+_CONTENT_PREFIXES = ("gen_ai.", "llm.", "ai.", "input.", "output.", "traceloop.entity.", "gcp.vertex.", "logfire.")
+_CONTENT_PREFIXES += ("pydantic_ai.", "openinference.", "tool.", "tool_", "retrieval.", "metadata", "final_result")
+_CONTENT_PREFIXES += ("trajeval.", "process.command", "telemetry.", "crew_", "task_", "events", "all_messages")
+_LONGEST_FACT = 200
+_MOST_FACTS = 64
+
+
+def attributes_of(outermost: Sequence[Span], spans: Sequence[Span]) -> dict[str, str]:
+    """Ids from any span, then short values from the resource and the outermost spans. The outer span wins."""
+    facts: dict[str, str] = {}
+    resources = [span.origin.resource for span in outermost]
+    for attributes in (*(span.attributes for span in spans), *resources):
+        for key in _IDENTITY_KEYS:
+            if key in attributes and key not in facts and (text := _fact(attributes[key])):
+                facts[key] = text
+    for attributes in (*reversed(resources), *(span.attributes for span in outermost)):
+        for key, text in _short_values(attributes):
+            if len(facts) < _MOST_FACTS:
+                facts.setdefault(key, text)
+    return facts
+
+
+def _short_values(attributes: Attributes) -> Iterator[tuple[str, str]]:
+    for key, value in sorted(attributes.items(), key=lambda item: item[0]):
+        is_short = not isinstance(value, str) or len(value) <= _LONGEST_FACT
+        if is_short and not key.startswith(_CONTENT_PREFIXES) and (text := _fact(value)):
+            yield clip(well_formed(key), _LONGEST_FACT), text
+
+
+def _fact(value: Any) -> str:
+    return clip(text_of(value) or "", _LONGEST_FACT) if isinstance(value, str | int | float) else ""
+
+
+def conversation_in(spans: Iterable[Span]) -> str | None:
+    """The outermost span decides, since a framework may make up an id for each run of its own."""
+    return next(filter(None, (conversation_of(span.attributes) for span in spans)), None)
+
+
+def service_of(span: Span) -> str | None:
+    return label_of(span.origin.resource.get("service.name"))
+
+
+def records_in(spans: Iterable[Span]) -> tuple[Record, ...]:
+    records = [
+        Record(
+            well_formed(event.name), mapping_of(text_of(event.attributes)), event.time_ns, span.span_id, span.trace_id
+        )
+        for span in spans
+        for event in span.events
+        if event.name.startswith("trajeval.")
+    ]
+    return tuple(sorted(records, key=lambda record: record.time_ns or 0))
+
+
+def tools_in(observations: Sequence[Observation]) -> tuple[ToolDefinition, ...]:
+    """What the models were offered comes first. Every call repeats it, so equal text is parsed once."""
+    offered = sorted(observations, key=lambda seen: seen.kind != "model")
+    distinct: dict[object, Any] = {}
+    for item in (item for seen in offered for item in seen.content.tools):
+        distinct.setdefault(item if isinstance(item, str) else text_of(item), item)
+    values = map(structure_of, distinct.values())
+    return parse_tools(tool for value in values for tool in (value if isinstance(value, list | tuple) else [value]))
