@@ -75,7 +75,7 @@ class History:
         self.unreadable_approval = False
         self.sources = Sources() if track_sources else None
         self.content_lost = run.coverage != "full"
-        self._steps_lost = run.coverage == "partial"
+        self._steps_lost = run.steps_lost
         self._last_words: Step | None = None
         self._seen_approvals: set[Approval] = set()
         self._snapshot: Record | None = None

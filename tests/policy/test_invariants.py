@@ -35,7 +35,7 @@ def test_any_of_several_tools_meets_a_required_call():
     policy = "required: [search|lookup_*]"
     assert answer(policy, run(LOOKUP)) == answer(policy, run(llm("Hi"), earlier=[tool("search")])) == []
     assert answer(policy, run(tool("search", status="error"), llm("Done"))) == ["required.search|lookup_*@2"]
-    assert answer(policy, run(llm("Done"), coverage="partial")) == ["required.search|lookup_*?"]
+    assert answer(policy, run(llm("Done"), steps_lost=True)) == ["required.search|lookup_*?"]
 
 
 @pytest.mark.parametrize("steps", [(LOOKUP, POLICY), (POLICY, tool("other"), LOOKUP)])
@@ -51,7 +51,7 @@ def test_a_prerequisite_must_have_succeeded():
 
 
 def test_order_is_unchecked_where_steps_or_results_are_missing():
-    assert answer(SKETCH, run(LOOKUP, REFUND, coverage="partial")) == ["issue_refund.after?"]
+    assert answer(SKETCH, run(LOOKUP, REFUND, steps_lost=True)) == ["issue_refund.after?"]
     assert answer(SKETCH, run(LOOKUP, lost(POLICY, "output"), REFUND)) == ["issue_refund.after?"]
 
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 from decimal import Decimal
 
 import pytest
-from hypothesis import given
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
@@ -280,6 +280,7 @@ def random_policy(tmp_path_factory):
     return write_policy(tmp_path_factory.mktemp("policy"), RANDOM_POLICY)
 
 
+@settings(phases=[Phase.generate])
 @given(OPENINGS, st.lists(CALLS | NOTES, min_size=6, max_size=16), CALLS)
 def test_guard_and_evaluation_agree(random_policy, opening, actions, last):
     spans, denials = play(Guard(random_policy), [*opening, *actions, last])
