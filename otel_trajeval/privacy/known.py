@@ -22,11 +22,7 @@ class KnownSecrets:
         self._secrets = secrets
         self._lengths: dict[bytes, set[int]] = {}
         for secret, pattern in secrets.items():
-            if (
-                pattern.spreads
-                and len(secret) >= _SHORTEST
-                and not (secret.isalpha() and secret.islower() and len(secret) < 10)
-            ):
+            if pattern.spreads and len(secret) >= _SHORTEST and not _is_word(secret):
                 self._lengths.setdefault(secret[:_SHORTEST], set()).add(len(secret))
 
     def pattern_of(self, secret: bytes) -> Pattern | None:
@@ -55,19 +51,14 @@ class KnownSecrets:
 
     def _fragment_at(self, data: bytes, start: int) -> Hit | None:
         for secret, offset in self._pieces.get(data[start : start + _SHORTEST], ()):
-            length = _SHORTEST
-            while (
-                offset + length < len(secret)
-                and data[start + length : start + length + 1] == secret[offset + length : offset + length + 1]
-            ):
-                length += 1
-            end = start + length
+            length = _shared_length(secret[offset:], data[start : start + len(secret)])
+            end, pattern = start + length, self._secrets[secret]
             # A fragment reaches each end of its secret, or else a cut.
             opens = offset == 0 or start == 0 or data.endswith(_CUT_MARKS, 0, start)
             closes = offset + length == len(secret) or end == len(data) or data.startswith(_CUT_MARKS, end)
-            is_random = self._secrets[secret].kind in ("key", "token", "card") and length >= _LONG_FRAGMENT
-            if length < len(secret) and (is_random or (opens and closes and length < len(data))):
-                return Hit(start, end, self._secrets[secret], secret)
+            is_long = pattern.kind in ("key", "token", "card") and length >= _LONG_FRAGMENT
+            if (is_long or (opens and closes)) and not _is_word(data[start:end]):
+                return Hit(start, end, pattern, secret)
         return None
 
     @cached_property
@@ -80,3 +71,13 @@ class KnownSecrets:
                 if len(places) < _PLACES_PER_PIECE:
                     places.append((secret, offset))
         return pieces
+
+
+def _shared_length(first: bytes, second: bytes) -> int:
+    differences = (place for place, (left, right) in enumerate(zip(first, second, strict=False)) if left != right)
+    return next(differences, min(len(first), len(second)))
+
+
+def _is_word(data: bytes) -> bool:
+    """Hiding an ordinary word everywhere would tell the reader what the secret is."""
+    return len(data) < 10 and data.isalpha() and data[1:].islower()

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,7 +18,8 @@ class Pattern:
 
 _NOT_A_VALUE = re.compile(
     r"(?i)none|null|nil|true|false|undefined|str|string|required|optional|missing|invalid|incorrect|expired|unknown"
-    r"|redacted|hidden|[*x•.…_-]+|\$\{?[a-z_]+\}?|<[\w -]*>|\{+[\w. ]*\}+|\[[a-z ]*\]|(?:your|my)[_-]\w+"
+    r"|redacted|hidden|[*x•.…_-]+|\$\{?[a-z_]+\}?|<[\w -]*>|\{+[\w. ]*\}+|\[[a-z ]*\]|your[_-][\w-]+"
+    r"|/(?:home|users|root|tmp|work|app|var|usr|opt)[\w./-]*"
 )
 _CODE = re.compile(r"(?:os|self|env|process|config|settings|args|request)\.[a-z]|[a-z_.]+[(\[]")
 _CARD_PREFIX = re.compile(r"4|5[0-8]|2[2-7]|3[04-9]|6[0-9]")
@@ -66,13 +68,15 @@ def _is_random(text: str) -> bool:
 _START = r"(?:\\[nrt]|\b)"
 _QUOTE = r"""\\*["']"""
 _QUOTED = r"""(?:"((?:[^"\\\n]|\\.)+)"|\\+"([^"\\\n]+)\\+"|'([^'\n]+)'|`([^`\n]+)`)"""
-_BARE = r"""([^\s"'`\\,;&<>{}\[\]()=:][^\s"'`\\,;&<>]*[^\s"'`\\,;&<>{}\[\]().:])"""
-_PASSWORD = r"(?:pass(?:word|wd|phrase|code)|[_.-]pass|(?:\b|_)pwd|\bpin(?:[_ -]?code)?|\bcv[vc]2?)"
+_FIRST, _LAST = r"""[^\s"'`\\,;&<>{}\[\]()=:]""", r"""[^\s"'`\\,;&<>{}\[\]().:]"""
+_BARE = rf"""({_FIRST}[^\s"'`\\<>]*{_LAST})"""
+# After `=` it may be in a query or a connection string, where the next name follows without a space.
+_PARAMETER = rf"""({_FIRST}(?:[^\s"'`\\,;&<>]|&[0-9#$%!@*])*(?:{_LAST}|&[0-9]))"""
+_PASSWORD = r"(?:pass(?:word|wd|phrase|code)|(?:\b|_)pwd|(?:db|smtp|mail|sql|redis|user|admin)_pass)"
 _KEY = r"(?:(?:api|access|secret|private|signing|encryption|license|account|subscription)[_ -]?key|secret)"
-_TOKEN = (
-    r"(?:(?:access|refresh|auth|api|id|session|bearer|bot|security|private|github|gh|hf|slack|npm)[_ -]?token|\btoken)"
-)
-_PHONE = r"(?:phone|mobile|\btel|\bcell|\bfax|whatsapp)(?:[_ -]?(?:number|num|no))?"
+_TOKEN = r"(?:(?:access|refresh|auth|api|id|session|bearer|bot|security|private)[_ -]?token|\btoken|(?-i:_TOKEN))"
+# Headphones and smartphones have item numbers.
+_PHONE = rf"(?:(?:{_START}|_|tele|cell)phone|(?-i:[a-z]Phone)|(?:{_START}|_)(?:mobile|tel|cell|fax|whatsapp))"
 _VENDOR_KEYS = (
     r"sk-[A-Za-z0-9_-]{16,}",
     r"[sr]k_(?:live|test)_[A-Za-z0-9]{10,}",
@@ -94,16 +98,27 @@ _PRIVATE_KEY = (
 )
 
 
-def _labelled(kind: str, label: str, accepts: Callable[[str], bool]) -> tuple[Pattern, ...]:
-    """A value that follows its name: in JSON, a header, a query, a flag, XML or a sentence."""
-    assigned = rf"(?i){label}(?:{_QUOTE}|\*\*)?[ \t]*(?:=>|[:=：])(?:\*\*)?[ \t]*"
+def _labelled(kind: str, label: str, shortest: int) -> list[Pattern]:
+    """A value that follows its name: in JSON, XML, a header, a query, a flag or a sentence.
+
+    The looser the syntax, the less the value may look like a word.
+    """
+    name = rf"(?i){label}(?:{_QUOTE}|\*\*)?[ \t]*"
     said = rf"(?i){label}(?: (?:for|of|on) (?:\S+ ){{0,2}}\S+)?(?: (?:is|was|to|as|is now))?:? +"
-    return (
-        Pattern(kind, assigned + _QUOTED, _is_value if accepts is _is_bare_value else accepts, spreads=True),
-        Pattern(kind, assigned + _BARE, accepts, spreads=True),
-        Pattern(kind, rf"(?i)<\w*{label}>([^<\n]+)</", accepts, spreads=True),
-        Pattern(kind, rf"{said}(?:{_QUOTED}|{_BARE})", _is_no_word if kind == "password" else accepts, spreads=True),
+    is_bare_value = _is_bare_value if kind == "password" else _is_no_word
+    forms = (
+        (rf"{name}(?:=>|[:=：])[ \t]*{_QUOTED}", _is_value),
+        (rf"(?i)<\w*{label}>([^<\n]+)</", _is_value),
+        (rf"{name}[:：](?:\*\*)?[ \t]*{_BARE}", is_bare_value),
+        (rf"{name}=[ \t]*{_PARAMETER}", is_bare_value),
+        (rf"(?i){label} (?:is|was|to) {_QUOTED}", _is_value),
+        (rf"{said}(?:{_QUOTED}|{_BARE})", _is_no_word),
     )
+    return [Pattern(kind, regex, partial(_is_long_enough, shortest, accepts), spreads=True) for regex, accepts in forms]
+
+
+def _is_long_enough(shortest: int, accepts: Callable[[str], bool], text: str) -> bool:
+    return len(text) >= shortest and accepts(text)
 
 
 PATTERNS = (
@@ -118,15 +133,17 @@ PATTERNS = (
     Pattern("token", r"(?i)[?&](?:key|sig|signature|x-amz-signature)=([\w%.~+/-]{16,})", _is_random),
     Pattern("token", r"hooks\.slack\.com/services/([A-Za-z0-9/]{20,})"),
     Pattern("password", r"""://[^\s:/@"'\\]*:([^\s/"'\\]+)@""", _is_value, spreads=True),
-    *_labelled("key", _KEY, _is_random),
-    *_labelled("token", _TOKEN, _is_random),
-    *_labelled("password", _PASSWORD, _is_bare_value),
+    *_labelled("key", _KEY, shortest=8),
+    *_labelled("token", _TOKEN, shortest=8),
+    *_labelled("password", _PASSWORD, shortest=1),
+    Pattern("password", rf"(?i)(?:\b|_)(?:pin|cv[vc]2?)(?:{_QUOTE})?(?: is |[:=] *)(?:{_QUOTE})?(\d{{3,8}})\b"),
+    Pattern("password", r"""\bcurl [^\n]*?(?:-u|--user) +["']?[^\s:]+:([^\s"'\\]+)""", _is_value, spreads=True),
     Pattern(
         "email",
         r"(?:\\u[0-9a-f]{4}|\\[nrt])?([\pL0-9][\pL0-9._%+-]*(?:@|%40)(?:[A-Za-z0-9-]+\.)+[A-Za-z]{2,})",
         lambda text: not _FILE_ENDING.search(text),
     ),
-    Pattern("card", r"(?:^|\\[nrt]|[^0-9A-Za-z.]|[^0-9]\.)([2-6]\d{12,18})\b", _is_card),
+    Pattern("card", r"(?:^|\\[nrt]|[^0-9A-Za-z.-]|[^0-9]\.|\s-)([2-6]\d{12,18})\b", _is_card),
     Pattern("card", rf"{_START}([2-6]\d{{3}}(?:[ .\x{{a0}}-]\d{{4}}){{3}})\b", _is_card),
     Pattern(
         "card", rf"{_START}([46]\d{{3}}(?:[ -]\d{{4}}){{3}}[ -]\d{{3}}|3\d{{3}}[ -]\d{{6}}[ -]\d{{4,5}})\b", _is_card
@@ -140,8 +157,8 @@ PATTERNS = (
     Pattern("phone", r"(?:^|\\[nrt]|[^\w#./-])((?:1[.-])?[2-9]\d\d(?:-\d{3}-|\.\d{3}\.)\d{4})(?:$|[^\w-])"),
     Pattern(
         "phone",
-        rf"(?i)(?:{_PHONE}(?:{_QUOTE})?(?: is)?|call (?:me|us) (?:at|on))[ :=]+(?:{_QUOTE})?"
-        r"([+(]?\d[\d ().-]{5,18}\d)\b",
+        rf"(?i)(?:{_PHONE}(?:[_ -]?(?:number|num|no))?(?:{_QUOTE})?(?: is)?|call (?:me|us) (?:at|on))"
+        rf"[ :=]+(?:{_QUOTE})?([+(]?\d[\d ().-]{{5,18}}\d)\b",
         _is_phone,
         spreads=True,
     ),

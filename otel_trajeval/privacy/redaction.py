@@ -3,28 +3,22 @@
 import dataclasses
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from otel_trajeval.disk.cipher import derive_key
 from otel_trajeval.model import Trajectory
 from otel_trajeval.privacy.known import KnownSecrets
 from otel_trajeval.privacy.patterns import PATTERNS, Pattern, digits_of
-from otel_trajeval.privacy.scanner import Hit, Scanner
+from otel_trajeval.privacy.scanner import Hit, Scanner, separate
 from otel_trajeval.privacy.splice import splice
+from otel_trajeval.privacy.strings import map_strings
 from otel_trajeval.settings.privacy import PrivacySettings
-from otel_trajeval.text.jsontext import dumps, parse_or_none
 from otel_trajeval.text.placeholders import placeholder
 from otel_trajeval.text.safe import well_formed
 
 T = TypeVar("T")
-
-# Fields that hold our own vocabulary, or an id that has to match the trace.
-_KEPT_FIELDS = frozenset(
-    {"type", "status", "effect", "coverage", "category", "categories", "outcome", "source", "rule", "redactions"}
-    | {"span_id", "trace_id", "root_span_id"}
-)
 
 
 class Redactor:
@@ -60,17 +54,17 @@ class Redaction:
         # A first pass learns every secret, since a password may be used before it is named.
         self._hits: dict[str, list[Hit]] = {}
         secrets: dict[bytes, Pattern] = {}
-        _map_strings(trajectory, lambda text: self._learn(text, secrets))
+        map_strings(trajectory, lambda text: self._learn(text, secrets))
         self._known = KnownSecrets(secrets)
         self._scrubbed: dict[str, str] = {}
         if trajectory.redactions is None:
-            redacted = _map_strings(trajectory, self._scrub_original)
+            redacted = map_strings(trajectory, self._scrub_original)
             trajectory = dataclasses.replace(redacted, redactions=dict(Counter(self._placeholders.values())))
         self.trajectory = trajectory
 
     def apply(self, value: T) -> T:
         """Scrub every string in a value, also where a quote cut a secret or lost the words that gave it away."""
-        return _map_strings(value, self._scrub_quote)
+        return map_strings(value, self._scrub_quote)
 
     def _learn(self, text: str, secrets: dict[bytes, Pattern]) -> str:
         if text not in self._hits:
@@ -97,7 +91,7 @@ class Redaction:
         return splice(data, list(self._replacements(data, hits)))
 
     def _replacements(self, data: bytes, hits: list[Hit]) -> Iterator[tuple[int, int, str]]:
-        for hit in self._redactor.scanner.separate(hits, data):
+        for hit in separate(hits, data):
             secret = hit.whole or data[hit.start : hit.end]
             # One value has one placeholder, whichever pattern met it here.
             kind = (self._known.pattern_of(secret) or hit.pattern).kind
@@ -117,33 +111,3 @@ def _one_spelling(kind: str, value: str) -> str:
 
 def _utf8(text: str) -> bytes:
     return well_formed(text).encode()
-
-
-def _map_strings(value: T, change: Callable[[str], str]) -> T:
-    """The value with each string changed. What did not change is shared, not copied."""
-    result: Any = value
-    if isinstance(value, str):
-        result = change(value) if value else value
-    elif isinstance(value, tuple | list):
-        result = (tuple if isinstance(value, tuple) else list)(_map_strings(item, change) for item in value)
-    elif isinstance(value, Mapping):
-        result = {_map_strings(key, change): _map_entry(key, item, change) for key, item in value.items()}
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        texts = ((name, getattr(value, name)) for name in value.__dataclass_fields__ if name not in _KEPT_FIELDS)
-        changed = {
-            name: new
-            for name, old in texts
-            if old and not isinstance(old, int) and (new := _map_strings(old, change)) != old
-        }
-        result = dataclasses.replace(value, **changed) if changed else value
-    return result  # type: ignore[no-any-return]
-
-
-def _map_entry(key: Any, value: Any, change: Callable[[str], str]) -> Any:
-    """A key may be what gives a value away, as `password` does, so the two are read together."""
-    if isinstance(value, bool) or not isinstance(key, str) or not isinstance(value, str | int):
-        return _map_strings(value, change)
-    entry, alone = dumps({key: value}), _map_strings(value, change)
-    if (changed := change(entry)) != entry and isinstance(parsed := parse_or_none(changed), dict):
-        return next(iter(parsed.values())) if alone == value else alone
-    return alone

@@ -1,5 +1,6 @@
 """Finds the secrets in a text."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -7,6 +8,9 @@ import re2
 
 from otel_trajeval.privacy.patterns import Pattern
 from otel_trajeval.text.placeholders import PLACEHOLDER
+
+_PLACEHOLDER = re.compile(PLACEHOLDER.encode())
+_MASK = b"<"
 
 
 class Hit(NamedTuple):
@@ -20,10 +24,9 @@ class Hit(NamedTuple):
 
 class Scanner:
     def __init__(self, patterns: Sequence[Pattern]) -> None:
-        self._patterns = [(pattern, re2.compile(pattern.regex.encode())) for pattern in patterns]
-        self._placeholder = re2.compile(PLACEHOLDER.encode())
         options = re2.Options()
-        options.max_mem = 64 << 20
+        options.max_mem, options.log_errors = 64 << 20, False
+        self._patterns = [(pattern, re2.compile(pattern.regex.encode(), options)) for pattern in patterns]
         # One pass tells which patterns occur at all. In most texts none does.
         self._any = re2.Set.SearchSet(options)
         for pattern in patterns:
@@ -32,23 +35,32 @@ class Scanner:
 
     def scan(self, data: bytes) -> list[Hit]:
         """In the patterns' order. Hits may overlap."""
-        present = sorted(self._any.Match(data) or ())
-        return [hit for index in present for hit in _hits(*self._patterns[index], data)]
+        if not (present := self._any.Match(data)):
+            return []
+        masked = _masked(data)
+        hits = [hit for index in sorted(present) for hit in _hits(*self._patterns[index], masked)]
+        # In a URL, a password and the host after it look like an email address.
+        ends = {hit.end for hit in hits if hit.pattern.kind == "password"}
+        return [hit for hit in hits if hit.pattern.kind != "email" or data.find(b"@", hit.start, hit.end) not in ends]
 
-    def separate(self, hits: Iterable[Hit], data: bytes) -> list[Hit]:
-        """In the text's order, with overlapping hits joined, and without those inside a placeholder."""
-        taken = bytearray(len(data))
-        for match in self._placeholder.finditer(data):
-            taken[match.start() : match.end()] = b"\x01" * (match.end() - match.start())
-        kept: list[Hit] = []
-        for hit in sorted(hits, key=lambda hit: (hit.start, -hit.end)):
-            if taken[hit.start] and taken[hit.end - 1]:
-                continue
-            if not kept or hit.start >= kept[-1].end:
-                kept.append(hit)
-            elif hit.end > kept[-1].end:
-                kept[-1] = kept[-1]._replace(end=hit.end)
-        return kept
+
+def separate(hits: Iterable[Hit], data: bytes) -> list[Hit]:
+    """In the text's order, with overlapping hits joined, and without those inside a placeholder."""
+    masked = _masked(data)
+    kept: list[Hit] = []
+    for hit in sorted(hits, key=lambda hit: (hit.start, -hit.end)):
+        if not masked[hit.start : hit.end].strip(_MASK):
+            continue
+        if not kept or hit.start >= kept[-1].end:
+            kept.append(hit)
+        elif hit.end > kept[-1].end:
+            kept[-1] = kept[-1]._replace(end=hit.end)
+    return kept
+
+
+def _masked(data: bytes) -> bytes:
+    """A placeholder reads like `password:value`, and must not be hidden a second time."""
+    return _PLACEHOLDER.sub(lambda match: _MASK * len(match[0]), data)
 
 
 def _hits(pattern: Pattern, regex: Any, data: bytes) -> Iterator[Hit]:

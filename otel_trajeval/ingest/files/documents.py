@@ -69,7 +69,7 @@ def _spread_over_lines(block: str, number: int, lines: _Lines) -> Iterator[Docum
                 yield whole
                 return
     lines.skip_blank()
-    yield from _one_by_one(block, number, is_last=not lines.next)
+    yield from _one_by_one(block.rstrip(), number, is_last=not lines.next)
 
 
 def _extended(block: str, lines: _Lines, endings: tuple[str, ...]) -> str:

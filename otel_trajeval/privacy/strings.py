@@ -1,0 +1,53 @@
+"""Reaches every string in a value, so that a field added later is redacted too."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from otel_trajeval.text.jsontext import dumps, parse_or_none
+from otel_trajeval.text.safe import ELLIPSIS
+
+T = TypeVar("T")
+Change = Callable[[str], str]
+
+_MAX_DEPTH = 100
+# Fields that hold our own vocabulary, or an id that has to match the trace.
+_KEPT_FIELDS = frozenset(
+    {"type", "status", "effect", "coverage", "category", "categories", "outcome", "source", "rule", "redactions"}
+    | {"span_id", "trace_id", "root_span_id"}
+)
+
+
+def map_strings(value: T, change: Change) -> T:
+    result: T = _map(value, change, 0)
+    return result
+
+
+def _map(value: Any, change: Change, depth: int) -> Any:
+    if isinstance(value, str):
+        return change(value) if value else value
+    if depth > _MAX_DEPTH:
+        return ELLIPSIS
+    if isinstance(value, tuple | list):
+        items = [_map(item, change, depth + 1) for item in value]
+        return tuple(items) if isinstance(value, tuple) else items
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        changed = {
+            name: new
+            for name in value.__dataclass_fields__
+            if (old := getattr(value, name)) and not isinstance(old, int) and name not in _KEPT_FIELDS
+            if (new := _map(old, change, depth + 1)) != old
+        }
+        return dataclasses.replace(value, **changed) if changed else value
+    if isinstance(value, Mapping):
+        return {_map(key, change, depth): _map_entry(key, item, change, depth + 1) for key, item in value.items()}
+    return change(value.decode(errors="replace")) if isinstance(value, bytes) else value
+
+
+def _map_entry(key: Any, value: Any, change: Change, depth: int) -> Any:
+    """A key may be what gives a value away, as `password` does, so the two are read together."""
+    if isinstance(key, str) and isinstance(value, str | int) and not isinstance(value, bool):
+        entry = parse_or_none(change(dumps({key: value})))
+        if isinstance(entry, dict) and not (isinstance(value, str) and parse_or_none(value)):
+            return next(iter(entry.values()))
+    return _map(value, change, depth)

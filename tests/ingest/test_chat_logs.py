@@ -1,0 +1,118 @@
+import json
+
+import pytest
+
+from otel_trajeval.ingest.chat_logs import read_chat_log
+from otel_trajeval.model import Usage
+from otel_trajeval.text.jsontext import dumps
+from tests.support.paths import SHARED, needs_shared
+
+SYSTEM = {"role": "system", "content": "Be brief."}
+ASK = {"role": "user", "content": "Where is A-1?"}
+CALL = {"id": "c1", "type": "function", "function": {"name": "track", "arguments": '{"id":"A-1"}'}}
+ANSWER = {"role": "assistant", "content": "In Oslo."}
+OPENAI = [
+    SYSTEM,
+    ASK,
+    {"role": "assistant", "content": None, "tool_calls": [CALL]},
+    {"role": "tool", "tool_call_id": "c1", "content": "Oslo"},
+    ANSWER,
+]
+ANTHROPIC = [
+    ASK,
+    {
+        "role": "assistant",
+        "content": [
+            {"type": "thinking", "thinking": "PRIVATE"},
+            {"type": "tool_use", "id": "c1", "name": "track", "input": {"id": "A-1"}},
+        ],
+    },
+    {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c1", "content": "Oslo"}]},
+    ANSWER,
+]
+RESPONSES = [
+    ASK,
+    {"type": "reasoning", "summary": [{"type": "summary_text", "text": "PRIVATE"}]},
+    {"type": "function_call", "call_id": "c1", **CALL["function"]},
+    {"type": "function_call_output", "call_id": "c1", "output": "Oslo"},
+]
+
+
+def read(document):
+    [run] = read_chat_log(document, id="log")
+    return run
+
+
+@pytest.mark.parametrize(
+    ("document", "positions"),
+    [
+        (OPENAI, [2, 3, 3, 5]),
+        ({"messages": OPENAI, "tools": []}, [2, 3, 3, 5]),
+        (
+            {"request": {"body": {"messages": OPENAI[:-1]}}, "response": {"choices": [{"message": ANSWER}]}},
+            [2, 3, 3, 5],
+        ),
+        ({"system": [{"type": "text", "text": "Be brief."}], "messages": ANTHROPIC}, [1, 2, 2, 4]),
+        ({"request": {"system": "Be brief.", "messages": ANTHROPIC[:-1]}, "response": ANSWER}, [1, 2, 2, 4]),
+        ({"instructions": "Be brief.", "input": RESPONSES, "output": [ANSWER]}, [1, 3, 3, 5]),
+    ],
+)
+def test_every_layout_gives_the_same_run(document, positions):
+    run = read(document)
+    assert (run.id, run.system, run.task, run.final_output) == ("log", "Be brief.", "Where is A-1?", "In Oslo.")
+    assert [step.type for step in run.steps] == ["user", "llm", "tool", "llm"]
+    assert (run.steps[2].name, run.steps[2].input, run.steps[2].output) == ("track", '{"id":"A-1"}', "Oslo")
+    assert [step.source_index for step in run.steps] == positions
+    assert "PRIVATE" not in dumps(run)
+
+
+def test_a_response_gives_its_usage():
+    usage = {"input_tokens": 5, "cache_read_input_tokens": 100, "output_tokens": 7}
+    assert read({"request": {"messages": [ASK]}, "response": ANSWER | {"usage": usage}}).usage == Usage(105, 7)
+
+
+def test_a_benchmark_run_is_named_by_task_and_trial_and_its_answers_are_not_read():
+    plain = {"task_id": 0, "trial": 0, "traj": OPENAI}
+    run = read([plain | {"reward": 1.0, "info": {"task": {"instruction": "secret"}}}])
+    assert (run.id, run.case_id) == ("task-0-trial-0", "0")
+    assert run == read(plain)
+
+
+def test_each_message_of_a_team_is_a_step_with_its_agent():
+    roles = ["human", "Orchestrator (thought)", "Orchestrator (-> WebSurfer)", "WebSurfer"]
+    run = read([{"role": role, "content": f"said {role}\nFINAL ANSWER: 5"} for role in roles])
+    assert [(step.source_index, step.type, step.agent, step.recipient) for step in run.steps] == [
+        (1, "user", None, None),
+        (2, "llm", "Orchestrator", None),
+        (3, "llm", "Orchestrator", "WebSurfer"),
+        (4, "agent", "WebSurfer", None),
+    ]
+    assert run.final_output == "FINAL ANSWER: 5"
+
+
+def test_a_group_chat_has_agents_in_the_user_role_and_a_terminal():
+    history = [
+        {"role": "user", "name": "Coder", "content": "print(x)"},
+        {"role": "user", "name": "Computer_terminal", "content": "exitcode: 1 (execution failed)"},
+        {"role": "assistant", "name": "Checker", "content": "TERMINATE"},
+    ]
+    run = read({"question": "What is x?", "history": history, "system_prompt": {"Coder": "You code."}})
+    assert [(step.type, step.status) for step in run.steps] == [("llm", "ok"), ("tool", "error"), ("llm", "ok")]
+    assert (run.task, run.system, run.final_output) == ("What is x?", "Coder:\nYou code.", "print(x)")
+
+
+@pytest.mark.parametrize("document", [None, 3, [], {}, [SYSTEM], {"messages": ["hi"]}, [{"role": "admin", "id": 1}]])
+def test_other_json_is_no_chat_log(document):
+    assert read_chat_log(document, id="log") is None
+
+
+@needs_shared
+def test_every_labelled_message_of_who_and_when_is_the_step_at_its_position():
+    paths = list((SHARED / "data/who_and_when").rglob("*.json"))
+    assert paths
+    for path in paths:
+        log = json.loads(path.read_bytes())
+        steps = read(log).steps
+        assert [(step.source_index, step.output) for step in steps] == [
+            (number, message["content"]) for number, message in enumerate(log["history"], 1)
+        ]

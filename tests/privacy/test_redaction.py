@@ -1,0 +1,194 @@
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pydantic import ValidationError
+
+from otel_trajeval.ingest.chat_logs import read_chat_log
+from otel_trajeval.model import Record, RuleMatch, ToolDefinition
+from otel_trajeval.privacy.redaction import Redactor
+from otel_trajeval.settings.privacy import PrivacySettings
+from otel_trajeval.text.jsontext import dumps
+from otel_trajeval.text.placeholders import has_placeholder
+from tests.support.paths import SHARED, needs_shared
+from tests.support.runs import llm, run, tool, user
+
+REDACTOR = Redactor(PrivacySettings())
+KEY = "sk-" + "ant-api03-Zq7Lm2Xv9Rt4Bn8Kc1Wd5Hs"
+CARD = "4111111111111111"
+PEM = "-----BEGIN RSA " + "PRIVATE KEY-----\nMIIEowIBAAKCAQEA7bq98s1\nq0zZ1Lk3\n-----END RSA PRIVATE KEY-----"
+
+SECRETS = [
+    ("key", "use {} for it", KEY),
+    ("key", "first\n{}", "AKIA" + "IOSFODNN7EXAMPLE"),
+    ("key", "the file: {} ends", PEM),
+    ("key", "cut: {}", PEM[:55]),
+    ("key", "X-Api-Key: {}", "9f8e7d6c5b4a3210"),
+    ("key", '{{"client_secret": "{}"}}', "onlylowercase"),
+    ("token", "{} expired", "ghp_" + "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"),
+    ("token", "jwt {}", "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxMjM0In0.c2lnbmF0dXJl"),
+    ("token", "Authorization: Bearer {}", "abc123def456"),
+    ("token", "Authorization: Basic {}", "dXNlcjpwYXNz"),
+    ("token", "https://a.io/?access_token={}&page=2", "a1b2c3d4e5"),
+    ("token", "export DEPLOY_TOKEN={}", "a1b2c3d4e5"),
+    ("password", "my password is {}.", "hunter2"),
+    ("password", "Password: {}", "Tr0ub4dor&3"),
+    ("password", "DB_PASSWORD={} ./run", "Tr0ub4dor&3"),
+    ("password", "Server=db;Pwd={};Port=1", "s3cret"),
+    ("password", "postgres://app:{}@db.example.com/main", "s3cr3t"),
+    ("password", '{{"new_password": "{}"}}', "correct horse"),
+    ("password", "login(password='{}')", "swordfish"),
+    ("password", "<password>{}</password>", "swordfish"),
+    ("password", "curl -s -u ann:{} localhost", "s3cr3t"),
+    ("email", "Write to\n{}.", "ann.lee+x@mail.example.co.uk"),
+    ("phone", "on {}, please", "+44 20 7946 0958"),
+    ("phone", "on {}", "+14155550132"),
+    ("phone", "on {}", "(415) 555-0132"),
+    ("phone", "on\n{}.", "415-555-0132"),
+    ("phone", '{{"phone_number": "{}"}}', "4155550132"),
+    ("card", "pay with\n{}.", CARD),
+    ("card", "in 2024 {} 12 27", "4111 1111 1111 1111"),
+    ("card", "amex {}", "3782-822463-10005"),
+]
+
+
+def shape(text):
+    return re.sub(r":[0-9a-f]{8}\]", "]", text)
+
+
+@pytest.mark.parametrize(("kind", "template", "secret"), SECRETS)
+@pytest.mark.parametrize("wrap", [str, lambda text: json.dumps({"body": text})], ids=["plain", "in_json"])
+def test_a_secret_is_hidden_and_its_surroundings_are_kept(kind, template, secret, wrap):
+    redacted = REDACTOR.text(wrap(template.format(secret)))
+    assert shape(redacted) == wrap(template.format(f"[{kind}]"))
+    assert REDACTOR.text(redacted) == redacted
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"item_id": "4107812777", "order_id": "#W2378156", "zip": "19122", "Smartphone": "1801728040"}',
+        "credit_card_9513926 paid 1,234.56, +1234.56 and 0.4111111111111111",
+        "at 2026-03-01T10:15:00+01:00, 1771237534577907 or 1751474840301046016",
+        "span 4f9762ca1e03e2d2, id 550e8400-e29b-41d4-a716-446655440000, host 192.168.100.1001",
+        "4111111111111112 fails its check digit; order 112-555-0132-77",
+        "The password is incorrect. Reset your password today. Password: required",
+        '{"max_tokens": 10000000, "next_page_token": "a1b2c3d4e5", "password": null}',
+        "api_key = os.environ['KEY']; logo@2x.png; PWD=/home/app; task-management-overview-page",
+    ],
+)
+def test_ordinary_values_survive(text):
+    assert REDACTOR.text(text) == text
+    assert not has_placeholder(text)
+
+
+def test_equal_values_match_however_they_are_spelled():
+    assert REDACTOR.text("4111-1111-1111-1111") == REDACTOR.text(CARD) != REDACTOR.text("5555555555554444")
+    assert REDACTOR.text("Ann@Example.com") == REDACTOR.text("ann@example.com")
+    assert REDACTOR.text("+1 415 555 0132") == REDACTOR.text("(415) 555-0132")
+
+
+def test_another_process_writes_the_same_placeholder_and_a_key_changes_it():
+    code = (
+        "from otel_trajeval.privacy.redaction import *\n"
+        f"print(Redactor(PrivacySettings(encryption_key='k')).text('{CARD}'), end='')"
+    )
+    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert printed == Redactor(PrivacySettings(encryption_key="k")).text(CARD) != REDACTOR.text(CARD)
+
+
+def test_a_secret_number_leaves_valid_json():
+    redacted = REDACTOR.text(f'{{"card":{CARD},"password":123456,"amount":39.50}}')
+    assert shape(redacted) == '{"card":"[card]","password":"[password]","amount":39.50}'
+
+
+PIECES = [KEY, CARD, int(CARD), PEM, "password", "password: a1\\", 'token="a1b2c3d4', "é@x.io", "\n", '"', "\\", "Z9"]
+TEXTS = st.lists(st.sampled_from(PIECES).map(str), max_size=4).map(" ".join)
+VALUES = st.recursive(
+    st.sampled_from(PIECES) | TEXTS,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TEXTS, inner, max_size=3) | inner.map(json.dumps),
+    max_leaves=6,
+)
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(VALUES)
+def test_json_stays_json_and_holds_no_secret(value):
+    redacted = Redactor(PrivacySettings(redact_patterns={"odd": r"Z9.{0,3}"})).text(json.dumps([value]))
+    assert isinstance(json.loads(redacted), list)
+    assert KEY not in redacted and CARD not in redacted
+
+
+def test_every_string_of_a_run_is_covered():
+    text = f"{KEY} {CARD}"
+    trajectory = run(
+        user(text),
+        tool("pay", {"card": int(CARD)}, text, error=text, matches=(RuleMatch("r", "error", quote=text),)),
+        llm(text),
+        earlier=[user(text)],
+        system=text,
+        error=text,
+        warnings=(text,),
+        conversation_id=text,
+        attributes={text: text, "db.password": "swordfish"},
+        tools=(ToolDefinition("pay", text, {"default": [text]}),),
+        records=(Record("trajeval.state", {"card": int(CARD), "raw": text.encode(), "json": '{"pwd":"swordfish"}'}),),
+    )
+    redacted = REDACTOR.redact(trajectory).trajectory
+    assert not re.search(f"{KEY}|{CARD}|swordfish", dumps(redacted))
+    assert redacted.redactions == {"key": 1, "card": 1, "password": 1}
+    assert REDACTOR.redact(redacted).trajectory == redacted
+
+
+def test_a_password_is_hidden_where_it_is_repeated_without_its_name():
+    trajectory = run(user("Log in with Xy7!plum please"), tool("login", {"password": "Xy7!plum"}))
+    said, call = REDACTOR.redact(trajectory).trajectory.steps
+    assert said.output == f"Log in with {json.loads(call.input)['password']} please"
+
+
+@pytest.mark.parametrize(
+    ("quote", "expected"),
+    [
+        (f"use {KEY[:15]}…", "use [key]…"),
+        (f"{KEY[-9:]} and", "[key] and"),
+        (f"card {CARD[:10]}", "card [card]"),
+        ("sent Xy7!plum", "sent [password]"),
+        ("an example of it", "an example of it"),
+    ],
+)
+def test_a_quote_that_cut_a_secret_or_lost_its_name_is_scrubbed(quote, expected):
+    redaction = REDACTOR.redact(run(user(f"use {KEY} and card {CARD}, password: Xy7!plum for ann@example.com")))
+    assert shape(redaction.apply({"evidence": (quote,)})["evidence"][0]) == expected
+
+
+def test_kinds_can_be_chosen_and_added():
+    redactor = Redactor(PrivacySettings(redact=["card"], redact_patterns={"patient": r"MRN (\d+)"}))
+    assert shape(redactor.text(f"MRN 88123 a@b.io {CARD}")) == "MRN [patient] a@b.io [card]"
+    assert Redactor(PrivacySettings(redact=[])).text(CARD) == CARD
+
+
+@pytest.mark.parametrize(
+    ("patterns", "cause"), [({"a": "(?<=x)y"}, "not RE2"), ({"a": "x*"}, "empty"), ({"A b": "x"}, "lower-case")]
+)
+def test_a_bad_pattern_is_refused_at_start_up(patterns, cause):
+    with pytest.raises(ValidationError, match=cause):
+        PrivacySettings(redact_patterns=patterns)
+
+
+def test_deep_nesting_and_lone_surrogates_do_not_raise():
+    schema = {"a": KEY}
+    for _ in range(900):
+        schema = {"a": schema}
+    redacted = REDACTOR.redact(run(user(f"\ud800 {KEY}"), tools=(ToolDefinition("t", "", schema),))).trajectory
+    assert KEY not in dumps(redacted)
+
+
+@needs_shared
+def test_only_emails_are_hidden_in_the_retail_runs():
+    log = json.loads((SHARED / "data/agentrx/data/tau_retail/tau_dataset_full.json").read_bytes())
+    runs = read_chat_log(log, id="tau")
+    assert {kind for each in runs for kind in REDACTOR.redact(each).trajectory.redactions} == {"email"}
