@@ -6,7 +6,7 @@ from functools import cached_property
 
 from otel_trajeval.model import Step, ToolDefinition, Trajectory
 from otel_trajeval.serialize.compact import Compacted, compact
-from otel_trajeval.serialize.headers import fold, header, least_room, short_names
+from otel_trajeval.serialize.headers import fold, header, label, least_room, short_names
 from otel_trajeval.serialize.notation import RESULT, indented, inert, mark
 from otel_trajeval.serialize.parts import Block, Kind, Part
 from otel_trajeval.text.jsontext import dumps
@@ -15,7 +15,8 @@ from otel_trajeval.text.similarity import words
 # The share of the budget that each section may take while the steps are short of room.
 SHARES = {"system": 0.22, "tools": 0.07, "context": 0.25, "task": 0.15, "records": 0.04, "error": 0.03, "final": 0.1}
 
-_SHORT_NAMES_ABOVE = 0.1
+_WORTH_SHORT_NAMES = 0.04
+_ROOM_FOR_SHORT_NAMES = 0.1
 _FOLD_ABOVE = 0.85
 _ROOM_WHEN_FOLDED = 0.6
 _HINTED = 1.25
@@ -54,11 +55,13 @@ class Outliner:
 
     @cached_property
     def _task_step(self) -> int | None:
-        return next((step.step_id for step in self.run.steps if step.output == self.run.task), None)
+        return next((step.step_id for step in self.run.steps if step.output == self.run.task != ""), None)
 
     @cached_property
     def _final_step(self) -> int | None:
-        return next((step.step_id for step in reversed(self.run.steps) if step.output == self.run.final_output), None)
+        return next(
+            (step.step_id for step in reversed(self.run.steps) if step.output == self.run.final_output != ""), None
+        )
 
     @cached_property
     def _values(self) -> tuple[str, ...]:
@@ -93,13 +96,15 @@ class Outliner:
         return [Block(mark(title), (Part(units, kind, title),))] if units else []
 
     def _step_blocks(self, steps: Sequence[Step], room: int) -> list[Block]:
-        short = short_names(steps) if _least_room(steps, {}) > room * _SHORT_NAMES_ABOVE else {}
+        short = short_names(steps)
         cast = mark("speakers: " + "; ".join(f"{initials} = {full}" for full, initials in short.items()))
-        if len(cast) > room * _SHORT_NAMES_ABOVE:
+        saved = sum(len(full) - len(short.get(full, full)) for full in map(label, steps)) - len(cast)
+        if saved < room * _WORTH_SHORT_NAMES or len(cast) > room * _ROOM_FOR_SHORT_NAMES:
             short = {}
         blocks = [Block(cast)] if short else []
         entries: Sequence[Step | str] = steps
-        if _least_room(steps, short) + len(cast) * bool(short) > room * _FOLD_ABOVE:
+        least = sum(least_room(step, header(step, short)) for step in steps) + len(cast) * bool(short)
+        if least > room * _FOLD_ABOVE:
             entries = list(fold(steps, short, int(room * _ROOM_WHEN_FOLDED), self.keep.keys()))
         for entry in entries:
             if isinstance(entry, str):
@@ -148,10 +153,6 @@ class Outliner:
             return Compacted([])
         limit = max(2 * self.budget, _MIN_READ_WHOLE)
         return compact(text, records=records, limit=limit, wanted=(*quotes, *self._values), enabled=self.compaction)
-
-
-def _least_room(steps: Sequence[Step], short: Mapping[str, str]) -> int:
-    return sum(least_room(step, header(step, short)) for step in steps)
 
 
 def _definition(tool: ToolDefinition) -> str:

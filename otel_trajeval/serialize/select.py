@@ -11,16 +11,16 @@ from otel_trajeval.serialize.parts import Kind, Part
 from otel_trajeval.serialize.units import SHORT, Opening, Record, Structured, head, tail
 from otel_trajeval.text.similarity import jaccard, words
 
-LAMBDA = 0.7
+LAMBDA = 0.6
 
 # What a unit gains, on a scale where the best match with the anchor is 1.
 _QUOTED = 4.0
 _FIRST = 1.2
-_FIELD = 1.0
-_LAST = 0.4
+_FIELD = 1.5
+_LAST = 0.6
 _SIGNAL = 0.35
 _REFERENCE = 0.3
-_EARLY = 0.15
+_NEAR_AN_END = 0.4
 
 _DISCOUNT = 0.2
 _MOSTLY = 0.6
@@ -105,7 +105,7 @@ def _relevance(part: Part, bags: Sequence[Set[str]], anchor: Anchor) -> list[flo
     scores = []
     for index, (unit, bag) in enumerate(zip(units, bags, strict=True)):
         news = min(len(bag - anchor.asked) + 1, _NEW_WORDS) / _NEW_WORDS if anchor.asked else 1.0
-        score = overlaps[index] / best * news + _EARLY * (1 - index / len(units))
+        score = overlaps[index] / best * news + _NEAR_AN_END * abs(1 - 2 * index / len(units))
         if not anchor.signals.isdisjoint(bag):
             score += _SIGNAL
         if anchor.shown_nearby and len(bag & anchor.shown_nearby) > _MOSTLY * len(bag):
@@ -127,8 +127,8 @@ def _relevance(part: Part, bags: Sequence[Set[str]], anchor: Anchor) -> list[flo
 
 
 def _is_address(unit: str) -> bool:
-    """Whether it is mostly a URL, whose query echoes the request."""
-    return ("://" in unit or "%2" in unit) and unit.count(" ") * _LETTERS_PER_WORD < len(unit)
+    """Whether it is mostly a URL or a path, whose pieces match the anchor by accident."""
+    return ("://" in unit or "%2" in unit or unit.startswith("/")) and unit.count(" ") * _LETTERS_PER_WORD < len(unit)
 
 
 def _quoted(units: Sequence[str], quotes: Sequence[str]) -> Iterator[int]:
