@@ -1,0 +1,172 @@
+"""How a candidate differs from its base. `compare --format json` prints these values as they are."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from statistics import fmean
+
+from otel_trajeval.model import Verdict
+from otel_trajeval.reports.gate import Check, RuleChange, rule_changes, run_checks
+from otel_trajeval.reports.pairing import Pairing
+from otel_trajeval.reports.patterns import group_failures
+from otel_trajeval.reports.selection import Run
+from otel_trajeval.reports.statistics import Change, Sample, pass_hat_k
+from otel_trajeval.reports.summary import MEASURES, failures, scores
+from otel_trajeval.reports.wording import counted
+
+MAX_K = 8
+_MUST_MATCH: Mapping[str, Callable[[Verdict], str | None]] = {
+    "judges": lambda verdict: verdict.judge.name,
+    "rubrics": lambda verdict: verdict.fingerprints.get("rubric"),
+    "policies": lambda verdict: verdict.fingerprints.get("policy"),
+    "rule profiles": lambda verdict: verdict.fingerprints.get("rules"),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    evaluated: int
+    failed: int
+    not_evaluated: int
+
+
+@dataclass(frozen=True, slots=True)
+class CaseChange:
+    case: str
+    base: Tally
+    candidate: Tally
+    trajectory_id: str
+    """A run that failed, and `reason` is its reason."""
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class PatternChange:
+    name: str
+    evidence: str | None
+    explanation: str
+    base: int
+    candidate: int
+    difference: float
+    """In its share of the evaluated runs."""
+
+
+@dataclass(frozen=True, slots=True)
+class PassHatK:
+    k: int
+    cases: int
+    """Those with at least k evaluated trials on each side."""
+    base: float
+    candidate: float
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    passed: bool
+    checks: tuple[Check, ...]
+    warnings: tuple[str, ...]
+    base: Tally
+    candidate: Tally
+    paired_cases: int
+    failure_rate: Change | None
+    scores: Mapping[str, Change]
+    violations: tuple[RuleChange, ...]
+    newly_failing: tuple[CaseChange, ...]
+    fixed: tuple[CaseChange, ...]
+    patterns: tuple[PatternChange, ...]
+    """The greatest rise first."""
+    pass_hat_k: tuple[PassHatK, ...]
+    efficiency: Mapping[str, Change]
+    """Among runs that neither failed nor broke a rule, since giving up early is cheap."""
+
+
+def compare(base: Sequence[Run], candidate: Sequence[Run], *, max_unevaluated: float) -> Comparison:
+    pairing = Pairing.of(base, candidate)
+    failure_rate = pairing.change(failures, binary=True)
+    score_changes = {name: found for name in scores(base) if (found := pairing.change(partial(_scored, name)))}
+    rules = rule_changes(pairing)
+    checks = tuple(run_checks(pairing, failure_rate, score_changes, rules, max_unevaluated))
+    flipped = list(_flipped_cases(pairing))
+    return Comparison(
+        passed=all(check.passed for check in checks),
+        checks=checks,
+        warnings=tuple(_warnings(pairing)),
+        base=_tally(base),
+        candidate=_tally(candidate),
+        paired_cases=len(pairing.cases),
+        failure_rate=failure_rate,
+        scores=score_changes,
+        violations=rules,
+        newly_failing=tuple(case for case in flipped if case.candidate.failed),
+        fixed=tuple(case for case in flipped if case.base.failed),
+        patterns=tuple(sorted(_pattern_changes(pairing), key=lambda pattern: -pattern.difference)),
+        pass_hat_k=() if pairing.sampled else tuple(_pass_hat_k(pairing)),
+        efficiency={name: found for name in MEASURES if (found := pairing.change(partial(_spent, name)))},
+    )
+
+
+def _scored(dimension: str, runs: Sequence[Run]) -> Sample:
+    return scores(runs).get(dimension, ())
+
+
+def _spent(measure: str, runs: Sequence[Run]) -> Sample:
+    good = [run for run in runs if run.weight and not (run.failed or run.verdict.violations)]
+    return [(value, run.weight) for run in good if (value := MEASURES[measure](run.verdict.efficiency)) is not None]
+
+
+def _tally(runs: Sequence[Run]) -> Tally:
+    not_evaluated = sum(run.verdict.outcome == "not_evaluated" for run in runs)
+    return Tally(len(runs) - not_evaluated, sum(run.failed for run in runs), not_evaluated)
+
+
+def _flipped_cases(pairing: Pairing) -> Iterator[CaseChange]:
+    """Cases that fail on one side only. A run that the judge never saw does not show that its case passes."""
+    for case, (base, candidate) in pairing.cases.items():
+        known = [[run for run in side if run.weight or run.failed] for side in (base, candidate)]
+        failed = [[run.verdict for run in side if run.failed] for side in known]
+        if all(known) and bool(failed[0]) != bool(failed[1]):
+            example = (failed[0] or failed[1])[0]
+            yield CaseChange(case, _tally(base), _tally(candidate), example.trajectory_id, example.reason)
+
+
+def _pattern_changes(pairing: Pairing) -> Iterator[PatternChange]:
+    in_base = {id(run) for run in pairing.base}
+    totals = [sum(run.weight for run in side) or 1.0 for side in (pairing.base, pairing.candidate)]
+    for group in group_failures([*pairing.base, *pairing.candidate]):
+        before = [run.weight for run in group.runs if id(run) in in_base]
+        after = [run.weight for run in group.runs if id(run) not in in_base]
+        difference = sum(after) / totals[1] - sum(before) / totals[0]
+        yield PatternChange(group.name, group.evidence, group.explanation, len(before), len(after), difference)
+
+
+def _pass_hat_k(pairing: Pairing) -> Iterator[PassHatK]:
+    tallies = [(_tally(base), _tally(candidate)) for base, candidate in pairing.cases.values()]
+    for k in range(1, MAX_K + 1):
+        if enough := [pair for pair in tallies if min(tally.evaluated for tally in pair) >= k]:
+            base, candidate = (
+                fmean(pass_hat_k(tally.evaluated - tally.failed, tally.evaluated, k) for tally in side)
+                for side in zip(*enough, strict=True)
+            )
+            yield PassHatK(k, len(enough), base, candidate)
+
+
+def _warnings(pairing: Pairing) -> Iterator[str]:
+    sides = pairing.base, pairing.candidate
+    for what, read in _MUST_MATCH.items():
+        before, after = (", ".join(sorted({read(run.verdict) or "none" for run in side})) for side in sides)
+        if before != after:
+            yield f"The sides had different {what} ({before} against {after}), so a change may not be the agent's."
+    if pairing.sampled:
+        yield "The judge saw a sample, so rates are weighted estimates, compared without pairing."
+    for side, runs in zip(("base", "candidate"), pairing.rest, strict=True):
+        if lone := {run.verdict.case_id for run in runs} - {None}:
+            yield f"Only the {side} attempted {counted(len(lone), 'case')}, such as {min(map(str, lone))}."
+    edited = [
+        case
+        for case, (base, candidate) in pairing.cases.items()
+        if {run.verdict.case_version for run in base} != {run.verdict.case_version for run in candidate}
+    ]
+    if edited:
+        yield f"The case version differs in {counted(len(edited), 'case')}, such as {edited[0]}."
+    if unchecked := sum(bool(run.verdict.unchecked) for run in pairing.candidate):
+        yield f"Some policy checks could not be made in {counted(unchecked, 'run')} of the candidate."

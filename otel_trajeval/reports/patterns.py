@@ -1,0 +1,95 @@
+"""Failed runs grouped by what went wrong at their root cause. No model is asked."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+from otel_trajeval.model import Verdict
+from otel_trajeval.reports.selection import Run, root_category
+from otel_trajeval.signals.normalise import normalise
+from otel_trajeval.text.safe import one_line
+from otel_trajeval.text.similarity import jaccard, words
+
+EVIDENCE_CHARS = 160
+_SAME_WORDING = 0.6
+# Wordings are compared with only so many of the commonest, which keeps grouping linear.
+_LEADERS = 12
+# An amount or an order's number differs from run to run, while a status code says what went wrong.
+_NUMBER = re.compile(r"(?i)((?:http|status|code|error|errno)\W{0,4}\d{1,4})|(?<![a-z\d])\d+(?:\.\d+)?")
+
+
+class Kind(NamedTuple):
+    category: str
+    tool: str | None
+    """For a step that is not a tool call, the agent that took it."""
+    rule: str | None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Group:
+    kind: Kind
+    evidence: str | None
+    """Normalised. None where the runs share their kind and quote different things."""
+    runs: list[Run]
+
+    @property
+    def name(self) -> str:
+        category, tool, rule = self.kind
+        return category.replace("_", " ") + (f" in {tool}" if tool else "") + (f" ({rule})" if rule else "")
+
+    @property
+    def weight(self) -> float:
+        return sum(run.weight for run in self.runs)
+
+    @property
+    def explanation(self) -> str:
+        """The commonest, as one of the runs gave it."""
+        told = Counter(run.verdict.root_cause or run.verdict.reason for run in self.runs)
+        return told.most_common(1)[0][0]
+
+
+def group_failures(runs: Iterable[Run]) -> list[Group]:
+    """Every failed run is in one group. The largest comes first."""
+    kinds: dict[Kind, dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
+    for run in runs:
+        if run.failed:
+            kind, evidence = _signature(run.verdict)
+            kinds[kind][evidence].append(run)
+    groups = [group for kind, wordings in kinds.items() for group in _groups(kind, wordings)]
+    return sorted(groups, key=lambda group: (-group.weight, -len(group.runs), group.name, group.evidence or ""))
+
+
+def _signature(verdict: Verdict) -> tuple[Kind, str]:
+    if not verdict.failure_steps:
+        rule = verdict.violations[0].rule if verdict.violations else None
+        return Kind(root_category(verdict) or "", None, rule), ""
+    root = verdict.failure_steps[0]
+    # A model step is named after the model, which says nothing of the fault.
+    doer = root.agent if root.step_type in ("llm", "user") else root.step_name
+    return Kind(root.category, doer, root.rule), _wording(root.evidence[: EVIDENCE_CHARS * 3])
+
+
+@lru_cache(maxsize=4096)
+def _wording(evidence: str) -> str:
+    return one_line(_NUMBER.sub(lambda match: match[1] or "<number>", normalise(evidence)), EVIDENCE_CHARS)
+
+
+def _groups(kind: Kind, wordings: dict[str, list[Run]]) -> Iterator[Group]:
+    """Near wordings join the commonest of them, and runs that are left alone join each other."""
+    merged: dict[str, list[Run]] = {}
+    leaders: dict[str, set[str]] = {}
+    for wording in sorted(wordings, key=lambda wording: (-len(wordings[wording]), wording)):
+        own = set(words(wording))
+        home = next((leader for leader, its in leaders.items() if jaccard(own, its) >= _SAME_WORDING), wording)
+        merged.setdefault(home, []).extend(wordings[wording])
+        if home == wording and len(leaders) < _LEADERS:
+            leaders[wording] = own
+    alone = [runs[0] for runs in merged.values() if len(runs) == 1]
+    for wording, runs in merged.items():
+        if len(runs) > 1 or len(alone) == 1:
+            yield Group(kind, wording, runs)
+    if len(alone) > 1:
+        yield Group(kind, None, alone)

@@ -1,0 +1,1 @@
+"""Summaries, comparisons and calibrations laid out for people and for other tools."""

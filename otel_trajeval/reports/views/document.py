@@ -1,0 +1,105 @@
+"""A report as headings, lines and tables, and its two renderings. Every string in it is text, never markup."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from otel_trajeval.text.safe import one_line
+
+_LINE_CHARS = 400
+
+
+class Quoted(str):
+    """Text from a trace, where the rest is our own."""
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    lines: Sequence[str] = ()
+    header: Sequence[str] = ()
+    """A name that starts with > heads a column of numbers."""
+    rows: Sequence[Sequence[str | Sequence[str]]] = ()
+    """A cell is a line, or several of which the first is the main one."""
+    limit: int | None = None
+    """The most rows to show."""
+
+    @property
+    def shown(self) -> Iterator[list[Sequence[str]]]:
+        for row in self.rows[: self.limit]:
+            yield [[cell] if isinstance(cell, str) else [line for line in cell if line] for cell in row]
+
+    @property
+    def footer(self) -> str:
+        hidden = len(self.rows) - len(self.rows[: self.limit])
+        return f"And {hidden:,} more, which --format json lists." if hidden else ""
+
+
+def for_terminal(sections: Iterable[Section]) -> RenderableType:
+    parts: list[RenderableType] = []
+    for section in _with_content(sections):
+        parts += [Text(), Text(_line(section.title), style="bold"), *(Text(_line(line)) for line in section.lines)]
+        if section.rows:
+            parts.append(_table(section))
+        if section.footer:
+            parts.append(Text(section.footer, style="dim"))
+    return Group(*parts[1:])
+
+
+def as_markdown(sections: Iterable[Section]) -> str:
+    blocks: list[str] = []
+    for section in _with_content(sections):
+        blocks += [f"{'###' if blocks else '##'} {section.title}", *map(_inline, section.lines)]
+        if section.rows:
+            rows = [
+                [name.removeprefix(">") for name in section.header],
+                ["---:" if name.startswith(">") else "---" for name in section.header],
+                *(
+                    ["<br>".join(_inline(line, in_table=True) for line in cell) for cell in row]
+                    for row in section.shown
+                ),
+            ]
+            blocks.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
+        if section.footer:
+            blocks.append(section.footer)
+    return "\n\n".join(blocks) + "\n"
+
+
+def _with_content(sections: Iterable[Section]) -> Iterator[Section]:
+    return (section for section in sections if section.lines or section.rows)
+
+
+def _table(section: Section) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, header_style="dim", collapse_padding=True)
+    for name in section.header:
+        numeric = name.startswith(">")
+        table.add_column(
+            name.removeprefix(">"), justify="right" if numeric else "left", no_wrap=numeric, overflow="fold"
+        )
+    for row in section.shown:
+        table.add_row(*map(_cell, row))
+    return table
+
+
+def _cell(lines: Sequence[str]) -> Text:
+    return Text("\n").join(Text(_line(line), style="dim" if index else "") for index, line in enumerate(lines))
+
+
+def _line(text: str) -> str:
+    return one_line(text, _LINE_CHARS)
+
+
+def _inline(text: str, *, in_table: bool = False) -> str:
+    """Quoted text goes in a code span, the one place where GitHub makes no links, mentions or emoji."""
+    line = _line(text)
+    if not (isinstance(text, Quoted) and line):
+        return line
+    fence = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)
+    # Renderers disagree on an escaped bar that follows a backslash, and the wrong reading would end the cell.
+    line = line.replace("\\|", "\\ |").replace("|", "\\|") if in_table else line
+    return f"{fence} {line} {fence}" if "`" in line or line.endswith("\\") else f"{fence}{line}{fence}"
