@@ -26,8 +26,7 @@ def use(tool, **arguments):
     return {"type": "tool_use", "id": f"toolu_{uuid.uuid4().hex[:12]}", "name": tool, "input": arguments}
 
 
-def reply(request, turns):
-    content = turns[sum(message["role"] == "assistant" for message in request["messages"])]
+def reply(request, content):
     return {
         "id": f"msg_{uuid.uuid4().hex[:12]}",
         "type": "message",
@@ -42,7 +41,7 @@ def reply(request, turns):
 @contextmanager
 def scripted_model(refund):
     """Serve the script for the length of the block, and yield its URL."""
-    turns = script(refund)
+    turns = iter(script(refund))
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
@@ -50,7 +49,7 @@ def scripted_model(refund):
             self.send_response(200)
             self.send_header("Content-Type", "application/json")
             self.end_headers()
-            self.wfile.write(json.dumps(reply(request, turns)).encode())
+            self.wfile.write(json.dumps(reply(request, next(turns))).encode())
 
         def log_message(self, *_):
             pass
