@@ -11,6 +11,7 @@ from otel_trajeval.text.safe import ELLIPSIS
 _SHORTEST = 6
 """A shorter value or fragment is more likely to be something else."""
 _LONG_FRAGMENT = 12
+_LONGEST_REPEATED = 512
 _LONGEST_INDEXED = 8192
 _PLACES_PER_PIECE = 16
 _WORD_START = re.compile(rb"(?:(?<![0-9A-Za-z])|(?<=\\[nrt]))[!-~\x80-\xff]")
@@ -22,7 +23,7 @@ class KnownSecrets:
         self._secrets = secrets
         self._lengths: dict[bytes, set[int]] = {}
         for secret, pattern in secrets.items():
-            if pattern.spreads and len(secret) >= _SHORTEST and not _is_word(secret):
+            if pattern.spreads and _SHORTEST <= len(secret) <= _LONGEST_REPEATED and not _is_word(secret):
                 self._lengths.setdefault(secret[:_SHORTEST], set()).add(len(secret))
 
     def pattern_of(self, secret: bytes) -> Pattern | None:
@@ -51,7 +52,7 @@ class KnownSecrets:
 
     def _fragment_at(self, data: bytes, start: int) -> Hit | None:
         for secret, offset in self._pieces.get(data[start : start + _SHORTEST], ()):
-            length = _shared_length(secret[offset:], data[start : start + len(secret)])
+            length = _shared_length(secret[offset:_LONGEST_INDEXED], data[start : start + _LONGEST_INDEXED])
             end, pattern = start + length, self._secrets[secret]
             # A fragment reaches each end of its secret, or else a cut.
             opens = offset == 0 or start == 0 or data.endswith(_CUT_MARKS, 0, start)

@@ -38,7 +38,8 @@ class Scanner:
         if not (present := self._any.Match(data)):
             return []
         masked = _masked(data)
-        hits = [hit for index in sorted(present) for hit in _hits(*self._patterns[index], masked)]
+        patterns = (self._patterns[index] for index in sorted(present))
+        hits = [hit for pattern, regex in patterns for hit in _hits(pattern, regex, masked)]
         # In a URL, a password and the host after it look like an email address.
         ends = {hit.end for hit in hits if hit.pattern.kind == "password"}
         return [hit for hit in hits if hit.pattern.kind != "email" or data.find(b"@", hit.start, hit.end) not in ends]

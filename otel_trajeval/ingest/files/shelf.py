@@ -102,5 +102,5 @@ class Shelf:
         for run in read_spans(spans, logs, self._settings):
             traces = dict.fromkeys([run.trace_id, *(step.trace_id for step in run.steps)])
             own = tuple(span for trace_id in traces for span in by_trace[trace_id].values())
-            self._found[run.trace_id or group[0]].append((run, own))
+            self._found[group[0] if group[0] in traces else run.trace_id or group[0]].append((run, own))
             self._used.update(group)

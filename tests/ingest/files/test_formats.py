@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import sys
+from dataclasses import replace
 
 import pytest
 import zstandard
@@ -91,17 +92,17 @@ def test_a_jaeger_download_keeps_parents_status_and_events(tmp_path):
             else None,
             "startTime": span.start_ns // 1000,
             "duration": (span.end_ns - span.start_ns) // 1000,
-            "tags": tags({**span.attributes, "otel.status_code": span.status.upper(), "error": "execute" in span.name}),
+            "tags": tags({**span.attributes, "otel.status_code": span.status.upper(), "error": span.name == "cache"}),
             "logs": [{"timestamp": 1, "fields": tags({"event": event.name})} for event in span.events],
             "processID": "p1",
         }
-        for span in clean.spans
+        for span in (*clean.spans, replace(clean.spans[0], span_id="0c" * 8, name="cache", attributes={}))
     ]
     download = {"data": [{"traceID": "1", "spans": spans, "processes": {"p1": {"serviceName": "shop"}}}]}
     [run] = read_bytes(tmp_path, json.dumps(download).encode()).runs
     assert (told(run.trajectory), run.trajectory.id, run.trajectory.service) == (TOLD, clean.trajectory.id, "shop")
     assert [(span.status, span.events[0].name) for span in run.spans if not span.parent_id] == [("ok", "done")]
-    assert [span.name for span in run.spans if span.status == "error"] == ["execute_tool track"]
+    assert [span.name for span in run.spans if span.status == "error"] == ["cache"]
 
 
 @pytest.mark.parametrize(
@@ -129,4 +130,6 @@ def test_real_exports_give_a_task_tool_calls_and_an_answer():
     outcome = read(SHARED / "data/exports")
     assert not outcome.errors
     assert len({run.path for run in outcome.runs}) == 3
-    assert all(run.task and run.tool_steps and run.final_output for run in outcome.trajectories)
+    assert all(run.task and run.final_output for run in outcome.trajectories)
+    calls = [step.name for run in outcome.trajectories for step in run.steps if step.type in ("tool", "retrieval")]
+    assert calls == ["VectorStoreRetriever", "helm_list_releases", "helm_list_releases"]
