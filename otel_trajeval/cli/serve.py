@@ -1,0 +1,112 @@
+"""trajeval serve"""
+
+import logging
+import os
+import signal
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from otel_trajeval.cli import options
+from otel_trajeval.cli.terminal import complain
+
+if TYPE_CHECKING:
+    from otel_trajeval.settings import Settings
+
+
+def _file(description: str) -> Any:
+    return Option(metavar="FILE", help=description, show_default=False)
+
+
+def _address(protocol: str, port: int) -> Any:
+    description = f"Where to take OTLP over {protocol}, or none.  [default: 127.0.0.1:{port}]"
+    return Option(metavar="HOST:PORT", help=description, show_default=False)
+
+
+Grpc = Annotated[str | None, _address("gRPC", 4317)]
+Http = Annotated[str | None, _address("HTTP", 4318)]
+Forward = Annotated[str | None, Option(metavar="URL", help="The OTLP backend for spans and verdicts.")]
+TokenFile = Annotated[Path | None, _file("Senders must give one of these bearer tokens.")]
+TlsCert = Annotated[Path | None, _file("Speak TLS on both ports, with this certificate.")]
+TlsKey = Annotated[Path | None, _file("Its private key.")]
+TlsClientCa = Annotated[Path | None, _file("Senders must show a certificate from this authority.")]
+Insecure = Annotated[bool, Option("--insecure", help="Listen beyond loopback with neither tokens nor TLS.")]
+
+
+def serve(
+    grpc: Grpc = None,
+    http: Http = None,
+    forward: Forward = None,
+    protocol: options.Protocol = None,
+    delivery: options.Delivery = None,
+    emit: options.Emit = None,
+    data_dir: options.DataDir = None,
+    store: options.Store = None,
+    judge: options.Judge = None,
+    judge_url: options.JudgeUrl = None,
+    policy: options.Policy = None,
+    rules: options.Rules = None,
+    rubric: options.Rubric = None,
+    budget: options.Budget = None,
+    group_by: options.GroupBy = None,
+    sampling: options.Sampling = None,
+    sample_share: options.SampleShare = None,
+    max_usd_per_day: options.MaxUsd = None,
+    max_tokens_per_day: options.MaxTokens = None,
+    token_file: TokenFile = None,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+    tls_client_ca: TlsClientCa = None,
+    insecure: Insecure = False,
+    config: options.Config = None,
+    assignments: options.Assignments = None,
+) -> None:
+    """Receive traces over OTLP, evaluate the agent runs in them, and forward both.
+
+    SIGTERM or Ctrl-C drains it. A second one stops it at once, and the next start takes up what was left.
+    """
+    # Every flag is the setting of the same name.
+    flags = locals() | {"insecure": insecure or None}
+    _run(options.settings_from(flags.pop("config"), flags.pop("assignments"), **flags))
+
+
+def _run(settings: "Settings") -> None:
+    # gRPC's own lines about each failed handshake or bind would bury ours.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    from otel_trajeval.receiver.service import Receiver
+
+    logger = logging.getLogger("otel_trajeval")
+    logger.handlers, logger.propagate = [_Lines()], False
+    logger.setLevel(logging.INFO)
+    receiver = Receiver(settings)
+    signals = _catch_signals()
+    receiver.start()
+    while not (signals or receiver.has_failed):
+        time.sleep(0.1)
+    receiver.stop()
+    # Everything is on disk, and a normal exit would wait for any thread that a sender or the model still holds.
+    os._exit(int(receiver.has_failed))
+
+
+def _catch_signals() -> list[int]:
+    """The list gains the first signal. The second takes its default action."""
+    caught: list[int] = []
+
+    def catch(number: int, _: object) -> None:
+        caught.append(number)
+        for kind in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(kind, signal.SIG_DFL)
+
+    for kind in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(kind, catch)
+    return caught
+
+
+class _Lines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # A closed pipe is no reason to stop forwarding.
+        with suppress(OSError):
+            complain(record.getMessage())

@@ -1,0 +1,76 @@
+"""Reads the spans and log records of closed runs back out of the spool."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from otel_trajeval.receiver.facts import may_hold_content
+from otel_trajeval.receiver.spool import Part, SpoolReader, Unreadable
+from otel_trajeval.traces import names
+from otel_trajeval.traces.envelopes import LOGS, TRACES
+from otel_trajeval.traces.otlp import log_from_proto, origin_from_proto, span_from_proto
+from otel_trajeval.traces.span import LogRecord, Origin, Span
+
+_NO_ORIGIN = Origin()
+
+
+class Outline(NamedTuple):
+    """As much of a span as it takes to place a verdict on it."""
+
+    batch_id: int
+    trace_id: str
+    span_id: str
+    start_ns: int
+    end_ns: int
+    response_id: Any
+
+    def as_span(self) -> Span:
+        attributes = {} if self.response_id is None else {names.RESPONSE_ID: self.response_id}
+        return Span(self.trace_id, self.span_id, None, "", self.start_ns, self.end_ns, attributes, origin=_NO_ORIGIN)
+
+
+@dataclass
+class Material:
+    spans: list[Span] = field(default_factory=list)
+    logs: list[LogRecord] = field(default_factory=list)
+    outlines: dict[tuple[str, str], Outline] = field(default_factory=dict)
+    is_whole: bool = True
+
+    def add(self, span: Span, batch_id: int) -> None:
+        key = span.trace_id, span.span_id
+        if key not in self.outlines:
+            response_id = span.attributes.get(names.RESPONSE_ID)
+            self.outlines[key] = Outline(batch_id, *key, span.start_ns, span.end_ns, response_id)
+            self.spans.append(span)
+
+
+def read_material(reader: SpoolReader, runs: Sequence[Sequence[Part]]) -> list[Material]:
+    materials = [Material() for _ in runs]
+    wanted: defaultdict[int, dict[bytes, Material]] = defaultdict(dict)
+    for parts, material in zip(runs, materials, strict=True):
+        for part in parts:
+            wanted[part.batch_id][bytes.fromhex(part.trace_id)] = material
+    for batch_id, by_trace in sorted(wanted.items()):
+        try:
+            _share_out(reader, batch_id, by_trace)
+        except Unreadable:
+            for material in by_trace.values():
+                material.is_whole = False
+    return materials
+
+
+def _share_out(reader: SpoolReader, batch_id: int, by_trace: Mapping[bytes, Material]) -> None:
+    batch = reader.batch(batch_id)
+    if batch.signal is LOGS:
+        for _, _, records in LOGS.walk(batch.parse()):
+            for record in records:
+                if (material := by_trace.get(record.trace_id)) and may_hold_content(record):
+                    material.logs.append(log_from_proto(record))
+        return
+    for resource, scope, spans in TRACES.walk(batch.parse()):
+        origin = None
+        for span in spans:
+            if material := by_trace.get(span.trace_id):
+                origin = origin or origin_from_proto(resource, scope)
+                material.add(span_from_proto(span, origin), batch_id)

@@ -1,0 +1,42 @@
+"""What is read from a span or a log record while it is still protobuf."""
+
+from typing import Any
+
+from otel_trajeval.ingest.survey import survey
+from otel_trajeval.traces import names
+from otel_trajeval.traces.annotator import carries_verdict
+from otel_trajeval.traces.arrival import Arrival
+from otel_trajeval.traces.otlp import attributes_from_proto
+from otel_trajeval.traces.span import PARENT_IS_REMOTE
+
+
+def is_assembled(resource_spans: Any) -> bool:
+    return any(pair.key == names.ASSEMBLED and pair.value.bool_value for pair in resource_spans.resource.attributes)
+
+
+def may_hold_content(record: Any) -> bool:
+    """Whether evaluation could use a log record. An application's other logs are only forwarded."""
+    if len(record.trace_id) != 16 or not any(record.trace_id):
+        return False
+    name = record.event_name or next((p.value.string_value for p in record.attributes if p.key == "event.name"), "")
+    return bool(name.startswith(("gen_ai.", "trajeval.")))
+
+
+def arrival_of(span: Any, trace_id: str, *, assembled: bool) -> Arrival:
+    attributes = attributes_from_proto(span.attributes)
+    has_parent = any(span.parent_span_id)
+    found = survey(attributes)
+    return Arrival(
+        trace_id,
+        span.span_id.hex(),
+        span.ByteSize(),
+        has_parent=has_parent,
+        remote_parent=has_parent and bool(span.flags & PARENT_IS_REMOTE),
+        is_agent=found.is_agent,
+        conversation_id=found.conversation_id,
+        call_keys=found.call_keys,
+        start_ns=span.start_time_unix_nano,
+        end_ns=span.end_time_unix_nano,
+        has_verdict=carries_verdict(attributes),
+        assembled=assembled,
+    )

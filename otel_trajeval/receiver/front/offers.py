@@ -1,0 +1,78 @@
+"""A request, sorted into what the spool should do with it."""
+
+import time
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from hashlib import blake2b
+from typing import Any
+
+from otel_trajeval.receiver.facts import is_assembled, may_hold_content
+from otel_trajeval.receiver.spool import Offer
+from otel_trajeval.receiver.spool.format import span_key
+from otel_trajeval.traces.envelopes import LOGS, TRACES
+
+_NO_TRACE, _NO_SPAN = bytes(16), bytes(8)
+
+
+def has_valid_ids(span: Any) -> bool:
+    trace_id, span_id = span.trace_id, span.span_id
+    return len(trace_id) == 16 and len(span_id) == 8 and trace_id != _NO_TRACE and span_id != _NO_SPAN
+
+
+def by_route(request: Any, data: bytes) -> Iterator[tuple[Any, bytes, bool]]:
+    """The request and whether a processor assembled it, or its two halves if a Collector batched both kinds."""
+    kinds = [is_assembled(resource) for resource in request.resource_spans]
+    if len(set(kinds)) < 2:
+        yield request, data, any(kinds)
+        return
+    for assembled in (False, True):
+        resources = [found for found, kind in zip(request.resource_spans, kinds, strict=True) if kind == assembled]
+        half = TRACES.request(resource_spans=resources)
+        yield half, half.SerializeToString(), assembled
+
+
+def span_offer(request: Any, data: bytes, *, assembled: bool) -> Offer:
+    keys = [span_key(span) for _, _, spans in TRACES.walk(request) for span in spans]
+    trace_ids = list(dict.fromkeys(key[:32] for key in keys))
+    # A processor's copy must not pass for the original, which may come this way too, and has to be forwarded.
+    return Offer(TRACES, data, len(keys), [f"{key}+" for key in keys] if assembled else keys, trace_ids)
+
+
+def log_offer(request: Any, data: bytes) -> Offer:
+    records = [record for _, _, records in LOGS.walk(request) for record in records]
+    trace_ids = dict.fromkeys(record.trace_id.hex() for record in records if may_hold_content(record))
+    return Offer(LOGS, data, len(records), list(_log_keys(request)), list(trace_ids))
+
+
+def without(offer: Offer, request: Any, known: Collection[str]) -> Offer:
+    """The offer less the items that are known, or that it repeats. They are taken out of `request` too."""
+    keys = iter(offer.keys)
+    kept: dict[str, str] = {}
+
+    def is_new(item: Any) -> bool:
+        key = next(keys)
+        if key in known or key in kept:
+            return False
+        kept[key] = item.trace_id.hex()
+        return True
+
+    offer.signal.keep(request, is_new)
+    remaining = set(kept.values())
+    trace_ids = [trace_id for trace_id in offer.trace_ids if trace_id in remaining]
+    return replace(offer, data=request.SerializeToString(), items=len(kept), keys=list(kept), trace_ids=trace_ids)
+
+
+def _log_keys(request: Any) -> Iterator[str]:
+    """A record has no id, so it is known by its time, source and content. Equal ones in a request are numbered."""
+    counts: Counter[str] = Counter()
+    for resource in request.resource_logs:
+        source = blake2b(resource.resource.SerializeToString(), digest_size=12)
+        for record in (record for scope in resource.scope_logs for record in scope.log_records):
+            content = source.copy()
+            content.update(record.SerializeToString())
+            # With no time of its own, a line that is logged again could not be told from a retry.
+            at = record.observed_time_unix_nano or record.time_unix_nano or time.time_ns()
+            key = f"{at:x}.{content.hexdigest()}"
+            counts[key] += 1
+            yield f"{key}.{counts[key]}"

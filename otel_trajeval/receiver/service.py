@@ -1,0 +1,124 @@
+"""Puts the receiver together, starts it, and drains it.
+
+senders → front → spool → gatherer → backlog → workers → judging → spool → forwarders → backend
+"""
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable
+
+from otel_trajeval.evaluator import Evaluator
+from otel_trajeval.receiver.complaints import complain, describe, logger
+from otel_trajeval.receiver.evaluation.backlog import Backlog
+from otel_trajeval.receiver.evaluation.foreman import Foreman
+from otel_trajeval.receiver.evaluation.judging import Judging
+from otel_trajeval.receiver.forwarder import Forwarder
+from otel_trajeval.receiver.front.grpc_server import GrpcServer
+from otel_trajeval.receiver.front.http_server import HttpServer
+from otel_trajeval.receiver.front.intake import Intake
+from otel_trajeval.receiver.gatherer import Gatherer
+from otel_trajeval.receiver.metrics import Metrics
+from otel_trajeval.receiver.metrics_export import MetricsExporter, wants_metrics
+from otel_trajeval.receiver.plan import make_plan
+from otel_trajeval.receiver.spool import Spool
+from otel_trajeval.receiver.upkeep import Upkeep
+from otel_trajeval.settings import Settings
+from otel_trajeval.traces.envelopes import LOGS, TRACES
+
+# The shares of the shutdown deadline by which each stage ends, so that the last always has time to send spans.
+_REQUESTS_END, _JUDGING_ENDS = 0.1, 0.7
+
+
+class Receiver:
+    def __init__(self, settings: Settings) -> None:
+        """Takes the ports and the data folder. Raises ConfigError or InputError."""
+        self._plan = plan = make_plan(settings)
+        self._settings = settings = plan.settings
+        self._spool = spool = Spool(plan.data_dir, settings)
+        self._backlog = backlog = Backlog(settings)
+        metrics = Metrics()
+        evaluator = Evaluator(settings, on_store_error=lambda message: complain(message, kind="store"))
+        self._gatherer = Gatherer(settings, spool, backlog, metrics)
+        self._upkeep = Upkeep(settings, spool, self._gatherer, backlog, metrics)
+        self._judging = Judging(settings, evaluator, spool, backlog, metrics)
+        self._foremen = [Foreman(settings, spool.path, backlog, self._judging.take) for _ in range(plan.workers)]
+        self._forwarders = [Forwarder(kind, plan.sender, spool, metrics) for kind in (TRACES, LOGS) if plan.sender]
+        self._exporters = [MetricsExporter(metrics, settings, plan.instance)] if wants_metrics(settings) else []
+        intake = Intake(settings, spool, plan.access, metrics, plan.instance)
+        self._servers: dict[str, GrpcServer | HttpServer] = {}
+        if plan.grpc:
+            self._servers["grpc"] = GrpcServer(plan.grpc, intake, settings)
+        if plan.http:
+            self._servers["http"] = HttpServer(plan.http, intake, lambda: self._upkeep.has_room)
+        self._threads: dict[Callable[[], None], threading.Thread] = {}
+        self._stopped = False
+        self.has_failed = False
+        """A part has died. It is better to exit and be restarted than to go on taking spans."""
+
+    def start(self) -> None:
+        # A request gives up the interpreter several times on its way to the disk, and waits this long to get it back.
+        sys.setswitchinterval(0.001)
+        self._spool.offer_again()
+        for part in (self._gatherer, self._upkeep, *self._foremen, *self._forwarders, *self._exporters):
+            self._spawn(part.run)
+        for _ in range(self._settings.judge_concurrency):
+            self._spawn(self._judging.ask_model)
+        for server in self._servers.values():
+            server.start()
+        logger.info(self._description())
+
+    def stop(self) -> None:
+        """Drain within the deadline. What is not finished stays in the spool for the next start."""
+        began, allowed = time.monotonic(), self._settings.shutdown_seconds
+
+        def left(share: float = 1.0) -> float:
+            return max(began + allowed * share - time.monotonic(), 0)
+
+        for server in self._servers.values():
+            server.stop(left(_REQUESTS_END))
+        self._upkeep.stop()
+        self._gatherer.drain()
+        self._join([self._gatherer.run], lambda: left(_JUDGING_ENDS))
+        self._backlog.wait_until_empty(left(_JUDGING_ENDS))
+        for foreman in self._foremen:
+            foreman.stop()
+        self._spool.release_all()
+        for forwarder in self._forwarders:
+            forwarder.drain()
+        self._join([forwarder.run for forwarder in self._forwarders], left)
+        for exporter in self._exporters:
+            exporter.stop()
+        self._join([exporter.run for exporter in self._exporters], left)
+        self._close()
+
+    def _close(self) -> None:
+        self._stopped = True
+        if unfinished := self._spool.reader.used_bytes():
+            logger.info("stopped, with %s bytes in the spool for the next start", f"{unfinished:,}")
+        if self._plan.sender:
+            self._plan.sender.close()
+        self._spool.close()
+
+    def _spawn(self, run: Callable[[], None]) -> None:
+        def guarded() -> None:
+            try:
+                run()
+            except Exception as error:
+                if not self._stopped:
+                    logger.error("%s failed: %s. Acknowledged spans are kept.", run.__qualname__, describe(error))
+                    self.has_failed = True
+
+        # As daemons they cannot outstay the deadline, as a call to the model would.
+        self._threads[run] = threading.Thread(target=guarded, name=run.__qualname__, daemon=True)
+        self._threads[run].start()
+
+    def _join(self, runs: Iterable[Callable[[], None]], left: Callable[[], float]) -> None:
+        for run in runs:
+            self._threads[run].join(left())
+
+    def _description(self) -> str:
+        settings = self._settings
+        ports = " and ".join(f"{name} {server.address}" for name, server in self._servers.items())
+        output = f"forwarding to {settings.forward}" if settings.forward else f"verdicts go to {settings.store} only"
+        return f"ready, listening on {ports}; {output}; judge {settings.judge}; data in {settings.data_dir}"

@@ -1,0 +1,107 @@
+"""The spool's tables, and the values that go in and out of them.
+
+A batch is one export request, stored whole. It is deleted with the last row that refers to it: a part, which waits
+for evaluation, or a letter in the outbox, which waits for the backend.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import zstandard
+
+from otel_trajeval.disk.cipher import Cipher
+from otel_trajeval.disk.database import Format
+from otel_trajeval.settings import Settings
+from otel_trajeval.traces.envelopes import LOGS, TRACES, Signal
+
+FILE = "spool.sqlite"
+SIGNALS = {signal.name: signal for signal in (TRACES, LOGS)}
+
+_RECLAIM = """BEGIN
+    DELETE FROM batches WHERE id = old.batch_id
+        AND NOT EXISTS (SELECT 1 FROM parts WHERE batch_id = old.batch_id)
+        AND NOT EXISTS (SELECT 1 FROM outbox WHERE batch_id = old.batch_id);
+END"""
+FORMAT = Format(
+    "spool",
+    b"TJsp",
+    (
+        (
+            """CREATE TABLE batches (
+                id INTEGER PRIMARY KEY AUTOINCREMENT, signal TEXT NOT NULL, received_ns INTEGER NOT NULL,
+                items INTEGER NOT NULL, size INTEGER NOT NULL, body BLOB NOT NULL)""",
+            """CREATE TABLE parts (
+                batch_id INTEGER, trace_id TEXT, held INTEGER NOT NULL,
+                PRIMARY KEY (batch_id, trace_id)) WITHOUT ROWID""",
+            """CREATE TABLE outbox (
+                id INTEGER PRIMARY KEY AUTOINCREMENT, signal TEXT NOT NULL, queued_ns INTEGER NOT NULL,
+                batch_id INTEGER NOT NULL, set_aside INTEGER NOT NULL DEFAULT 0, trace_id TEXT, notes BLOB)""",
+            "CREATE INDEX outbox_in_order ON outbox (set_aside, signal, id)",
+            "CREATE INDEX outbox_by_batch ON outbox (batch_id)",
+            """CREATE TABLE seen (
+                generation INTEGER, key TEXT, ours INTEGER NOT NULL, PRIMARY KEY (generation, key)) WITHOUT ROWID""",
+            "CREATE TABLE judged (id INTEGER PRIMARY KEY, trace_id TEXT NOT NULL UNIQUE)",
+            "CREATE TABLE usage (signal TEXT PRIMARY KEY, bytes INTEGER NOT NULL)",
+            "INSERT INTO usage VALUES ('traces', 0), ('logs', 0)",
+            """CREATE TRIGGER batch_added AFTER INSERT ON batches
+                BEGIN UPDATE usage SET bytes = bytes + new.size WHERE signal = new.signal; END""",
+            """CREATE TRIGGER batch_deleted AFTER DELETE ON batches
+                BEGIN UPDATE usage SET bytes = bytes - old.size WHERE signal = old.signal; END""",
+            f"CREATE TRIGGER part_deleted AFTER DELETE ON parts {_RECLAIM}",
+            f"CREATE TRIGGER letter_deleted AFTER DELETE ON outbox {_RECLAIM}",
+        ),
+    ),
+)
+
+
+class Part(NamedTuple):
+    """The spans or log records of one trace within one batch. A held part has not yet been put in the outbox."""
+
+    batch_id: int
+    trace_id: str
+
+
+class Letter(NamedTuple):
+    """A row of the outbox: a whole batch, or one trace's part of it."""
+
+    id: int
+    batch_id: int
+    trace_id: str | None
+    notes: bytes | None
+    """A sealed request whose spans hold what a verdict adds to the originals."""
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """A request on its way into the spool."""
+
+    signal: Signal
+    data: bytes
+    items: int
+    keys: Sequence[str] = ()
+    """What identifies each item, so that it is known if it comes again."""
+    trace_ids: Sequence[str] = ()
+    """The traces whose evaluation needs it."""
+    forward: bool = True
+    hold: bool = False
+    """Forward each trace's part only when it is released."""
+
+
+def span_key(span: Any) -> str:
+    """The kind is in it because Zipkin's clients give the two ends of a call one id."""
+    return f"{span.trace_id.hex()}{span.span_id.hex()}{span.kind}"
+
+
+class Packing:
+    """Bodies are compressed, and then encrypted if a key is set."""
+
+    def __init__(self, settings: Settings) -> None:
+        key = settings.encryption_key
+        self._cipher = Cipher(key.get_secret_value() if key else None)
+
+    def pack(self, data: bytes) -> bytes:
+        return self._cipher.seal(zstandard.ZstdCompressor(level=1, write_checksum=True).compress(data))
+
+    def unpack(self, body: bytes) -> bytes:
+        return zstandard.decompress(self._cipher.open(body))

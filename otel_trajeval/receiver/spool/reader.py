@@ -1,0 +1,125 @@
+"""Reading the spool, which neither waits for a writer nor delays one."""
+
+import json
+import sqlite3
+import threading
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import zstandard
+
+from otel_trajeval.disk.database import open_database
+from otel_trajeval.errors import InputError
+from otel_trajeval.receiver.spool.format import FORMAT, SIGNALS, Letter, Packing, Part
+from otel_trajeval.settings import Settings
+from otel_trajeval.traces.envelopes import Signal
+
+_ONLY_FOR_EVALUATION = "NOT EXISTS (SELECT 1 FROM outbox WHERE batch_id = batches.id)"
+
+
+class Unreadable(Exception):
+    """A batch is damaged, or was given up to make room."""
+
+
+class Batch(NamedTuple):
+    signal: Signal
+    items: int
+    data: bytes
+
+    def parse(self) -> Any:
+        return self.signal.request.FromString(self.data)
+
+
+class Waiting(NamedTuple):
+    """A batch that has parts, with their trace ids."""
+
+    batch_id: int
+    received_ns: int
+    trace_ids: list[str]
+    judged: list[str]
+    """Those that have had their verdict."""
+    held: bool
+
+
+class SpoolReader:
+    """Safe to share between threads. Rows are gathered in SQL, since each row fetched gives up the interpreter."""
+
+    def __init__(self, path: Path, settings: Settings) -> None:
+        self._path = path
+        self._packing = Packing(settings)
+        self._database = open_database(path, FORMAT, read_only=True)
+        self._lock = threading.Lock()
+
+    def check_key(self) -> None:
+        """Raises InputError if what an earlier run left here needs another key."""
+        for [body] in self._rows("SELECT body FROM batches ORDER BY id DESC LIMIT 1"):
+            try:
+                self._packing.unpack(body)
+            except InputError as error:
+                raise InputError(f"{self._path}: {error}") from None
+            except zstandard.ZstdError:
+                return
+
+    def batch(self, batch_id: int) -> Batch:
+        """Raises Unreadable."""
+        for signal, items, body in self._rows("SELECT signal, items, body FROM batches WHERE id = ?", batch_id):
+            return Batch(SIGNALS[signal], items, self.unpack(body))
+        raise Unreadable
+
+    def unpack(self, body: bytes) -> bytes:
+        try:
+            return self._packing.unpack(body)
+        except (InputError, zstandard.ZstdError):
+            raise Unreadable from None
+
+    def waiting(self, after: int, limit: int) -> list[Waiting]:
+        rows = self._rows(
+            """SELECT batch_id, (SELECT received_ns FROM batches WHERE id = batch_id), json_group_array(trace_id),
+                json_group_array(trace_id) FILTER (WHERE judged.id IS NOT NULL), max(held)
+            FROM parts LEFT JOIN judged USING (trace_id)
+            WHERE batch_id > ? GROUP BY batch_id ORDER BY batch_id LIMIT ?""",
+            after,
+            limit,
+        )
+        return [Waiting(*row[:2], json.loads(row[2]), json.loads(row[3]), bool(row[4])) for row in rows]
+
+    def letters(self, signal: Signal, limit: int) -> list[Letter]:
+        query = (
+            "SELECT id, batch_id, trace_id, notes FROM outbox WHERE set_aside = 0 AND signal = ? ORDER BY id LIMIT ?"
+        )
+        return [Letter(*row) for row in self._rows(query, signal.name, limit)]
+
+    def outbox_age(self, signal: Signal) -> float:
+        """How many seconds the oldest letter has waited."""
+        query = "SELECT queued_ns FROM outbox WHERE set_aside = 0 AND signal = ? ORDER BY id LIMIT 1"
+        return next((max(time.time() - queued_ns / 1e9, 0.0) for [queued_ns] in self._rows(query, signal.name)), 0.0)
+
+    def used_bytes(self) -> int:
+        return self.number("SELECT sum(bytes) FROM usage")
+
+    def evaluation_bytes(self) -> int:
+        """What is kept for nothing but evaluation. This reads every batch's row."""
+        return self.number(f"SELECT sum(size) FROM batches WHERE {_ONLY_FOR_EVALUATION}")
+
+    def oldest_parts(self, size: float) -> list[Part]:
+        """The parts that keep the oldest `size` of those bytes."""
+        rows = self._rows(
+            f"""SELECT batch_id, trace_id FROM parts WHERE batch_id IN (SELECT id FROM (
+                SELECT id, sum(size) OVER (ORDER BY id) - size AS before FROM batches WHERE {_ONLY_FOR_EVALUATION}
+            ) WHERE before < ?)""",
+            size,
+        )
+        return [Part(*row) for row in rows]
+
+    def number(self, query: str) -> int:
+        rows = self._rows(query)
+        return int(rows[0][0] or 0) if rows else 0
+
+    def close(self) -> None:
+        with self._lock:
+            self._database.close()
+
+    def _rows(self, query: str, *parameters: object) -> list[sqlite3.Row]:
+        with self._lock:
+            return self._database.execute(query, parameters).fetchall()

@@ -1,0 +1,210 @@
+"""Every change to the spool. Each method is one transaction, so a kill leaves all of it or none."""
+
+import json
+import shutil
+import sqlite3
+import time
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from otel_trajeval.receiver.spool.commits import Commits, SpoolError
+from otel_trajeval.receiver.spool.format import FILE, Letter, Offer, Packing, Part
+from otel_trajeval.receiver.spool.lock import claim
+from otel_trajeval.receiver.spool.reader import SpoolReader
+from otel_trajeval.receiver.spool.seen import Seen
+from otel_trajeval.settings import Settings
+from otel_trajeval.traces.envelopes import LOGS
+
+ROW_BYTES = 100
+"""About what a row costs beside its body, so that tiny requests count against the limit too."""
+DISK_RESERVE_BYTES = 64 << 20
+"""Left free, since even deleting needs room on the disk."""
+MAX_JUDGED = 500_000
+SPARE_PAGES = 4096
+
+_PARTS_GIVEN = (
+    "(batch_id, trace_id) IN (SELECT json_extract(value, '$[0]'), json_extract(value, '$[1]') FROM json_each(:parts))"
+)
+
+
+class Spool:
+    """Safe to share between threads. Only `add` fails on a full disk: the rest wait until there is room."""
+
+    def __init__(self, folder: Path, settings: Settings) -> None:
+        """Raises ConfigError if another receiver has the folder, and InputError if the spool cannot be read."""
+        self.path = folder / FILE
+        self._limit = settings.max_spool_bytes
+        self._packing = Packing(settings)
+        self._claim = claim(folder)
+        self._commits = Commits(self.path)
+        self.reader = SpoolReader(self.path, settings)
+        self.reader.check_key()
+        self._seen = Seen(self.reader)
+        self._commits_at_last_look = self._commits_when_compacted = -1
+
+    def capacity(self) -> int:
+        """The limit, or less where the disk has less to give."""
+        disk = shutil.disk_usage(self.path.parent)
+        room = disk.free - min(DISK_RESERVE_BYTES, disk.total // 4)
+        return self._limit if room >= self._limit else max(min(self._limit, self.reader.used_bytes() + room), 0)
+
+    def add(self, offer: Offer) -> Mapping[str, bool]:
+        """Store a request, unless some of its keys are known. Those are returned, each with whether it is of a span
+        that we made. Raises SpoolError when there is no room.
+        """
+        body, capacity = self._packing.pack(offer.data), self.capacity()
+
+        def change(database: sqlite3.Connection) -> Mapping[str, bool] | None:
+            if known := self._seen.known(database, offer.keys):
+                return known
+            query = "SELECT sum(bytes), sum(bytes * (signal = 'logs')) FROM usage"
+            used, by_logs = database.execute(query).fetchone()
+            # Logs get half, so that a backend that will not take them leaves room for spans.
+            if used >= capacity or (offer.signal is LOGS and by_logs >= capacity / 2):
+                return None
+            self._seen.add(database, offer.keys, ours=False)
+            _insert(database, offer, body)
+            return {}
+
+        known = self._commits.write(change)
+        if known is None:
+            raise SpoolError("the spool is full")
+        return known
+
+    def release(self, parts: Sequence[Part]) -> None:
+        """Put those that are held in the outbox. They stay for evaluation."""
+        self._commits.insist(lambda database: _release(database, parts))
+
+    def release_all(self) -> None:
+        """For shutdown, which cannot wait for room on the disk. The next start releases what this could not."""
+
+        def change(database: sqlite3.Connection) -> None:
+            _release(database, database.execute("SELECT batch_id, trace_id FROM parts WHERE held").fetchall())
+
+        with suppress(SpoolError):
+            self._commits.write(change)
+
+    def settle(
+        self,
+        parts: Sequence[Part],
+        *,
+        judged: Sequence[str] = (),
+        markers: Offer | None = None,
+        notes: Mapping[Part, bytes] | None = None,
+    ) -> None:
+        """Be done with parts, and queue their verdict: as `notes` if every part with one is held, else as `markers`."""
+        body = self._packing.pack(markers.data) if markers else b""
+        sealed = {part: self._packing.pack(data) for part, data in (notes or {}).items()}
+
+        def change(database: sqlite3.Connection) -> None:
+            if sealed and _all_held(database, list(sealed)):
+                _release_with_notes(database, sealed)
+            elif markers:
+                self._seen.add(database, markers.keys, ours=True)
+                _insert(database, markers, body)
+            _release(database, parts)
+            database.execute(f"DELETE FROM parts WHERE {_PARTS_GIVEN}", {"parts": json.dumps(parts)})
+            if judged:
+                query = "INSERT OR IGNORE INTO judged (trace_id) SELECT value FROM json_each(?)"
+                database.execute(query, (json.dumps(judged),))
+                database.execute("DELETE FROM judged WHERE id <= (SELECT max(id) FROM judged) - ?", (MAX_JUDGED,))
+
+        self._commits.insist(change)
+
+    def sent(self, letters: Iterable[Letter], refused: Iterable[Offer] = ()) -> None:
+        """Take letters out of the outbox. What the backend refused of them is set aside."""
+        ids = json.dumps([letter.id for letter in letters])
+        packed = [(offer, self._packing.pack(offer.data)) for offer in refused]
+
+        def change(database: sqlite3.Connection) -> None:
+            database.execute("DELETE FROM outbox WHERE id IN (SELECT value FROM json_each(?))", (ids,))
+            for offer, body in packed:
+                _insert(database, offer, body, set_aside=True)
+
+        self._commits.insist(change)
+
+    def offer_again(self) -> None:
+        """Return what was set aside to the outbox, unless the disk is full."""
+        with suppress(SpoolError):
+            self._commits.write(
+                lambda database: database.execute("UPDATE outbox SET set_aside = 0 WHERE set_aside = 1")
+            )
+
+    def drop_set_aside(self) -> Counter[str]:
+        """Returns how many items of each signal were lost."""
+        if not self.reader.number("SELECT 1 FROM outbox WHERE set_aside = 1 LIMIT 1"):
+            return Counter()
+        return self._commits.insist(lambda database: _drop(database, "SELECT batch_id FROM outbox WHERE set_aside = 1"))
+
+    def expire(self, before_ns: int) -> Counter[str]:
+        """Drop the batches received before a time. Returns how many items of each signal they held."""
+        if not 0 < self.reader.number("SELECT received_ns FROM batches ORDER BY id LIMIT 1") < before_ns:
+            return Counter()
+        expired = f"SELECT id FROM batches WHERE received_ns < {before_ns:d}"
+        return self._commits.insist(lambda database: _drop(database, expired))
+
+    def tidy(self) -> None:
+        """Forget old keys and give free pages back. Once all is quiet, leave no deleted span in the file or its log."""
+        self._seen.forget_old(self._commits)
+        commits, earlier = self._commits.count, self._commits_at_last_look
+        self._commits_at_last_look = commits
+        if self.reader.number("PRAGMA freelist_count") > SPARE_PAGES:
+            self._commits.tidy(f"PRAGMA incremental_vacuum({SPARE_PAGES})")
+        elif commits == earlier and commits != self._commits_when_compacted:
+            self._commits.tidy("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
+            self._commits_when_compacted = commits
+
+    def close(self) -> None:
+        self.reader.close()
+        self._commits.close()
+        self._claim.close()
+
+
+def _insert(database: sqlite3.Connection, offer: Offer, body: bytes, *, set_aside: bool = False) -> None:
+    if not (offer.forward or offer.trace_ids):
+        return
+    now, size = time.time_ns(), len(body) + ROW_BYTES * (2 + len(offer.trace_ids))
+    batch_id = database.execute(
+        "INSERT INTO batches (signal, received_ns, items, size, body) VALUES (?, ?, ?, ?, ?)",
+        (offer.signal.name, now, offer.items, size, body),
+    ).lastrowid
+    if offer.trace_ids:
+        held = offer.forward and offer.hold
+        query = "INSERT INTO parts SELECT ?, value, ? FROM json_each(?)"
+        database.execute(query, (batch_id, held, json.dumps(offer.trace_ids)))
+    if offer.forward and not offer.hold:
+        query = "INSERT INTO outbox (signal, queued_ns, batch_id, set_aside) VALUES (?, ?, ?, ?)"
+        database.execute(query, (offer.signal.name, now, batch_id, set_aside))
+
+
+def _all_held(database: sqlite3.Connection, parts: Sequence[Part]) -> bool:
+    query = f"SELECT count(*) FROM parts WHERE held AND {_PARTS_GIVEN}"
+    return bool(database.execute(query, {"parts": json.dumps(parts)}).fetchone()[0] == len(parts))
+
+
+def _release(database: sqlite3.Connection, parts: Sequence[Part], notes: bytes | None = None) -> None:
+    values = {"parts": json.dumps(parts), "now": time.time_ns(), "notes": notes}
+    queued = database.execute(
+        f"""INSERT INTO outbox (signal, queued_ns, batch_id, trace_id, notes)
+        SELECT 'traces', :now, batch_id, trace_id, :notes FROM parts WHERE held AND {_PARTS_GIVEN}""",
+        values,
+    )
+    if queued.rowcount:
+        database.execute(f"UPDATE parts SET held = 0 WHERE held AND {_PARTS_GIVEN}", values)
+
+
+def _release_with_notes(database: sqlite3.Connection, notes: Mapping[Part, bytes]) -> None:
+    for part, sealed in notes.items():
+        _release(database, [part], sealed)
+
+
+def _drop(database: sqlite3.Connection, batch_ids: str) -> Counter[str]:
+    rows = database.execute(f"SELECT id, signal, items FROM batches WHERE id IN ({batch_ids})").fetchall()
+    for table in ("parts", "outbox"):
+        database.executemany(f"DELETE FROM {table} WHERE batch_id = ?", [row[:1] for row in rows])
+    lost: Counter[str] = Counter()
+    for _, signal, items in rows:
+        lost[signal] += items
+    return lost

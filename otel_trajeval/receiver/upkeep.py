@@ -1,0 +1,63 @@
+"""Keeps the spool within its limits of size and age. Under pressure, evaluation is given up before any span."""
+
+import threading
+import time
+from collections import Counter
+
+from otel_trajeval.receiver.complaints import complain
+from otel_trajeval.receiver.evaluation.backlog import Backlog
+from otel_trajeval.receiver.gatherer import Gatherer
+from otel_trajeval.receiver.metrics import Metrics
+from otel_trajeval.receiver.spool import Spool
+from otel_trajeval.settings import Settings
+
+TICK_SECONDS = 1.0
+# Shares of the spool that is kept for evaluation alone.
+HURRY_ABOVE, HURRY_DOWN_TO = 0.5, 0.3
+ABANDON_ABOVE, ABANDON_DOWN_TO = 0.8, 0.6
+
+
+class Upkeep:
+    def __init__(
+        self, settings: Settings, spool: Spool, gatherer: Gatherer, backlog: Backlog, metrics: Metrics
+    ) -> None:
+        self._spool, self._gatherer, self._backlog, self._metrics = spool, gatherer, backlog, metrics
+        self._retention_seconds = settings.retention_days * 86_400
+        self._stopping = threading.Event()
+        self.has_room = True
+
+    def run(self) -> None:
+        while not self._stopping.wait(TICK_SECONDS):
+            self._count_lost(self._spool.expire(int(max(time.time() - self._retention_seconds, 0) * 1e9)), "expired")
+            used, capacity = self._spool.reader.used_bytes(), self._spool.capacity()
+            self._metrics.spool_bytes.set(used)
+            self.has_room = used < capacity
+            if used > capacity * HURRY_ABOVE:
+                self._count_lost(self._spool.drop_set_aside(), "refused")
+            self._relieve(self._spool.reader.evaluation_bytes() if used > capacity * HURRY_DOWN_TO else 0, capacity)
+            self._spool.tidy()
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def _relieve(self, kept: int, capacity: int) -> None:
+        was_hurried = self._backlog.hurried
+        self._backlog.hurried = kept > capacity * (HURRY_DOWN_TO if was_hurried else HURRY_ABOVE)
+        if not self._backlog.hurried:
+            return
+        complain(
+            "the spool is filling with traces that wait for evaluation, so the oldest close early and the model is "
+            "not asked. Raise max_spool_bytes, workers or judge_concurrency, or lower idle_seconds."
+        )
+        oldest = self._spool.reader.oldest_parts(kept - capacity * HURRY_DOWN_TO)
+        self._gatherer.close_early({part.trace_id for part in oldest})
+        # Hurrying has its chance first.
+        if was_hurried and kept > capacity * ABANDON_ABOVE:
+            parts = self._spool.reader.oldest_parts(kept - capacity * ABANDON_DOWN_TO)
+            self._spool.settle(parts, judged=list({part.trace_id for part in parts}))
+
+    def _count_lost(self, lost: Counter[str], reason: str) -> None:
+        for signal, count in lost.items():
+            self._metrics.dropped.labels(signal, reason).inc(count)
+            why = "were older than retention_days" if reason == "expired" else "the backend had refused, to make room"
+            complain(f"dropped {count:,} spooled items of {signal} that {why}.", kind=f"dropped {signal} {reason}")
