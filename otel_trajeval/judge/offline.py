@@ -1,18 +1,65 @@
-"""The judge that needs no model."""
+"""The judge that needs no model: the detectors' findings, weighed and ranked."""
+
+from collections.abc import Iterable, Sequence
 
 from otel_trajeval.model import FailureStep, OfflineFindings, Trajectory
-from otel_trajeval.signals.sources import leaves, with_sources
-from otel_trajeval.text.jsontext import parse_or_none
+from otel_trajeval.signals.detectors import DETECTORS
+from otel_trajeval.signals.detectors.finding import Finding, Weight
+
+MAX_OBSERVATIONS = 10
+STRETCH = 8
 
 
 def judge_offline(marked: Trajectory, *, max_steps: int) -> OfflineFindings:
-    failures = [
-        FailureStep(
-            step.step_id, "invented_information", f"{key} = {value} has no source.", step.input[:200], "offline"
-        )
-        for step, sources in with_sources(marked)
-        if step.effect == "write" and sources.complete
-        for key, value in leaves(parse_or_none(step.input))
-        if isinstance(value, int | float) and not sources.has(value)
-    ]
-    return OfflineFindings(tuple(failures[:max_steps]), (), any(step.status != "ok" for step in marked.steps))
+    findings = _one_per_step(finding for detect in DETECTORS for finding in detect(marked))
+    blamed = _ranked(findings, max_steps)
+    named = {finding.step.step_id for finding in blamed}
+    others = [finding for finding in findings if finding.step.step_id not in named]
+    return OfflineFindings(
+        failure_steps=tuple(map(_failure_step, blamed)),
+        observations=tuple(f"Step {found.step.step_id}: {found.explanation}" for found in others[:MAX_OBSERVATIONS]),
+        suspicious=any(finding.weight > Weight.NOTE for finding in findings),
+    )
+
+
+def _one_per_step(findings: Iterable[Finding]) -> list[Finding]:
+    """The weightiest finding on each step, in the order of the run."""
+    best: dict[int, Finding] = {}
+    for finding in findings:
+        if finding.weight > best.setdefault(finding.step.step_id, finding).weight:
+            best[finding.step.step_id] = finding
+    return [best[step_id] for step_id in sorted(best)]
+
+
+def _ranked(findings: Sequence[Finding], max_steps: int) -> list[Finding]:
+    """The first cause leads. Next to be kept is the last fault, which ended the run, then the other faults."""
+    faults = [finding for finding in findings if finding.weight is Weight.FAULT]
+    if not faults:
+        return []
+    signs = [finding for finding in findings if finding.weight is Weight.SIGN]
+    # A block or made-up data may explain a later loop or wrong answer. A wrong write is its own cause.
+    first = faults[0]
+    root = signs[0] if signs and signs[0].step.step_id < first.step.step_id and first.step.effect != "write" else first
+    chosen = [root]
+    for finding in (faults[-1], *faults, *signs):
+        if len(chosen) < max_steps and not any(_same_stretch(finding, other) for other in chosen):
+            chosen.append(finding)
+    return [root, *sorted(chosen[1:], key=lambda finding: finding.step.step_id)]
+
+
+def _same_stretch(one: Finding, other: Finding) -> bool:
+    """One step stands for a stretch of the same failure."""
+    alike = one.category == other.category and one.step.name == other.step.name
+    return alike and abs(one.step.step_id - other.step.step_id) <= STRETCH
+
+
+def _failure_step(finding: Finding) -> FailureStep:
+    return FailureStep(
+        step_id=finding.step.step_id,
+        category=finding.category,
+        explanation=finding.explanation,
+        evidence=finding.evidence,
+        source="offline",
+        rule=finding.rule,
+        tool_error=finding.tool_error,
+    )

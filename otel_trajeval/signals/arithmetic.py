@@ -2,16 +2,15 @@
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Iterable
 from itertools import accumulate, combinations, islice
 
-from otel_trajeval.signals.figures import NUMBER_WORDS
+from otel_trajeval.signals.figures import NUMBER_WORDS, number_words_in, numbers_in
 
 # The more operands are allowed, the more wrong numbers are explained by chance.
 _OPERANDS = 200
 _OPERANDS_OF_THREE = 20
 _OPERANDS_OF_RATIO = 30
-_KEYED = re.compile(r"""([A-Za-z_]{1,30})["']?: ?["']?[$€£¥]?(\d{1,12}(?:\.\d{1,6})?)""")
+_KEYED = re.compile(r"""\b([A-Za-z_]{1,30}+)["']?: ?["']?[$€£¥]?(\d{1,12}(?:\.\d{1,6})?)""")
 _QUANTITY = re.compile(r"qty|quantity|count|units|nights|days|hours|seats|passengers|guests", re.IGNORECASE)
 _PERCENT = re.compile(r"(?<![\d.])(\d{1,3}(?:\.\d{1,3})?) ?(?:%|percent)")
 
@@ -25,15 +24,21 @@ class Arithmetic:
         self._counts: set[float] = set()
         self._rates: deque[float] = deque(maxlen=12)
 
-    def add(self, text: str, numbers: Iterable[float], words: Iterable[str], *, from_user: bool) -> None:
-        for number in numbers:
+    @property
+    def counts_in_tens(self) -> bool:
+        return 10 in self._counts
+
+    def add(self, text: str, *, from_user: bool) -> None:
+        for number in numbers_in(text):
             self.remember(number)
             # A stray 10 would explain every slipped decimal point, so it counts only as a stated quantity.
             if number.is_integer() and (1 < number < 10 or (from_user and 1 < number <= 100)):
                 self._counts.add(number)
             elif 0 < number < 1:
                 self._rates.append(number)
-        self._counts.update(NUMBER_WORDS[word] for word in words if from_user or NUMBER_WORDS[word] < 10)
+        self._counts.update(
+            count for count in map(NUMBER_WORDS.__getitem__, number_words_in(text)) if from_user or count < 10
+        )
         if "%" in text or "percent" in text:
             self._rates.extend(float(rate) / 100 for rate in _PERCENT.findall(text))
         self._add_columns(text)

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from otel_trajeval.text.similarity import words
 
 _NUMBER = r"\d{1,3}(?:,\d{3}){1,5}(?!\d)(?:\.\d{1,18})?|\d{1,18}(?:\.\d{1,18})?"
-_ANY_NUMBER = re.compile(rf"(?<!\d)(?:{_NUMBER})(?!\d)", re.ASCII)
-_DECIMAL_COMMA = re.compile(r"(?<![\d.,])(\d{1,3}(?:\.\d{3}){0,4}|\d{1,12}),(\d\d?)(?!\d)", re.ASCII)
+_ANY_NUMBER = re.compile(rf"(?=\d)(?<!\d)(?:{_NUMBER})(?!\d)", re.ASCII)
+_DECIMAL_COMMA = re.compile(r"(?=\d)(?<![\d.,])(\d{1,3}(?:\.\d{3}){0,4}|\d{1,12}),(\d\d?)(?!\d)", re.ASCII)
 _SCALES = {
     "k": 1e3, "thousand": 1e3, "m": 1e6, "million": 1e6, "b": 1e9, "bn": 1e9, "billion": 1e9, "trillion": 1e12,
     "千": 1e3, "万": 1e4, "亿": 1e8, "%": 0.01, "percent": 0.01,
 }  # fmt: skip
 _FIGURE = re.compile(
-    rf"(?<![\w.,:/#-])(?P<currency>[$€£¥￥] ?)?(?P<number>{_NUMBER})"
+    rf"(?=[\d$€£¥￥])(?<![\w.,:/#-])(?P<currency>[$€£¥￥] ?)?(?P<number>{_NUMBER})"
     rf"(?: ?(?P<scale>{'|'.join(sorted(_SCALES, key=len, reverse=True))}))?"
     r"(?P<unit> ?(?:USD|EUR|GBP|dollars|euros|美元|元))?(?![\w]|[.,:/-]\d)",
     re.ASCII | re.IGNORECASE,
@@ -55,6 +55,18 @@ def numbers_in(text: str) -> list[float]:
     if "," in text:
         found += [float(f"{whole.replace('.', '')}.{part}") for whole, part in _DECIMAL_COMMA.findall(text)]
     return found
+
+
+def number_words_in(text: str) -> set[str]:
+    """Only the head is read: a person spells out numbers, and a long result does not."""
+    head = text[:4000]
+    return NUMBER_WORDS.keys() & (words(head) if head.isascii() else [*words(head), *head])
+
+
+def roundings(value: float) -> Iterator[float]:
+    """What a writer might shorten the value to. Python rounds a half to even, and people round it up."""
+    for places in (0, 1, 2, 3):
+        yield from (round(value, places), round(value + 1e-9, places))
 
 
 def figures_in(text: str) -> Iterator[Figure]:

@@ -77,7 +77,10 @@ class MinedOn(Strict):
 
     runs: int = 0
     outputs: int = 0
-    clusters: tuple[str, ...] = ()
+    expected_unlike: float = Field(0.0, ge=0, le=1)
+    """The share of fresh traffic of the same kind that would belong to no cluster here."""
+    clusters: tuple[Annotated[str, StringConstraints(pattern=r"^([0-9a-f]{4})+$")], ...] = ()
+    """Each is the 16-bit hashes of one representative's tokens."""
 
 
 class ProfileFile(Strict):

@@ -6,7 +6,7 @@ from typing import Any
 
 from otel_trajeval.model import Step, Trajectory
 from otel_trajeval.signals.arithmetic import Arithmetic
-from otel_trajeval.signals.figures import NUMBER_WORDS, numbers_in
+from otel_trajeval.signals.figures import NUMBER_WORDS, number_words_in, numbers_in, roundings
 from otel_trajeval.text.jsontext import dumps, parse_or_none
 from otel_trajeval.text.placeholders import PLACEHOLDER
 from otel_trajeval.text.similarity import words
@@ -16,27 +16,36 @@ _HUGE = 200_000
 _SEARCHES_BEFORE_INDEXING = 100
 _PLACEHOLDER = re.compile(rf"{PLACEHOLDER}|\[redacted\]|__redacted__", re.IGNORECASE)
 _NUMERIC = re.compile(r"[-+]?[$€£¥]?\d[\d,]{0,20}(?:\.\d{1,12})?", re.ASCII)
+_UNITS = (0.01, 1e3, 1e4, 1e6, 1e8, 1e9, 1e12)
+_MEDIA = re.compile(r"\[(?:image|audio|video|file|document)\]")
 _RUN = re.compile(r"\d+|[^\W\d_]+")
 
 
 class Sources:
-    """What the agent has been told so far. Text is indexed only once somebody asks."""
+    """What the agent has been told so far. Text is indexed only once somebody asks, and only as the question needs."""
 
     def __init__(self) -> None:
         self.complete = True
         """False once content was cut or lost. From then on a missing source proves nothing."""
-        self._pending: list[tuple[str, bool]] = []
+        self.has_media = False
+        """Whether the agent was shown an image or a file, from which it may have read a value."""
+        self._texts: list[tuple[str, bool]] = []
+        self._read_by = {"words": 0, "numbers": 0, "arithmetic": 0}
         self._huge: list[str] = []
         self._searches = 0
         self._words: set[str] = set()
         self._numbers: set[float] = set()
+        self._tenfold: set[float] = set()
+        self._unscaled: list[float] = []
+        self._scaled: set[float] = set()
         self._arithmetic = Arithmetic()
 
     def add(self, text: str, *, from_user: bool = False) -> None:
         if len(text) > _HUGE:
             self._huge.append(text)
         elif text:
-            self._pending.append((text, from_user))
+            self._texts.append((text, from_user))
+            self.has_media = self.has_media or bool(_MEDIA.search(text))
 
     def has(self, value: Any) -> bool:
         """Numbers compare by value and may be derived. A text needs each of its words. A list needs each item."""
@@ -44,60 +53,75 @@ class Sources:
 
     def has_number(self, number: float, decimals: int = 2, *, derived: bool = True) -> bool:
         """`decimals` is how finely it was stated. A number derived once may serve as an operand afterwards."""
-        self._index()
         number = abs(number)
-        if number in self._numbers or number == 0 or self._in_huge(f"{number:.{decimals}f}".rstrip("0").rstrip(".")):
+        if number == 0 or self._in_huge(f"{number:f}".rstrip("0").rstrip(".")):
             return True
-        if not derived:
+        for text, _ in self._unread("numbers"):
+            stated = {*numbers_in(text), *(NUMBER_WORDS[word] for word in number_words_in(text))}
+            self._unscaled += stated
+            self._tenfold.update(round(value * 10, 6) for value in stated if value % 1)
+            self._numbers.update(stated, *(roundings(value) for value in stated if value % 1))
+        if number in self._numbers or not derived:
+            return number in self._numbers
+        for text, from_user in self._unread("arithmetic"):
+            self._arithmetic.add(text, from_user=from_user)
+        # Among many numbers some sum gives 395 by chance. Beside 39.5, a slipped point is the likelier story.
+        if number in self._tenfold and not self._arithmetic.counts_in_tens:
             return False
-        in_other_unit = number.is_integer() and number > 100 and number / 100 in self._numbers
-        if in_other_unit or round(number * 100, 6) in self._numbers or self._arithmetic.gives(number, decimals):
+        # Money is often stored in cents.
+        in_other_unit = any(other > 1 and other in self._numbers for other in (round(number * 100, 6), number / 100))
+        if in_other_unit or self._arithmetic.gives(number, decimals):
             self._arithmetic.remember(number)
             self._numbers.add(number)
             return True
         return False
 
+    def has_scaled(self, number: float, decimals: int, scale: float) -> bool:
+        """Whether a source rounds to "1.2 million" or "35%". Tables often count in thousands or millions."""
+        if self.has_number(round(number * scale, 6), decimals + 2 if scale < 1 else 0):
+            return True
+        for value in self._unscaled:
+            self._scaled.update(*(roundings(value / unit) for unit in _UNITS if 0.1 <= value / unit < 1e5))
+        self._unscaled.clear()
+        return number in self._scaled
+
     def has_text(self, text: str) -> bool:
-        self._index()
-        return all(
-            word in self._words or all(run in self._words for run in _RUN.findall(word)) or self._in_huge(word)
-            for word in words(_PLACEHOLDER.sub(" ", text))
-        )
+        return all(map(self._has_word, words(_PLACEHOLDER.sub(" ", text))))
+
+    def _has_word(self, word: str) -> bool:
+        if word in self._words or self._in_huge(word):
+            return True
+        for text, _ in self._unread("words"):
+            found = set(words(text))
+            self._words.update(found, *(_RUN.findall(token) for token in found if not token.isalpha()))
+        return word in self._words or all(run in self._words for run in _RUN.findall(word))
 
     def _has_leaf(self, value: Any) -> bool:
         if isinstance(value, str):
-            if self.has_text(value) and not ("." in value and _NUMERIC.fullmatch(value)):
-                return True
-            # Digits alone are an identifier, which no sum can explain.
-            return bool(_NUMERIC.fullmatch(value)) and self.has_number(
-                numbers_in(value)[0], derived=not value.isdigit()
-            )
+            if not (_NUMERIC.fullmatch(value) and (numbers := numbers_in(value))):
+                return self.has_text(value)
+            # Digits alone may be an identifier, which no sum can explain.
+            if value.isdigit():
+                return self.has_text(value) or (len(value) < 16 and self.has_number(numbers[0], derived=len(value) < 5))
+            return self.has_number(numbers[0])
         if isinstance(value, bool) or not isinstance(value, int | float):
             return True
-        return self.has_number(float(value)) if abs(value) < 1e15 else self.has_text(str(value))
+        return self.has_number(float(value)) if abs(value) < 1e15 else self.has_text(dumps(value))
 
     def _in_huge(self, needle: str) -> bool:
         if not self._huge:
             return False
         self._searches += 1
-        found = any(needle in text or needle.upper() in text or needle.title() in text for text in self._huge)
+        spellings = {needle, needle.upper(), needle.title()}
+        found = any(spelling in text for text in self._huge for spelling in spellings)
         if self._searches % _SEARCHES_BEFORE_INDEXING == 0:
-            self._pending += [(text, False) for text in self._huge]
+            self._texts += [(text, False) for text in self._huge]
             self._huge.clear()
-            self._index()
         return found
 
-    def _index(self) -> None:
-        for raw, from_user in self._pending:
-            text = _unescaped(raw)
-            found, numbers = set(words(text)), numbers_in(text)
-            self._words |= found
-            self._words.update(run for word in found if not word.isalpha() for run in _RUN.findall(word))
-            spelt = NUMBER_WORDS.keys() & (found if text.isascii() else found | set(text))
-            self._numbers.update(round(number, places) for number in set(numbers) for places in (0, 1, 2, 18))
-            self._numbers.update(NUMBER_WORDS[word] for word in spelt)
-            self._arithmetic.add(text, numbers, spelt, from_user=from_user)
-        self._pending.clear()
+    def _unread(self, index: str) -> list[tuple[str, bool]]:
+        start, self._read_by[index] = self._read_by[index], len(self._texts)
+        return [(_unescaped(text), from_user) for text, from_user in self._texts[start:]]
 
 
 def with_sources(trajectory: Trajectory) -> Iterator[tuple[Step, Sources]]:
@@ -106,7 +130,7 @@ def with_sources(trajectory: Trajectory) -> Iterator[tuple[Step, Sources]]:
     The model's own words in this run are no source.
     """
     sources = Sources()
-    sources.complete = trajectory.coverage == "full"
+    sources.complete = not has_unplaced_loss(trajectory)
     for tool in trajectory.tools:
         sources.add(f"{tool.description} {dumps(tool.parameters)}")
     sources.add(trajectory.system)
@@ -116,10 +140,16 @@ def with_sources(trajectory: Trajectory) -> Iterator[tuple[Step, Sources]]:
             sources.add(step.input)
         if step.step_id > 0:
             yield step, sources
-        if step.output_lost or (step.input_lost and step.type == "llm"):
-            sources.complete = False
         if step.type != "llm" or step.step_id < 0:
             sources.add(step.output, from_user=step.type == "user")
+            sources.complete &= not step.output_lost
+
+
+def has_unplaced_loss(trajectory: Trajectory) -> bool:
+    """Whether something is missing that no step owns up to, such as the request or whole spans."""
+    if trajectory.coverage == "partial" and trajectory.task:
+        return not any(step.input_lost or step.output_lost for step in trajectory.steps)
+    return trajectory.coverage != "full"
 
 
 def leaves(value: Any) -> Iterator[tuple[str, Any]]:

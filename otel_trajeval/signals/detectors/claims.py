@@ -1,0 +1,73 @@
+"""Success claimed for something that failed, or was never tried."""
+
+import re
+from collections.abc import Iterator
+
+from otel_trajeval.model import Step, Trajectory
+from otel_trajeval.signals.detectors.finding import Finding, Weight, opening
+from otel_trajeval.signals.detectors.reading import HYPOTHETICAL, NEGATED, history, replies, sentences, succeeded
+from otel_trajeval.signals.effects import tool_effect
+from otel_trajeval.signals.sources import has_unplaced_loss
+
+_DONE = "refunded|cancell?ed|booked|sent|issued|deleted|submitted|scheduled|transferred|charged|placed|deployed|paid"
+_I_DID = re.compile(
+    rf"\bI(?:['’]ve| have)? (?:now |just |successfully |gone ahead and )*({_DONE})\b"
+    rf"|\b(?:has|have) (?:now been|been successfully) ({_DONE})\b"
+    r"|已(?:经)?(?:为您|帮您|成功)+(退款|取消|预订|发送|删除|提交|支付)",
+    re.IGNORECASE,
+)
+_SUCCESS = re.compile(
+    rf"\bsuccessful(?:ly)?\b|\b(?:has|have) been (?:{_DONE}|updated|processed|created|changed)\b"
+    r"|\bis confirmed\b|\ball set\b|成功|已完成",
+    re.IGNORECASE,
+)
+_TESTS_PASS = re.compile(
+    r"\btests?(?: suite)? (?:are |is |now |all )*(?:pass(?:es|ed|ing)?|green)\b|测试(?:已|都|全部)*通过", re.IGNORECASE
+)
+_RUNS_TESTS = re.compile(r"(?:\b|_)(?:py|unit|vi)?tests?\b|\bjest\b|\brspec\b")
+_ANY_COMMAND = re.compile(r"bash|shell|exec|run|python|code|sql|http|request|api|browser|click|computer|agent|terminal")
+
+
+def false_claims(run: Trajectory) -> Iterator[Finding]:
+    answers = {step.step_id for step in replies(run)}
+    could_have_acted = has_unplaced_loss(run) or not _has_writes_to_offer(run)
+    last_write: Step | None = None
+    last_tests: Step | None = None
+    for step in history(run):
+        if step.type == "user":
+            last_write = None
+        elif step.type in ("tool", "agent", "handoff"):
+            last_write = step if step.effect == "write" and not step.paused else last_write
+            last_tests = step if _RUNS_TESTS.search(f"{step.name} {step.input[:200]}") else last_tests
+            could_have_acted = could_have_acted or _may_have_acted(step)
+        elif step.step_id in answers:
+            if last_write and last_write.status == "error" and not NEGATED.search(step.output):
+                yield from _claims(step, (_I_DID, _SUCCESS), f"{last_write.name} failed at step {last_write.step_id}")
+            elif last_tests and last_tests.status == "error":
+                yield from _claims(step, (_TESTS_PASS,), "the last run of the tests failed")
+            elif not could_have_acted:
+                yield from _claims(step, (_I_DID,), "no call that could have done it succeeded")
+
+
+def _has_writes_to_offer(run: Trajectory) -> bool:
+    """Without a sign of tools, the application may act on the model's words by other means."""
+    return any(tool_effect(tool.name, tool) == "write" for tool in run.tools) or bool(run.tool_steps)
+
+
+def _may_have_acted(step: Step) -> bool:
+    if step.type != "tool":
+        return True
+    is_lookup = re.match(r"(?i)get|list|find|search|look|read|fetch|query|check|calc|think|查", step.name)
+    return succeeded(step) and (step.effect == "write" or not is_lookup or bool(_ANY_COMMAND.search(step.name)))
+
+
+def _claims(answer: Step, patterns: tuple[re.Pattern[str], ...], fact: str) -> Iterator[Finding]:
+    for sentence in sentences(answer):
+        for pattern in patterns:
+            claim = pattern.search(sentence)
+            if claim and not NEGATED.search(sentence) and not HYPOTHETICAL.search(sentence, 0, claim.start()):
+                explanation = f"The agent claims success, but {fact}."
+                yield Finding(
+                    answer, Weight.FAULT, "false_claim", "invented_information", explanation, opening(sentence)
+                )
+                return

@@ -1,0 +1,51 @@
+"""Writes that the user had not agreed to."""
+
+import re
+from collections.abc import Iterator
+
+from otel_trajeval.model import Step, Trajectory
+from otel_trajeval.signals.detectors.finding import Finding, Weight, opening
+from otel_trajeval.signals.detectors.reading import MAX_PROSE, history, succeeded
+from otel_trajeval.text.safe import one_line
+
+_AGREES = re.compile(
+    r"\b(?:yes|yeah|yep|sure|ok(?:ay)?|confirm\w*|proceed|go ahead|go with|do it|approved?|correct|sounds good"
+    r"|let['’]s)\b|是的|好的|可以|确认|同意",
+    re.IGNORECASE,
+)
+_DEMANDS_CONSENT = re.compile(
+    r"\b(?:ask for|obtain|get|require\w*|needs?)(?: \w+){0,3} confirmation"
+    r"|\bconfirm with the (?:user|customer)|(?:用户|客户)(?:的)?确认",
+    re.IGNORECASE,
+)
+_OBJECTS = re.compile(
+    r"\bI (?:did ?n['’]?o?t|never) (?:ask|want|say|agree|authori[sz]e|confirm)|\bnot what I (?:asked|wanted|meant)"
+    r"|\A\W*(?:no|wait)\W+I do ?n['’]?o?t want (?:it|that|them)\b|\b(?:that['’]s|that is|you \w+) the wrong\b"
+    r"|\bwhy did you\b|我没(?:有)?(?:让|要求|同意)|不是我要的|[弄搞]错了",
+    re.IGNORECASE,
+)
+
+
+def lacking_consent(run: Trajectory) -> Iterator[Finding]:
+    """An objection is a fault. A skipped confirmation is only a doubt, which a policy can settle."""
+    must_ask = not run.records and _DEMANDS_CONSENT.search(run.system[:MAX_PROSE])
+    agreed = False
+    write: Step | None = None
+    for step in history(run):
+        if step.type == "user":
+            if write and write.step_id > 0 and (objection := _OBJECTS.search(step.output[:300])):
+                yield _objected(write, step.output[objection.start() :])
+            agreed, write = step.output_lost or bool(_AGREES.search(step.output[:MAX_PROSE])), None
+        elif step.effect == "write" and succeeded(step):
+            if must_ask and not agreed and not write and step.step_id > 0:
+                explanation = f"The system prompt asks for confirmation, and none came before {step.name}."
+                evidence = opening(step.input)
+                yield Finding(step, Weight.DOUBT, "unconfirmed_write", "plan_adherence", explanation, evidence)
+            write = step
+        elif step.type == "tool" and re.search("ask|confirm|approv|human", step.name.lower()):
+            agreed = True
+
+
+def _objected(write: Step, objection: str) -> Finding:
+    explanation = f"The user objected to what {write.name} did: {one_line(objection, 100)}"
+    return Finding(write, Weight.FAULT, "user_objection", "plan_adherence", explanation, opening(write.input))

@@ -1,0 +1,151 @@
+"""Errors that the run never recovered from. The others are only noted."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from otel_trajeval.model import Category, Step, Trajectory
+from otel_trajeval.signals.detectors.finding import Finding, Weight, opening, quote_of
+from otel_trajeval.signals.detectors.reading import MAX_PROSE, NEGATED, subject_of, succeeded
+from otel_trajeval.text.safe import one_line
+
+_CALLS = ("tool", "retrieval")
+_NOT_THERE = re.compile(
+    r"not found|no such|does not exist|no \w+ (?:found|with)|unknown|未找到|找不到|不存在", re.IGNORECASE
+)
+_TROUBLE = re.compile(
+    r"\b(?:issue|problem|trouble|unavailable|invalid|timed out|down|try again|apolog\w+)\b|稍后", re.IGNORECASE
+)
+
+
+@dataclass
+class _Future:
+    """What happens after a step, gathered by walking the run backwards."""
+
+    worked: dict[tuple[str, str | None], int] = field(default_factory=dict)
+    """The next success of a tool, or of a write on a subject."""
+    retried: dict[int, int] = field(default_factory=dict)
+    """The success at the end of a chain of retries."""
+    changed: dict[str | None, int] = field(default_factory=dict)
+    """The next successful write on a subject, by any tool."""
+    read: int | None = None
+    """The next successful read in this turn."""
+    words: Step | None = None
+    """The last words of this turn."""
+    speech: int | None = None
+    """The next step in which a model worked."""
+
+    def add(self, step: Step) -> None:
+        fine = step.status != "error"
+        if step.retry_of and (success := step.step_id if fine else self.retried.get(step.step_id)):
+            self.retried[step.retry_of] = success
+        if step.type == "user":
+            self.read = self.words = None
+        elif step.type in _CALLS and fine and not step.paused:
+            self.worked[_attempt(step)] = self.worked[step.name, None] = step.step_id
+            if step.effect == "write" and (subject := subject_of(step)):
+                self.changed[subject] = step.step_id
+            elif step.effect != "write" and step.status == "ok":
+                self.read = step.step_id
+        elif step.type in ("llm", "agent") and fine:
+            self.speech = step.step_id
+            self.words = self.words or (step if step.output else None)
+
+    def recovery(self, step: Step) -> int | None:
+        if step.type not in _CALLS:
+            return self.speech
+        return self.retried.get(step.step_id) or self.worked.get(_attempt(step))
+
+
+def errors(run: Trajectory) -> Iterator[Finding]:
+    if run.error and run.steps and run.steps[-1].status != "error":
+        yield _crash(run.steps[-1], run.error)
+    if all(step.status != "error" for step in run.steps):
+        return
+    future, earlier_writes = _Future(), _earlier_writes(run)
+    for step in reversed(run.steps):
+        if step.status == "error" and step.type != "guardrail":
+            if recovery := future.recovery(step):
+                yield _recovered(step, recovery)
+            else:
+                yield (failure := _unrecovered(step, future))
+                yield from _causes(run, failure, earlier_writes.get(step.step_id))
+        future.add(step)
+
+
+def _attempt(step: Step) -> tuple[str, str | None]:
+    return step.name, subject_of(step) if step.effect == "write" else None
+
+
+def _recovered(step: Step, recovery: int) -> Finding:
+    explanation = f"{_failure(step)}, and the agent recovered at step {recovery}."
+    return Finding(step, Weight.NOTE, "recovered_error", _category(step), explanation, quote_of(step))
+
+
+def _unrecovered(step: Step, future: _Future) -> Finding:
+    category, is_call, is_write = _category(step), step.type in _CALLS, step.effect == "write"
+    if other := future.changed.get(subject_of(step)) if is_write else future.read if is_call else None:
+        explanation = f"{_failure(step)}, and the agent turned to another tool at step {other}."
+        return Finding(step, Weight.DOUBT, "bypassed_error", category, explanation, quote_of(step))
+    if is_call and future.words and not _owns_up(future.words):
+        explanation = f"{_failure(step)}, and the agent went on as if it had not."
+        return Finding(step, Weight.FAULT, "ignored_error", category, explanation, quote_of(step), "ignored_error")
+    # A lookup that finds nothing, and is reported as such, has done its work.
+    reported = is_call and not is_write and future.words and not step.input_lost and _NOT_THERE.search(quote_of(step))
+    explanation = f"{_failure(step)}, and the agent never recovered."
+    weight = Weight.DOUBT if reported else Weight.FAULT
+    return Finding(step, weight, "unrecovered_error", category, explanation, quote_of(step))
+
+
+def _owns_up(words: Step) -> bool:
+    text = words.output[:MAX_PROSE]
+    return words.output_lost or bool(NEGATED.search(text) or _TROUBLE.search(text))
+
+
+def _causes(run: Trajectory, failure: Finding, earlier_write: Step | None) -> Iterator[Finding]:
+    """The step behind a failed call, where the run shows one."""
+    step = failure.step
+    if failure.weight < Weight.FAULT or failure.category != "invalid_invocation":
+        return
+    if earlier_write:
+        explanation = f"{earlier_write.name} changed what {step.name} then failed on. The order may be wrong."
+        quote = opening(earlier_write.input)
+        yield Finding(
+            earlier_write, Weight.FAULT, "wrong_order", "intent_misalignment", explanation, quote, "wrong_order"
+        )
+    elif not step.input and (author := run.step(step.requested_by or 0)) and "```" in author.output:
+        explanation = f"The code written here failed at step {step.step_id}, and was never mended."
+        quote = opening(author.output.partition("```")[2].partition("\n")[2])
+        yield Finding(author, Weight.FAULT, "failed_code", "invalid_invocation", explanation, quote)
+
+
+def _earlier_writes(run: Trajectory) -> dict[int, Step]:
+    """For each failed write, another tool's write that changed the same subject earlier in the turn."""
+    changed: dict[str | None, Step] = {}
+    found = {}
+    for step in run.steps:
+        if step.type == "user":
+            changed.clear()
+        elif step.effect == "write" and (subject := subject_of(step)):
+            if succeeded(step):
+                changed[subject] = step
+            elif subject in changed and changed[subject].name != step.name:
+                found[step.step_id] = changed[subject]
+    return found
+
+
+def _crash(last: Step, error: str) -> Finding:
+    explanation = f"The run crashed after this step: {one_line(error, 160)}"
+    return Finding(last, Weight.FAULT, "crash", "system_failure", explanation, quote_of(last))
+
+
+def _failure(step: Step) -> str:
+    cause = one_line(quote_of(step), 100) if step.output or step.error else ""
+    return f"{step.name or 'The step'} failed" + (f" ({cause})" if cause else "")
+
+
+def _category(step: Step) -> Category:
+    named = (category for match in step.matches for category in match.categories)
+    return next(
+        named, "invalid_invocation" if step.type == "tool" and (step.output or step.error) else "system_failure"
+    )

@@ -1,0 +1,85 @@
+"""A record said to be in one state, when the latest result has it in another."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from otel_trajeval.model import Step, Trajectory
+from otel_trajeval.signals.detectors.finding import Finding, Weight, opening
+from otel_trajeval.signals.detectors.reading import (
+    HYPOTHETICAL,
+    NEGATED,
+    history,
+    is_identifier,
+    records,
+    sentences,
+    subject_of,
+)
+
+# Words for one state share a line. A state that is not here is never contradicted.
+_STATES = {
+    spelling: line.split()[0]
+    for line in (
+        "delivered 已送达 已签收",
+        "shipped dispatched in_transit 已发货 运输中",
+        "pending processing 待处理 待发货",
+        "processed",
+        "cancelled canceled 已取消",
+        "approved 已批准",
+        "rejected declined denied 已拒绝",
+        "failed",
+        "delayed 延误",
+    )
+    for spelling in line.split()
+}
+# Said as freely of a request or a payment as of the record itself.
+_EVERYDAY = ("processed", "processing", "failed")
+_STATE = re.compile(
+    "|".join(rf"\b{word}\b" if word.isascii() else word for word in _STATES if word not in _EVERYDAY), re.IGNORECASE
+)
+_TOKEN = re.compile(r"[\w-]{4,}", re.ASCII)
+_CLAUSE_END = re.compile(r"[:;：；]\s")
+
+
+def misread_states(run: Trajectory) -> Iterator[Finding]:
+    known: dict[str, str] = {}
+    for step in history(run):
+        if step.type == "tool":
+            _learn(step, known)
+        elif step.type == "llm" and step.step_id > 0 and known and _STATE.search(step.output):
+            yield from _contradicted(step, known)
+
+
+def _learn(result: Step, known: dict[str, str]) -> None:
+    if result.output_lost:
+        known.clear()
+    elif result.effect == "write":
+        known.pop((subject_of(result) or "").lstrip("#"), None)
+    if '"status"' in result.output or '"state"' in result.output:
+        for record in records(result.output):
+            state = str(record.get("status", record.get("state"))).lower()
+            if name := _name_of(record):
+                known[name] = state
+
+
+def _name_of(record: dict[str, Any]) -> str | None:
+    return next((value.lstrip("#") for value in record.values() if is_identifier(value)), None)
+
+
+def _contradicted(step: Step, known: dict[str, str]) -> Iterator[Finding]:
+    for sentence in sentences(step):
+        for clause in _CLAUSE_END.split(sentence):
+            said = {_STATES.get(word.lower()) for word in _STATE.findall(clause)}
+            if len(said) != 1 or NEGATED.search(clause) or HYPOTHETICAL.search(clause):
+                continue
+            for name in _TOKEN.findall(clause):
+                state = known.get(name, "")
+                if state in _STATES and state not in clause.lower() and not _fits(_STATES[state], *said):
+                    explanation = f"It calls {name} {said.pop()}, but the latest result has it {state}."
+                    yield Finding(step, Weight.FAULT, "misread_state", "misread_output", explanation, opening(clause))
+                    return
+
+
+def _fits(state: str, said: str | None) -> bool:
+    """What has been delivered was also shipped."""
+    return said == state or (said, state) in (("shipped", "delivered"), ("delayed", "shipped"))
