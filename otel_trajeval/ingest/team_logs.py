@@ -10,7 +10,7 @@ from otel_trajeval.ingest.payloads import first_of, label_of, text_of
 from otel_trajeval.model import Trajectory
 
 _PROVIDER_ROLES = frozenset({"system", "developer", "user", "human", "assistant", "ai", "model", "tool", "function"})
-_PEOPLE = frozenset({"human", "user", "user_proxy", "userproxy", "admin"})
+_PEOPLE = frozenset({"human", "user", "customer", "user_proxy", "userproxy", "admin"})
 _SPEAKER = re.compile(r"([^(]++)\((?:-> *+([^)]++)|[^)]*+)\)")
 _TERMINAL = re.compile(r"(?i)terminal|executor")
 _FAILED_EXIT = re.compile(r"exitcode: -?[1-9]|The script ran, then exited with Unix exit code: -?[1-9]")
@@ -41,12 +41,14 @@ def read_team_log(log: Mapping[str, Any], items: Sequence[Any], *, id: str) -> T
             drafts.append(_draft(speaker, message.text, index, drafts[-1] if drafts else None, addressed))
             addressed = drafts[-1].recipient or addressed
     asked = next((draft.output for draft in drafts if draft.type == "user"), "")
+    task = asked or text_of(log.get("question")) or ""
     return Trajectory(
         id=id,
         steps=numbered(drafts),
-        task=asked or text_of(log.get("question")) or "",
+        task=task,
         system="\n\n".join(filter(None, prompts)),
         final_output=_final_output(drafts),
+        warnings=() if task else ("The task is unknown: no message has the role user or human.",),
         case_id=label_of(log.get("question_ID")),
     )
 
@@ -62,7 +64,7 @@ def _role_prompts(prompts: Any) -> list[str]:
 
 
 def _draft(speaker: str, text: str, index: int, previous: Draft | None, addressed: str | None) -> Draft:
-    if speaker.lower() in _PEOPLE:
+    if speaker.strip().lower() in _PEOPLE:
         return Draft("user", "user", output=text, source_index=index)
     parts = _SPEAKER.fullmatch(speaker)
     agent, recipient = (parts[1].strip(), parts[2]) if parts else (speaker, None)

@@ -101,6 +101,11 @@ def test_a_group_chat_has_agents_in_the_user_role_and_a_terminal():
     assert (run.task, run.system, run.final_output) == ("What is x?", "Coder:\nYou code.", "print(x)")
 
 
+def test_a_log_whose_roles_name_no_person_says_so():
+    [warning] = read([{"role": "usr", "content": "Hi"}, ANSWER]).warnings
+    assert "role user" in warning
+
+
 @pytest.mark.parametrize("document", [None, 3, [], {}, [SYSTEM], {"messages": ["hi"]}, [{"role": "admin", "id": 1}]])
 def test_other_json_is_no_chat_log(document):
     assert read_chat_log(document, id="log") is None
