@@ -53,6 +53,9 @@ class Assembler(Generic[T]):
     def open_traces(self) -> int:
         return len(self._by_trace)
 
+    def open_trace_ids(self) -> list[str]:
+        return list(self._by_trace)
+
     def start(self, trace_id: str, *, local_root: bool = False) -> None:
         """A span has started. A local root is a new request, so it opens a run even in a trace that has closed."""
         now = self._clock()

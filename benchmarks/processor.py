@@ -1,0 +1,103 @@
+"""What the processor costs the application: for each span, in wake-up delay, and at import."""
+
+import statistics
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator, Sequence
+
+from opentelemetry import trace
+from opentelemetry.sdk.trace import ReadableSpan, Span, TracerProvider
+from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
+
+from benchmarks.measure import Row, show
+from benchmarks.workload import agent_traces
+from otel_trajeval import TrajectoryProcessor
+from otel_trajeval.traces.span import Span as Recorded
+
+ROUNDS = 15
+NAP_SECONDS = 0.001
+
+
+class Discard(SpanExporter):
+    def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        return SpanExportResult.SUCCESS
+
+
+def measure() -> Iterator[Row]:
+    yield span_cost()
+    yield wake_up_delay()
+    yield import_cost()
+
+
+def span_cost() -> Row:
+    traces = list(agent_traces(20))
+    bare, ours = TracerProvider(), TracerProvider()
+    ours.add_span_processor(TrajectoryProcessor(Discard()))
+    seconds: dict[TracerProvider, list[float]] = {ours: [], bare: []}
+    for _ in range(ROUNDS):
+        for provider, samples in seconds.items():
+            tracer = provider.get_tracer("benchmark")
+            started = time.thread_time()
+            for spans in traces:
+                run(tracer, spans).end()
+            samples.append((time.thread_time() - started) / sum(map(len, traces)))
+            provider.force_flush()
+    ours.shutdown()
+    micros = [statistics.median(samples) * 1e6 for samples in seconds.values()]
+    return Row("A span, on the application's thread", *micros, "µs", "no processor", at_most=1.15)
+
+
+def run(tracer: trace.Tracer, spans: Sequence[Recorded]) -> Span:
+    """Trace a run as an instrumentation would, and return its root, which has not ended."""
+    *steps, recorded_root = spans
+    root = tracer.start_span(recorded_root.name, attributes=recorded_root.attributes)
+    with trace.use_span(root):
+        for step in steps:
+            with tracer.start_as_current_span(step.name) as span:
+                span.set_attributes(step.attributes)
+    return root
+
+
+def wake_up_delay() -> Row:
+    """How late 1 ms sleeps end, from the end of 30 runs until the last of their verdicts."""
+    traces = list(agent_traces(30))
+    verdicts = threading.Semaphore(0)
+    provider = TracerProvider()
+    provider.add_span_processor(TrajectoryProcessor(Discard(), on_verdict=lambda _: verdicts.release()))
+    tracer = provider.get_tracer("benchmark")
+    busy: list[float] = []
+    idle: list[float] = []
+    for _ in range(ROUNDS):
+        for root in [run(tracer, spans) for spans in traces]:
+            root.end()
+        for _ in traces:
+            while not verdicts.acquire(blocking=False):
+                busy.append(nap())
+        idle += [nap() for _ in range(len(busy) - len(idle))]
+    provider.shutdown()
+    millis = [statistics.quantiles(delays, n=100)[98] * 1000 for delays in (busy, idle)]
+    return Row("The application's wake-up delay during evaluation, p99", *millis, "ms", "idle", at_most=2.5)
+
+
+def nap() -> float:
+    started = time.perf_counter()
+    time.sleep(NAP_SECONDS)
+    return time.perf_counter() - started - NAP_SECONDS
+
+
+def import_cost() -> Row:
+    statements = ("from otel_trajeval import TrajectoryProcessor", "import opentelemetry.sdk.trace")
+    rounds = [[import_seconds(statement) for statement in statements] for _ in range(ROUNDS)]
+    millis = [statistics.median(samples) * 1000 for samples in zip(*rounds, strict=True)]
+    return Row(f"`{statements[0]}`", *millis, "ms", "`opentelemetry.sdk.trace`", at_most=1.25)
+
+
+def import_seconds(statement: str) -> float:
+    code = f"import time; started = time.process_time(); {statement}; print(time.process_time() - started)"
+    return float(subprocess.check_output([sys.executable, "-c", code]))
+
+
+if __name__ == "__main__":
+    show(measure())

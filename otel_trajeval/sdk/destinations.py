@@ -1,0 +1,66 @@
+"""Where a processor's spans go: the user's exporter, the default OTLP endpoint, or a receiver."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Protocol
+
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
+
+from otel_trajeval.errors import TrajevalError
+from otel_trajeval.sdk.pacing import Pacer
+from otel_trajeval.settings import Settings
+from otel_trajeval.traces.names import ASSEMBLED
+from otel_trajeval.traces.readable import from_readable
+from otel_trajeval.traces.sender import Sender
+from otel_trajeval.traces.span import LogRecord, Span
+
+SEND_SECONDS = 10
+"""As in the stock exporters. Retries are included."""
+
+
+class Destination(Protocol):
+    def send(self, items: Sequence[ReadableSpan | LogRecord]) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class ExporterDestination:
+    def __init__(self, exporter: SpanExporter) -> None:
+        self.exporter = exporter
+        self.is_shared = False
+        """Another processor uses the exporter too, and is the one to shut it down."""
+
+    def send(self, items: Sequence[ReadableSpan | LogRecord]) -> None:
+        if self.exporter.export([item for item in items if isinstance(item, ReadableSpan)]) is SpanExportResult.FAILURE:
+            raise TrajevalError(f"{type(self.exporter).__name__} reported a failure")
+
+    def close(self) -> None:
+        if not self.is_shared:
+            self.exporter.shutdown()
+
+
+class OtlpDestination:
+    """The receiver where one is set, and otherwise wherever OTEL_EXPORTER_OTLP_* points."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._sender = Sender(settings.receiver, settings)
+        self._is_receiver = bool(settings.receiver)
+        self._pacer = Pacer()
+
+    def send(self, items: Sequence[ReadableSpan | LogRecord]) -> None:
+        # Logs go first, since a root's arrival closes its trace.
+        if logs := [item for item in items if isinstance(item, LogRecord)]:
+            self._sender.send_logs(logs, timeout=SEND_SECONDS)
+        if spans := [self._converted(item) for item in items if isinstance(item, ReadableSpan)]:
+            self._sender.send_spans(spans, timeout=SEND_SECONDS)
+
+    def close(self) -> None:
+        self._sender.close()
+
+    def _converted(self, readable: ReadableSpan) -> Span:
+        self._pacer.pause()
+        span = from_readable(readable)
+        if not self._is_receiver:
+            return span
+        return replace(span, origin=replace(span.origin, resource={**span.origin.resource, ASSEMBLED: True}))

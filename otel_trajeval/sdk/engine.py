@@ -1,0 +1,165 @@
+"""The background half of a processor, in one process: inbox → assembler → evaluation → outbox."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+
+from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
+from opentelemetry.trace import format_trace_id
+
+from otel_trajeval.sdk.destinations import ExporterDestination, OtlpDestination
+from otel_trajeval.sdk.evaluating import Evaluating
+from otel_trajeval.sdk.gathering import gather
+from otel_trajeval.sdk.inbox import Inbox
+from otel_trajeval.sdk.job import Job
+from otel_trajeval.sdk.outbox import Item, Outbox
+from otel_trajeval.sdk.pacing import seconds_until, start_thread
+from otel_trajeval.sdk.plan import Plan
+from otel_trajeval.sdk.siblings import shut_down_first, sibling_exporters
+from otel_trajeval.sdk.trouble import Trouble, logger
+from otel_trajeval.traces.arrival import Closed
+from otel_trajeval.traces.assembler import Assembler
+
+TICK_SECONDS = 0.1
+# Shares of the buffer. What they leave is for spans on their way in and out, which are the last to be given up.
+OPEN_SHARE = 0.4
+WAITING_SHARE = 0.4
+# Shares of the time for shutdown, by which judging and then all evaluation is given up. The rest is for the export.
+JUDGING_TIME = 0.7
+EVALUATING_TIME = 0.85
+
+_Request = tuple[Callable[[], None], threading.Event]
+
+
+class Engine:
+    def __init__(self, plan: Plan, inherited_traces: Iterable[str] = ()) -> None:
+        settings = plan.settings
+        self.has_met_provider = False
+        self._plan = plan
+        self._trouble = Trouble()
+        self._requests: SimpleQueue[_Request | None] = SimpleQueue()
+        self.inbox = Inbox(settings.max_buffer_bytes, wake=lambda: self._requests.put(None))
+        self._assembler: Assembler[Item] = Assembler(
+            settings,
+            live=True,
+            by_conversation=settings.group_by == "conversation" and not settings.receiver,
+            max_bytes=settings.max_buffer_bytes * OPEN_SHARE,
+        )
+        for trace_id in inherited_traces:
+            self._assembler.remember(trace_id)
+        self._destination = OtlpDestination(settings) if plan.exporter is None else ExporterDestination(plan.exporter)
+        self._outbox = Outbox(self._destination, self._trouble)
+        self._evaluating = Evaluating(plan, self._trouble)
+        self._shutting_down = threading.Lock()
+        self._is_running = True
+
+    def start(self, *, check: bool) -> None:
+        """With `check`, the policy and the other files are loaded first, so that a bad one raises."""
+        if not self.inbox.is_open:
+            return
+        if not self._plan.settings.receiver:
+            self._evaluating.start(check=check)
+        self._outbox.start()
+        start_thread("assemble", self._run)
+
+    def for_child(self) -> "Engine":
+        """An engine for a forked process. The traces that were open at the fork are the parent's to evaluate."""
+        child = Engine(self._plan, [*self._assembler.open_trace_ids(), *map(format_trace_id, self.inbox.trace_ids())])
+        child.inbox.is_open = self.inbox.is_open
+        return child
+
+    def meet_provider(self, span: ReadableSpan, processor: SpanProcessor) -> None:
+        self.has_met_provider = True
+        exporters = sibling_exporters(span)
+        if exporters and self._plan.owns_spans:
+            logger.warning(
+                "with delivery annotate, TrajectoryProcessor exports every span itself, and another processor exports "
+                "them too. A backend that gets both may show each span twice, or lose the verdict. Remove the other"
+            )
+        if isinstance(self._destination, ExporterDestination) and any(e is self._plan.exporter for e in exporters):
+            self._destination.is_shared = True
+            shut_down_first(span, processor.shutdown)
+
+    def flush(self, seconds: float) -> bool:
+        if not self.inbox.is_open:
+            return True
+        deadline, failures = time.monotonic() + seconds, self._outbox.failures
+        self._evaluating.is_awaited = True
+        try:
+            is_evaluated = self._ask(self._assembler.close_whole, deadline) and self._evaluating.wait(deadline)
+            return is_evaluated and self._outbox.flush(deadline) and self._outbox.failures == failures
+        finally:
+            self._evaluating.is_awaited = False
+
+    def shutdown(self) -> None:
+        if not self.inbox.is_open or not self._shutting_down.acquire(blocking=False):
+            return
+        self.inbox.is_open = False
+        began, seconds = time.monotonic(), self._plan.settings.shutdown_seconds
+        self._evaluating.begin_ending()
+        self._ask(self._close_all, began + seconds * EVALUATING_TIME)
+        if not self._evaluating.wait(began + seconds * JUDGING_TIME):
+            self._evaluating.give_up_judging()
+            self._evaluating.wait(began + seconds * EVALUATING_TIME)
+        self._evaluating.stop(began + seconds * EVALUATING_TIME)
+        if not self._outbox.flush(began + seconds, last=True):
+            self._trouble.report("the last export did not finish within shutdown_seconds")
+
+    def _ask(self, action: Callable[[], None], deadline: float) -> bool:
+        """Have the assembler's thread run `action`, once it has emptied the inbox."""
+        done = threading.Event()
+        self._requests.put((action, done))
+        return done.wait(seconds_until(deadline))
+
+    def _close_all(self) -> None:
+        self._assembler.close_all()
+        self._is_running = False
+
+    def _run(self) -> None:
+        while self._is_running:
+            request = None
+            with suppress(Empty):
+                request = self._requests.get(timeout=TICK_SECONDS)
+            with self._trouble.contained("spans could not be assembled"):
+                self._tick(request[0] if request else None)
+            if request:
+                request[1].set()
+
+    def _tick(self, action: Callable[[], None] | None) -> None:
+        self._pass_on(gather(self.inbox.drain(), self._assembler, self._trouble))
+        if action:
+            action()
+        for closed in self._assembler.take_closed():
+            self._dispatch(closed)
+        if self._plan.owns_spans:
+            self._evaluating.release_overdue()
+        self.inbox.settle(self._assembler.held_bytes + self._evaluating.held_bytes + self._outbox.held_bytes)
+        if lost := self.inbox.lost_spans:
+            self.inbox.lost_spans -= lost
+            fate = "was dropped" if self._plan.owns_spans else "was left out of evaluation"
+            self._trouble.report(f"a span {fate}, because max_buffer_bytes is used up", times=lost)
+
+    def _dispatch(self, closed: Closed[Item]) -> None:
+        settings, owns_spans = self._plan.settings, self._plan.owns_spans
+        if closed.skip:
+            self._pass_on(closed.items)
+        elif settings.receiver:
+            self._outbox.put(closed.items)
+        elif self._is_too_much(closed):
+            self._trouble.report("a run was not evaluated, to stay within max_buffer_bytes and max_trace_bytes")
+            self._pass_on(closed.items)
+        else:
+            hold_until = time.monotonic() + settings.max_hold_seconds if owns_spans else None
+            self._evaluating.submit(Job(closed, self._outbox, hold_until))
+
+    def _is_too_much(self, closed: Closed[Item]) -> bool:
+        if self._plan.owns_spans and closed.reason in ("memory", "too_large"):
+            return True
+        waiting_bytes = self._evaluating.held_bytes
+        return waiting_bytes > 0 and waiting_bytes + closed.size > self._plan.settings.max_buffer_bytes * WAITING_SHARE
+
+    def _pass_on(self, items: list[Item]) -> None:
+        if self._plan.owns_spans:
+            self._outbox.put([item for item in items if isinstance(item[0], ReadableSpan)])

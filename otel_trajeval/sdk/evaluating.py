@@ -1,0 +1,187 @@
+"""The threads that take closed traces to verdicts: one that prepares them, and one for each judge call under way."""
+
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from queue import SimpleQueue
+
+from otel_trajeval.evaluator import Evaluator
+from otel_trajeval.pipeline import Case
+from otel_trajeval.sdk.job import Job
+from otel_trajeval.sdk.pacing import Pacer, seconds_until, start_thread
+from otel_trajeval.sdk.plan import Plan
+from otel_trajeval.sdk.preparing import Child, ChildError, prepare
+from otel_trajeval.sdk.trouble import Trouble
+from otel_trajeval.traces.span import Trace
+
+JUDGING_SHARE = 0.25
+"""Once waiting traces take this share of the buffer, new ones get the deterministic checks alone."""
+NOT_EVALUATED = "a run could not be evaluated"
+
+Tasks = SimpleQueue[Callable[[], None] | None]
+
+
+class Evaluating:
+    def __init__(self, plan: Plan, trouble: Trouble) -> None:
+        self.held_bytes = 0
+        self.is_awaited = False
+        """The application is blocked in a flush or shutdown."""
+        self._plan = plan
+        self._trouble = trouble
+        self._lock = threading.Lock()
+        self._jobs: dict[Job, None] = {}  # a set, oldest first
+        self._quick: Tasks = SimpleQueue()
+        self._slow: Tasks = SimpleQueue()
+        self._judges = plan.settings.judge_concurrency if plan.uses_model else 0
+        self._threads: list[threading.Thread] = []
+        self._evaluator: Evaluator | None = None
+        self._child: Child | None = None
+        self._wants_child = plan.settings.evaluate_in == "process"
+        self._is_ending = self._has_given_up = False
+        self._pacer = Pacer()
+
+    @property
+    def evaluator(self) -> Evaluator:
+        """In a forked child it is first wanted by the preparing thread, and so is not made on the application's."""
+        if self._evaluator is None:
+            self._evaluator = Evaluator(self._plan.settings, on_store_error=self._store_failed)
+        return self._evaluator
+
+    def start(self, *, check: bool) -> None:
+        if check:
+            _ = self.evaluator
+        self._threads = [start_thread("judge", partial(self._work, self._slow)) for _ in range(self._judges)]
+        self._threads.append(start_thread("prepare", partial(self._work, self._quick)))
+
+    def submit(self, job: Job) -> None:
+        with self._lock:
+            self._jobs[job] = None
+            self.held_bytes += job.closed.size
+        self._quick.put(partial(self._prepare, job))
+
+    def jobs(self) -> list[Job]:
+        with self._lock:
+            return list(self._jobs)
+
+    def wait(self, deadline: float) -> bool:
+        return all(job.done.wait(seconds_until(deadline)) for job in self.jobs())
+
+    def release_overdue(self) -> None:
+        now = time.monotonic()
+        for job in self.jobs():
+            if (hold_until := job.hold_until) is not None:
+                if hold_until > now:
+                    return
+                self._trouble.report("a trace was sent before its verdict, after max_hold_seconds")
+                job.release()
+
+    def begin_ending(self) -> None:
+        self._is_ending = True
+
+    def give_up_judging(self) -> None:
+        """Conclude what waits on the model without it, on the one thread that never does."""
+        self._has_given_up = True
+        self._quick.put(self._conclude_waiting)
+
+    def stop(self, deadline: float) -> None:
+        self._wants_child = False
+        unfinished = self.jobs()
+        for job in unfinished:
+            job.release()
+        for _ in range(self._judges):
+            self._slow.put(None)
+        self._quick.put(None)
+        if self._child:
+            self._child.kill()
+        if unfinished:
+            self._trouble.report("a run was not evaluated within shutdown_seconds", times=len(unfinished))
+        elif not self._has_given_up:
+            self._close(deadline)
+
+    def _close(self, deadline: float) -> None:
+        for thread in self._threads:
+            thread.join(seconds_until(deadline))
+        if self._child:
+            self._child.close()
+        if self._evaluator:
+            self._evaluator.close()
+
+    def _work(self, tasks: Tasks) -> None:
+        while task := tasks.get():
+            with self._trouble.contained(NOT_EVALUATED):
+                task()
+            del task  # or its spans would be kept alive while we wait for the next
+
+    def _prepare(self, job: Job) -> None:
+        cases: list[Case] = []
+        with self._trouble.contained(NOT_EVALUATED):
+            cases = self._cases(job.trace(self._pacer), self.evaluator)
+        if not cases:
+            self._finish(job)
+        job.expect(cases)
+        for case in cases:
+            if case.prompt and self._may_judge(job):
+                self._slow.put(partial(self._conclude, job, case, judge=True))
+            else:
+                self._conclude(job, case, judge=False)
+
+    def _cases(self, trace: Trace, evaluator: Evaluator) -> list[Case]:
+        if self._child:
+            try:
+                return self._child.prepare(trace)
+            except ChildError as error:
+                self._child = None
+                self._trouble.report("the child process is being replaced", cause=str(error))
+        if self._child_is_worth_starting():
+            try:
+                self._child = Child(self._plan.settings)
+            except ChildError as error:
+                self._wants_child = False
+                self._trouble.report("runs are evaluated on a thread, for want of a child process", cause=str(error))
+        return self._child.prepare(trace) if self._child else prepare(trace, evaluator, self._plan.settings)
+
+    def _child_is_worth_starting(self) -> bool:
+        """Not for an application that is only waiting on us, unless a policy needs its approvals in one place."""
+        return self._wants_child and not self._is_ending and (self._plan.has_policy or not self.is_awaited)
+
+    def _may_judge(self, job: Job) -> bool:
+        waiting_bytes = self.held_bytes - job.closed.size
+        if job.closed.reason == "memory" or waiting_bytes > self._plan.settings.max_buffer_bytes * JUDGING_SHARE:
+            self._trouble.report("a judge call was given up to stay within max_buffer_bytes")
+            return False
+        return not self._has_given_up
+
+    def _conclude_waiting(self) -> None:
+        for job in self.jobs():
+            for case in job.unclaimed():
+                self._conclude(job, case, judge=False)
+
+    def _conclude(self, job: Job, case: Case, *, judge: bool) -> None:
+        if judge and self._has_given_up:
+            return
+        evaluation = None
+        with self._trouble.contained(NOT_EVALUATED):
+            self._pacer.pause()
+            evaluation = self.evaluator.conclude(case, judge=judge)
+        if not job.claim(case):
+            return
+        if evaluation:
+            with self._trouble.contained("a verdict could not be written into its trace"):
+                self._pacer.pause()
+                job.deliver(evaluation)
+            if self._plan.on_verdict:
+                with self._trouble.contained("on_verdict raised"):
+                    self._plan.on_verdict(evaluation.verdict)
+        if job.finish_case():
+            self._finish(job)
+
+    def _finish(self, job: Job) -> None:
+        job.release()
+        with self._lock:
+            del self._jobs[job]
+            self.held_bytes -= job.closed.size
+        job.done.set()
+
+    def _store_failed(self, cause: str) -> None:
+        self._trouble.report("the store could not be used", cause=cause)

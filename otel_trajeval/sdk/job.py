@@ -1,0 +1,89 @@
+"""One closed trace, from the time that it waits for evaluation until its verdicts are in the outbox."""
+
+import threading
+from collections.abc import Sequence
+
+from opentelemetry.sdk.trace import ReadableSpan
+
+from otel_trajeval.model import Evaluation
+from otel_trajeval.pipeline import Case
+from otel_trajeval.sdk.inbox import SPAN_BYTES, size_of
+from otel_trajeval.sdk.outbox import Item, Outbox
+from otel_trajeval.sdk.pacing import Pacer
+from otel_trajeval.traces.annotator import annotate, markers
+from otel_trajeval.traces.arrival import Closed
+from otel_trajeval.traces.readable import AnnotatedSpan, from_readable, marker_to_readable
+from otel_trajeval.traces.span import LogRecord, Span, Trace
+
+
+class Job:
+    """With `hold_until`, the job has the only copy of the spans, and sends them exactly once."""
+
+    def __init__(self, closed: Closed[Item], outbox: Outbox, hold_until: float | None) -> None:
+        self.closed = closed
+        self.hold_until = hold_until
+        self.done = threading.Event()
+        self._outbox = outbox
+        self._lock = threading.Lock()
+        self._originals = [(item, size) for item, size in closed.items if isinstance(item, ReadableSpan)]
+        self._spans: list[Span] = []
+        self._annotated: list[Span] = []
+        self._cases: dict[int, Case] = {}
+        self._undelivered = self._unfinished = 0
+
+    def trace(self, pacer: Pacer) -> Trace:
+        for original, _ in self._originals:
+            pacer.pause()
+            self._spans.append(from_readable(original))
+        logs = tuple(item for item, _ in self.closed.items if isinstance(item, LogRecord))
+        return Trace(tuple(self._spans), logs, self.closed.reason)
+
+    def expect(self, cases: Sequence[Case]) -> None:
+        with self._lock:
+            self._cases = {id(case): case for case in cases}
+            self._undelivered = self._unfinished = len(cases)
+
+    def unclaimed(self) -> list[Case]:
+        with self._lock:
+            return list(self._cases.values())
+
+    def claim(self, case: Case) -> bool:
+        """At shutdown a case may be concluded twice, with the judge and without. The first one counts."""
+        with self._lock:
+            return self._cases.pop(id(case), None) is not None
+
+    def deliver(self, evaluation: Evaluation) -> None:
+        """A verdict that comes after the spans were released follows them as markers."""
+        trajectory, verdict = evaluation.trajectory, evaluation.verdict
+        with self._lock:
+            self._undelivered -= 1
+            if is_held := self.hold_until is not None:
+                self._annotated = annotate(trajectory, verdict, self._annotated or self._spans)
+        if not is_held:
+            self._outbox.put([_sized(marker) for marker in markers(trajectory, verdict, self._spans)])
+        elif not self._undelivered:
+            self.release()
+
+    def finish_case(self) -> bool:
+        """Whether it was the last."""
+        with self._lock:
+            self._unfinished -= 1
+            return not self._unfinished
+
+    def release(self) -> None:
+        """Send the held spans, with whatever verdicts they have by now."""
+        with self._lock:
+            if self.hold_until is None:
+                return
+            self.hold_until = None
+            items: list[Item] = list(self._originals)
+            for index, annotated in enumerate(self._annotated):
+                if annotated is not self._spans[index]:
+                    original, size = self._originals[index]
+                    items[index] = AnnotatedSpan(original, annotated), size
+            self._outbox.put(items)
+
+
+def _sized(marker: Span) -> Item:
+    # Its events repeat its attributes.
+    return marker_to_readable(marker), SPAN_BYTES + 2 * size_of(marker.attributes)

@@ -1,0 +1,69 @@
+"""What a processor was asked to do, checked before any thread starts."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from opentelemetry.sdk.trace.export import SpanExporter
+
+from otel_trajeval.errors import ConfigError
+from otel_trajeval.model import Verdict
+from otel_trajeval.sdk.trouble import logger
+from otel_trajeval.settings import Settings, load_settings
+
+OnVerdict = Callable[[Verdict], object]
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: Settings
+    exporter: SpanExporter | None
+    on_verdict: OnVerdict | None
+
+    @property
+    def owns_spans(self) -> bool:
+        """Whether the application's spans reach their backend through us."""
+        return self.settings.delivery == "annotate"
+
+    @property
+    def uses_model(self) -> bool:
+        return any(own.uses_model for own in (self.settings, *self.settings.services.values()))
+
+    @property
+    def has_policy(self) -> bool:
+        return any(own.policy for own in (self.settings, *self.settings.services.values()))
+
+
+def make_plan(
+    exporter: SpanExporter | None,
+    on_verdict: OnVerdict | None,
+    config: str | os.PathLike[str] | None,
+    given: Mapping[str, Any],
+) -> Plan:
+    if exporter is not None and not callable(getattr(exporter, "export", None)):
+        raise ConfigError(
+            f"exporter: expected a SpanExporter, such as OTLPSpanExporter(), not {type(exporter).__name__}."
+        )
+    if on_verdict is not None and not callable(on_verdict):
+        raise ConfigError("on_verdict: expected a function that takes a Verdict.")
+    given = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in given.items()}
+    settings = _with_absolute_paths(load_settings(Path(config) if config else None, **given))
+    if not settings.receiver:
+        return Plan(settings, exporter, on_verdict)
+    if settings.delivery == "annotate":
+        raise ConfigError(
+            "receiver: it cannot go with delivery annotate. Export straight to a receiver that annotates."
+        )
+    if exporter or on_verdict:
+        logger.warning("the receiver evaluates and sends the verdicts, so `exporter` and `on_verdict` are not used")
+    return Plan(settings, None, None)
+
+
+def _with_absolute_paths(settings: Settings) -> Settings:
+    """They are opened again by child processes, and the application may have changed its directory by then."""
+    changes: dict[str, Any] = {key: value.absolute() for key, value in settings if isinstance(value, Path)}
+    if settings.rules and Path(settings.rules).is_file():
+        changes["rules"] = str(Path(settings.rules).absolute())
+    return settings.model_copy(update=changes)

@@ -1,0 +1,106 @@
+"""Reading and checking a trace takes milliseconds of CPU, so a child process does it, under a GIL of its own."""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+from otel_trajeval.errors import TrajevalError
+from otel_trajeval.evaluator import Evaluator
+from otel_trajeval.ingest.runs import read_trace
+from otel_trajeval.pipeline import Case
+from otel_trajeval.sdk.pacing import Pacer
+from otel_trajeval.sdk.trouble import describe
+from otel_trajeval.settings import Settings
+from otel_trajeval.traces.span import Trace
+
+# -I and -S keep out sitecustomize, by which opentelemetry-instrument would trace the child and give it a child too.
+_FLAGS = ("-I", "-S", "-c", f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()")
+_BROKEN_PIPE = (OSError, EOFError, ValueError, pickle.UnpicklingError)
+
+
+class ChildError(TrajevalError):
+    """The child process could not be started, or has died."""
+
+
+def prepare(trace: Trace, evaluator: Evaluator, settings: Settings) -> list[Case]:
+    return [evaluator.prepare(trajectory) for trajectory in read_trace(trace, settings)]
+
+
+class Child:
+    """It ends when its input does, so it cannot outlive the application."""
+
+    def __init__(self, settings: Settings) -> None:
+        # Under uWSGI or in a frozen application, sys.executable would start the application again.
+        if getattr(sys, "frozen", False) or not Path(sys.executable or "").name.lower().startswith(("python", "pypy")):
+            raise ChildError("sys.executable is not Python")
+        paths = [*map(str, sys.path), str(Path(__file__).parents[2])]
+        # An entry for the working directory is left out, since the application may have moved.
+        command = [sys.executable, *_FLAGS, *filter(None, paths)]
+        try:
+            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        except (OSError, RuntimeError) as error:
+            raise ChildError(describe(error)) from None
+        self._pacer = Pacer()
+        self._ask(settings)
+
+    def prepare(self, trace: Trace) -> list[Case]:
+        answer = self._ask((len(trace.spans), trace.logs, trace.close_reason), *trace.spans)
+        if isinstance(answer, str):
+            raise TrajevalError(answer)
+        return list(answer)
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+    def close(self) -> None:
+        self.kill()
+        for pipe in (self._process.stdin, self._process.stdout):
+            with suppress(OSError):
+                if pipe:
+                    pipe.close()
+
+    def _ask(self, *parts: object) -> Any:
+        requests, answers = self._process.stdin, self._process.stdout
+        assert requests and answers
+        try:
+            for part in parts:
+                self._pacer.pause()
+                _write(part, requests)
+            return pickle.load(answers)
+        except _BROKEN_PIPE:
+            self.close()
+            raise ChildError(f"the child process ended with status {self._process.returncode}") from None
+
+
+def serve() -> None:
+    """The child's whole life."""
+    # Ctrl-C reaches the whole process group, and the application still needs us for its last verdicts.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    requests, answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # a stray print must not get into the answers
+    with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
+        settings = pickle.load(requests)
+        evaluator = Evaluator(settings)
+        _write("ready", answers)
+        while True:
+            _write(_answer(requests, evaluator, settings), answers)
+
+
+def _answer(requests: IO[bytes], evaluator: Evaluator, settings: Settings) -> list[Case] | str:
+    count, logs, close_reason = pickle.load(requests)
+    trace = Trace(tuple(pickle.load(requests) for _ in range(count)), logs, close_reason)
+    try:
+        return prepare(trace, evaluator, settings)
+    except Exception as error:
+        return describe(error)
+
+
+def _write(value: object, pipe: IO[bytes]) -> None:
+    pipe.write(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
+    pipe.flush()

@@ -1,0 +1,110 @@
+"""The span processor. This file is all that runs on the application's threads, and all that its import loads."""
+
+from __future__ import annotations
+
+import logging
+import os
+from typing import TYPE_CHECKING, Any, Literal
+
+from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from opentelemetry.context import Context
+    from opentelemetry.sdk.trace.export import SpanExporter
+
+    from otel_trajeval.model import Verdict
+    from otel_trajeval.sdk.engine import Engine
+    from otel_trajeval.traces.span import LogRecord
+
+    FilePath = str | os.PathLike[str]
+
+logger = logging.getLogger(__name__)
+
+
+class TrajectoryProcessor(SpanProcessor):
+    """Evaluates each agent run that the provider traces, and writes the verdict into the same trace.
+
+    Verdicts go to `exporter`, or where OTEL_EXPORTER_OTLP_* points. `on_verdict` is called with each one, on a
+    background thread. Any other setting can be given by keyword, and wins over TRAJEVAL_* variables and `config`.
+
+    A bad setting raises ConfigError here. Nothing raises afterwards, and only `force_flush` and `shutdown` wait.
+    """
+
+    def __init__(
+        self,
+        exporter: SpanExporter | None = None,
+        *,
+        on_verdict: Callable[[Verdict], object] | None = None,
+        config: FilePath | None = None,
+        judge: str | None = None,
+        judge_url: str | None = None,
+        policy: FilePath | None = None,
+        rules: FilePath | None = None,
+        budget: int | None = None,
+        store: FilePath | None = None,
+        delivery: Literal["markers", "annotate"] | None = None,
+        receiver: str | None = None,
+        **settings: Any,
+    ) -> None:
+        from otel_trajeval.sdk.engine import Engine
+        from otel_trajeval.sdk.plan import make_plan
+
+        settings |= {"judge": judge, "judge_url": judge_url, "policy": policy, "rules": rules, "budget": budget}
+        settings |= {"store": store, "delivery": delivery, "receiver": receiver}
+        engine = Engine(make_plan(exporter, on_verdict, config, settings))
+        engine.start(check=True)
+        self._engines = {os.getpid(): engine}
+        self._has_warned = False
+
+    def on_start(self, span: Span, parent_context: Context | None = None) -> None:
+        try:
+            engine = self._engine()
+            if not engine.has_met_provider:
+                engine.meet_provider(span, self)
+            engine.inbox.span_started(span, parent_context)
+        except Exception as error:
+            self._warn(error)
+
+    def on_end(self, span: ReadableSpan) -> None:
+        try:
+            self._engine().inbox.span_ended(span)
+        except Exception as error:
+            self._warn(error)
+
+    def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        """Wait until every run that has ended is evaluated and sent. False if time ran out, or an export failed."""
+        try:
+            return self._engine().flush(timeout_millis / 1000)
+        except Exception as error:
+            self._warn(error)
+            return False
+
+    def shutdown(self) -> None:
+        """Finish within `shutdown_seconds`. Runs still open are closed as partial."""
+        try:
+            # A forked child that traced nothing has no engine of its own.
+            if engine := self._engines.get(os.getpid()):
+                engine.shutdown()
+        except Exception as error:
+            self._warn(error)
+
+    def _on_log(self, record: LogRecord) -> None:
+        self._engine().inbox.log_emitted(record)
+
+    def _engine(self) -> Engine:
+        return self._engines.get(os.getpid()) or self._engine_after_fork()
+
+    def _engine_after_fork(self) -> Engine:
+        """The parent's threads are gone and its locks may be held, so its engine is left untouched."""
+        fresh = list(self._engines.values())[-1].for_child()
+        engine = self._engines.setdefault(os.getpid(), fresh)
+        if engine is fresh:
+            engine.start(check=False)
+        return engine
+
+    def _warn(self, error: Exception) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            logger.warning("the processor met %s, and carries on", type(error).__name__)

@@ -1,0 +1,1 @@
+"""The pytest plugin, whose `trajeval` fixture evaluates the runs that a test makes."""

@@ -1,0 +1,111 @@
+"""What the `trajeval` fixture gives a test."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from opentelemetry.sdk.trace import TracerProvider
+
+from otel_trajeval.evaluator import Evaluator
+from otel_trajeval.ingest.runs import read_spans
+from otel_trajeval.model import Category, Evaluation, Verdict
+from otel_trajeval.reports.timeline import timeline_text
+from otel_trajeval.settings import load_settings
+from otel_trajeval.testing.recording import Recorder, watch
+
+
+class Capture:
+    """The runs of one test. Each method takes any setting by keyword, and fails the test if there was no run.
+
+    A run is evaluated once for the same settings, however many assertions are made of it.
+    """
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._evaluated: dict[str, list[Evaluation]] = {}
+
+    @property
+    def provider(self) -> TracerProvider:
+        """The global provider, for an agent that is given one. It is made if there was none."""
+        return self._recorder.provider
+
+    def watch(self, provider: TracerProvider) -> None:
+        """Capture the spans of another provider as well."""
+        watch(provider)
+
+    def verdicts(self, **settings: Any) -> list[Verdict]:
+        __tracebackhide__ = True
+        return [evaluation.verdict for evaluation in self._evaluations(settings)]
+
+    def verdict(self, **settings: Any) -> Verdict:
+        """The verdict on the test's only run."""
+        __tracebackhide__ = True
+        verdicts = self.verdicts(**settings)
+        if len(verdicts) > 1:
+            raise AssertionError(f"The test made {len(verdicts)} runs, not one. Use verdicts().")
+        return verdicts[0]
+
+    def assert_ok(self, **settings: Any) -> None:
+        """Every run was evaluated, and none failed."""
+        __tracebackhide__ = True
+        self._assert_each(settings, _not_ok)
+
+    def assert_policy(self, policy: str | Path, **settings: Any) -> None:
+        """No run broke the policy, and each of its checks could be made. No model is called."""
+        __tracebackhide__ = True
+        self._assert_each({"judge": "offline", **settings, "policy": policy}, _not_compliant)
+
+    def assert_fails(self, *, at: str | None = None, category: Category | None = None, **settings: Any) -> None:
+        """Every run failed. Its root cause is the step named `at`, and of this `category`, where they are given."""
+        __tracebackhide__ = True
+        self._assert_each(settings, lambda verdict: _not_failing(verdict, at, category))
+
+    def _assert_each(self, settings: dict[str, Any], problem_of: Callable[[Verdict], str | None]) -> None:
+        __tracebackhide__ = True
+        reports = [
+            f"{problem}\n\n{timeline_text(evaluation.trajectory, evaluation.verdict)}"
+            for evaluation in self._evaluations(settings)
+            if (problem := problem_of(evaluation.verdict))
+        ]
+        if reports:
+            raise AssertionError("\n\n".join(reports))
+
+    def _evaluations(self, given: dict[str, Any]) -> list[Evaluation]:
+        __tracebackhide__ = True
+        spans, logs = list(self._recorder.spans), list(self._recorder.logs)
+        key = repr((len(spans), len(logs), sorted(given.items())))
+        if key not in self._evaluated:
+            given = {name: str(value) if isinstance(value, Path) else value for name, value in given.items()}
+            settings = load_settings(given.pop("config", None), **given)
+            with Evaluator(settings) as evaluator:
+                self._evaluated[key] = [evaluator.evaluate(run) for run in read_spans(spans, logs, settings)]
+        if not self._evaluated[key]:
+            raise AssertionError(
+                f"No agent run is among the {len(spans)} spans captured. Trace the agent with trajeval.provider, "
+                "or call trajeval.watch(provider) before it runs."
+            )
+        return self._evaluated[key]
+
+
+def _not_ok(verdict: Verdict) -> str | None:
+    if verdict.outcome == "fail":
+        return f"The run failed: {verdict.root_cause or verdict.reason}"
+    return f"The run was not evaluated: {verdict.reason}" if verdict.outcome == "not_evaluated" else None
+
+
+def _not_compliant(verdict: Verdict) -> str | None:
+    if verdict.violations:
+        return f"The run broke the policy: {', '.join(dict.fromkeys(each.rule for each in verdict.violations))}"
+    if verdict.unchecked:
+        return f"The rule {verdict.unchecked[0].rule} could not be checked: {verdict.unchecked[0].reason}"
+    return None
+
+
+def _not_failing(verdict: Verdict, at: str | None, category: Category | None) -> str | None:
+    if verdict.outcome != "fail":
+        return f"The run was meant to fail, and its outcome is {verdict.outcome}."
+    root = verdict.failure_steps[0] if verdict.failure_steps else None
+    for wanted, found in ((at, root and root.step_name), (category, root and root.category)):
+        if wanted not in (None, found):
+            return f"The root cause was meant to be {wanted}, and is {found}."
+    return None

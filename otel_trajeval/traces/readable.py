@@ -1,0 +1,142 @@
+"""Between the Python SDK's ended spans and ours."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import Event, ReadableSpan
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+
+from otel_trajeval.traces.span import PARENT_IS_REMOTE, Link, Origin, Span, SpanEvent, SpanStatus
+
+_REMOTENESS_IS_KNOWN = 0x100
+_STATUSES: dict[trace.StatusCode, SpanStatus] = {
+    trace.StatusCode.UNSET: "unset",
+    trace.StatusCode.OK: "ok",
+    trace.StatusCode.ERROR: "error",
+}
+_CODES = {status: code for code, status in _STATUSES.items()}
+_SCALARS = frozenset({str, bool, int, float, bytes, type(None)})
+
+
+def from_readable(span: ReadableSpan) -> Span:
+    return Span(
+        trace_id=trace.format_trace_id(span.context.trace_id),
+        span_id=trace.format_span_id(span.context.span_id),
+        parent_id=trace.format_span_id(span.parent.span_id) if span.parent else None,
+        name=str(span.name),
+        start_ns=int(span.start_time or 0),
+        end_ns=int(span.end_time or 0),
+        attributes=plain(span.attributes or {}),
+        events=tuple(
+            SpanEvent(str(event.name), int(event.timestamp), plain(event.attributes or {}), event.dropped_attributes)
+            for event in span.events
+        ),
+        status=_STATUSES[span.status.status_code],
+        status_message=span.status.description or "",
+        origin=_origin(span),
+        kind=span.kind.value + 1,
+        flags=_flags(span.parent),
+        trace_state=_trace_state(span.context),
+        links=tuple(map(_link, span.links)),
+        dropped_attributes=span.dropped_attributes,
+        dropped_events=span.dropped_events,
+        dropped_links=span.dropped_links,
+    )
+
+
+def marker_to_readable(marker: Span) -> ReadableSpan:
+    return ReadableSpan(
+        name=marker.name,
+        context=_sampled(marker.trace_id, marker.span_id),
+        parent=_sampled(marker.trace_id, marker.parent_id) if marker.parent_id else None,
+        resource=Resource(marker.origin.resource),
+        attributes=marker.attributes,
+        events=[_event(event) for event in marker.events],
+        status=trace.Status(_CODES[marker.status], marker.status_message or None),
+        start_time=marker.start_ns,
+        end_time=marker.end_ns,
+        instrumentation_scope=InstrumentationScope(marker.origin.scope_name),
+    )
+
+
+class AnnotatedSpan(ReadableSpan):
+    """The original in every respect, with the attributes and events that `annotated` adds to it."""
+
+    def __init__(self, original: ReadableSpan, annotated: Span) -> None:
+        # Copied wholesale, because the SDK's constructor gains private arguments from release to release.
+        vars(self).update(vars(original))
+        self._original = original
+        self._attributes = {**annotated.attributes, **_unchanged(original, annotated)}
+        self._events = (*original.events, *map(_event, annotated.events[len(original.events) :]))
+
+    @property
+    def dropped_attributes(self) -> int:
+        return self._original.dropped_attributes
+
+    @property
+    def dropped_events(self) -> int:
+        return self._original.dropped_events
+
+
+def plain(value: Any) -> Any:
+    """An attribute value or a log's body, made of the built-in types alone."""
+    if type(value) in _SCALARS:
+        return value
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, str):
+        return str.__str__(value)  # an enum member's value, where str() would give its name
+    for kind in (int, float, bytes):
+        if isinstance(value, kind):
+            return kind(value)
+    return str(value)
+
+
+def _unchanged(original: ReadableSpan, annotated: Span) -> dict[str, Any]:
+    """The SDK's own values, since it keeps as tuples what we keep as lists."""
+    own = original.attributes or {}
+    return {name: value for name, value in own.items() if isinstance(annotated.attributes[name], list | dict)}
+
+
+def _origin(span: ReadableSpan) -> Origin:
+    scope = span.instrumentation_scope or InstrumentationScope("")
+    return Origin(
+        resource=plain(span.resource.attributes),
+        resource_schema_url=span.resource.schema_url,
+        scope_name=scope.name or "",
+        scope_version=scope.version or "",
+        scope_attributes=plain(scope.attributes or {}),
+        scope_schema_url=scope.schema_url or "",
+    )
+
+
+def _link(link: trace.Link) -> Link:
+    return Link(
+        trace_id=trace.format_trace_id(link.context.trace_id),
+        span_id=trace.format_span_id(link.context.span_id),
+        attributes=plain(link.attributes or {}),
+        trace_state=_trace_state(link.context),
+        flags=_flags(link.context),
+        dropped_attributes=link.dropped_attributes,
+    )
+
+
+def _flags(other: trace.SpanContext | None) -> int:
+    return _REMOTENESS_IS_KNOWN | (PARENT_IS_REMOTE if other and other.is_remote else 0)
+
+
+def _trace_state(context: trace.SpanContext) -> str:
+    return context.trace_state.to_header() if context.trace_state else ""
+
+
+def _sampled(trace_id: str, span_id: str) -> trace.SpanContext:
+    flags = trace.TraceFlags(trace.TraceFlags.SAMPLED)
+    return trace.SpanContext(int(trace_id, 16), int(span_id, 16), is_remote=False, trace_flags=flags)
+
+
+def _event(event: SpanEvent) -> Event:
+    return Event(event.name, event.attributes, event.time_ns)

@@ -1,0 +1,139 @@
+"""What only a process of its own can show: exit, fork, start-up and imports."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from textwrap import dedent
+
+import pytest
+
+from tests.support.backend import Backend
+from tests.support.model_server import ModelServer
+from tests.support.paths import EXAMPLES, ROOT
+
+PRELUDE = """
+import os, sys, threading
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider, sampling
+from otel_trajeval import TrajectoryProcessor
+from tests.support.tracing import agent_span, chat, short_run
+"""
+
+
+@pytest.fixture
+def backend():
+    with Backend() as running:
+        yield running
+
+
+def python(backend, *arguments, launcher=(), **variables):
+    endpoint = {"OTEL_EXPORTER_OTLP_ENDPOINT": backend.grpc_url, "PYTHONPATH": str(ROOT)}
+    command = [*launcher, sys.executable, *arguments]
+    done = subprocess.run(command, env=os.environ | endpoint | variables, capture_output=True, text=True, timeout=180)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def script(backend, body, **options):
+    return python(backend, "-c", PRELUDE + dedent(body), **options)
+
+
+def test_a_short_script_loses_no_verdict_and_its_judge_is_not_judged(backend):
+    with ModelServer() as model:
+        body = f"""
+        provider = TracerProvider(sampling.ALWAYS_ON)
+        trace.set_tracer_provider(provider)
+        provider.add_span_processor(TrajectoryProcessor(judge="anthropic:m", judge_url="{model.anthropic_url}"))
+        short_run(provider.get_tracer("shop"))
+        """
+        assert script(backend, body, ANTHROPIC_API_KEY="scripted").stderr == ""
+    assert ([span.name for span in backend.spans], len(model.requests)) == (["verdict: pass"], 1)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_evaluates_its_own_runs_and_none_of_its_parents(backend):
+    body = """
+    provider = TracerProvider()
+    provider.add_span_processor(TrajectoryProcessor())
+    tracer = provider.get_tracer("shop")
+    with agent_span(tracer):
+        chat(tracer)
+        if os.fork() == 0:
+            chat(tracer)
+            short_run(tracer, context=trace.set_span_in_context(trace.INVALID_SPAN))
+            provider.shutdown()
+            os._exit(0)
+        os.wait()
+    """
+    script(backend, body)
+    assert len({span.trace_id for span in backend.verdicts}) == len(backend.verdicts) == 2
+
+
+@pytest.mark.parametrize("mishap", ["sys.executable = '/missing/python'", "sys.frozen = True"])
+def test_where_no_child_process_can_start_a_thread_evaluates(backend, mishap):
+    body = f"""
+    {mishap}
+    judged = threading.Event()
+    provider = TracerProvider()
+    provider.add_span_processor(TrajectoryProcessor(on_verdict=lambda verdict: judged.set()))
+    short_run(provider.get_tracer("shop"))
+    judged.wait()
+    """
+    assert "evaluated on a thread" in script(backend, body).stderr
+    assert len(backend.verdicts) == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="finds the child through /proc")
+def test_a_child_process_that_dies_is_replaced(backend):
+    body = """
+    import pathlib, queue
+    verdicts = queue.Queue()
+    provider = TracerProvider()
+    provider.add_span_processor(TrajectoryProcessor(on_verdict=verdicts.put))
+    for _ in range(2):
+        short_run(provider.get_tracer("shop"))
+        verdicts.get()
+        [child] = "".join(path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/children")).split()
+        os.kill(int(child), 9)
+    """
+    assert "is being replaced" in script(backend, body).stderr
+    assert len(backend.verdicts) == 2
+
+
+def zero_code(backend, **variables):
+    body = """
+    import time
+    short_run(trace.get_tracer("shop"))
+    time.sleep(0.5)  # long enough for the child process to be started, which must not be instrumented in its turn
+    """
+    exporters = {"OTEL_TRACES_EXPORTER": "otlp,trajeval", "OTEL_METRICS_EXPORTER": "none", "OTEL_LOGS_EXPORTER": "none"}
+    return script(
+        backend, body, launcher=[Path(sys.executable).with_name("opentelemetry-instrument")], **exporters | variables
+    )
+
+
+def test_it_starts_with_no_code_change(backend):
+    assert zero_code(backend).stderr == ""
+    assert sorted(span.name for span in backend.spans) == ["chat model", "invoke_agent", "verdict: no findings"]
+
+
+def test_with_no_code_change_it_can_annotate(backend):
+    assert zero_code(backend, OTEL_TRACES_EXPORTER="trajeval", TRAJEVAL_DELIVERY="annotate").stderr == ""
+    assert (len(backend.spans), [span.name for span in backend.verdicts]) == (2, ["invoke_agent"])
+
+
+def test_with_no_code_change_a_bad_setting_costs_the_application_no_span(backend):
+    assert "TRAJEVAL_JUDGE" in zero_code(backend, TRAJEVAL_JUDGE="oracle").stderr
+    assert len(backend.spans) == 2
+
+
+def test_the_example_is_a_script_that_exports_its_trace(backend):
+    assert "refunded" in python(backend, EXAMPLES / "refund_agent/agent.py").stdout
+    assert len(backend.spans) == 12
+
+
+def test_importing_the_processor_loads_nothing_beyond_the_sdk(backend):
+    body = "import sys, opentelemetry.sdk.trace; old = set(sys.modules); from otel_trajeval import TrajectoryProcessor"
+    loaded = python(backend, "-c", body + "; print(*set(sys.modules) - old)").stdout.split()
+    assert set(loaded) - {"__future__"} == {"otel_trajeval", "otel_trajeval.sdk", "otel_trajeval.sdk.processor"}

@@ -1,0 +1,76 @@
+"""The fixture, in a user's own pytest run."""
+
+import os
+import subprocess
+import sys
+from textwrap import dedent
+
+from tests.support.paths import ROOT
+
+
+def pytest_run(folder, source):
+    (folder / "test_agent.py").write_text(dedent(source))
+    command = [sys.executable, "-m", "pytest", "-q", "-rA", "-p", "no:cacheprovider", "-p", "no:hypothesispytest"]
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=180).stdout
+
+
+def test_assertions_hold_or_fail_with_the_timeline(tmp_path):
+    output = pytest_run(
+        tmp_path,
+        """
+        import pytest
+        from opentelemetry import trace
+        from opentelemetry.sdk.trace import TracerProvider
+        from examples.refund_agent import agent
+        from tests.support.paths import EXAMPLES
+        from tests.support.tracing import short_run
+
+        POLICY = EXAMPLES / "policies/refund.yaml"
+
+        def test_correct(trajeval):
+            agent.run(trajeval.provider, correct=True)
+            trajeval.assert_ok()
+            trajeval.assert_policy(POLICY)
+            with pytest.raises(AssertionError, match="meant to fail"):
+                trajeval.assert_fails()
+
+        def test_wrong(trajeval):
+            agent.run(trajeval.provider)
+            trajeval.assert_fails(at="issue_refund", category="policy_violation", policy=POLICY)
+            with pytest.raises(AssertionError, match="meant to be get_policy, and is issue_refund"):
+                trajeval.assert_fails(at="get_policy")
+            with pytest.raises(AssertionError, match="broke the policy"):
+                trajeval.assert_policy(POLICY)
+
+        def test_providers(trajeval):
+            with pytest.raises(AssertionError, match="No agent run is among the 0 spans"):
+                trajeval.assert_ok()
+            short_run(trace.get_tracer("global"))
+            assert trajeval.verdict().outcome == "no_findings"
+            trajeval.watch(own := TracerProvider())
+            short_run(own.get_tracer("own"))
+            assert len(trajeval.verdicts()) == 2
+
+        def test_that_fails(trajeval):
+            agent.run(trajeval.provider)
+            trajeval.assert_ok()
+        """,
+    )
+    assert "1 failed, 3 passed" in output, output
+    assert "FAILED test_agent.py::test_that_fails" in output
+    assert "The run failed" in output and "lookup_order" in output and "retry of 3" in output
+
+
+def test_a_suite_that_does_not_use_the_fixture_loads_only_the_plugin(tmp_path):
+    output = pytest_run(
+        tmp_path,
+        """
+        import sys
+
+        def test_imports():
+            loaded = {name for name in sys.modules if name.startswith(("otel_trajeval", "opentelemetry", "pydantic"))}
+            assert loaded == {"otel_trajeval", "otel_trajeval.testing", "otel_trajeval.testing.plugin"}
+        """,
+    )
+    assert "1 passed" in output, output

@@ -1,0 +1,160 @@
+import pytest
+
+from otel_trajeval.settings.assembly import AssemblySettings
+from otel_trajeval.traces import recollection
+from otel_trajeval.traces.arrival import Arrival
+from otel_trajeval.traces.assembler import Assembler
+
+
+class Bench:
+    """An assembler on a clock that the test moves. Each span's item is its id."""
+
+    def __init__(self, *, settings=None, **options):
+        self.now = 0
+        self.assembler = Assembler(AssemblySettings(**settings or {}), clock=lambda: self.now, **options)
+
+    def add(self, span_id, trace_id="t", *, at=None, **facts):
+        return self.assembler.add(Arrival(trace_id, span_id, **{"is_agent": True} | facts), span_id, at=at)
+
+    def root(self, trace_id="t", **facts):
+        return self.add("root", trace_id, has_parent=False, **facts)
+
+    def after(self, seconds):
+        self.now += seconds
+        return self.assembler.take_closed()
+
+
+@pytest.mark.parametrize(
+    ("facts", "wait", "reason"),
+    [
+        ({"has_parent": False}, 10, "root_ended"),
+        ({"has_parent": False, "assembled": True}, 1, "root_ended"),
+        ({"remote_parent": True}, 60, "root_ended"),
+        ({}, 600, "idle"),
+    ],
+)
+def test_a_trace_waits_as_long_as_its_root_calls_for(facts, wait, reason):
+    bench = Bench()
+    bench.add("step")
+    bench.add("last", **facts)
+    assert bench.after(wait - 0.5) == []
+    [closed] = bench.after(0.5)
+    assert (closed.items, closed.reason, closed.skip) == (["step", "last"], reason, None)
+
+
+def test_a_sub_agent_waits_for_its_caller():
+    bench = Bench()
+    bench.add("sub-agent", remote_parent=True)
+    assert bench.after(50) == []
+    bench.add("step")
+    assert bench.after(50) == []
+    bench.root()
+    [closed] = bench.after(10)
+    assert len(closed.items) == 3
+
+
+def test_a_trace_that_never_goes_quiet_closes_at_its_maximum_age():
+    bench = Bench(settings={"max_age_seconds": 1000})
+    for number in range(3):
+        bench.add(str(number))
+        assert bench.after(300) == []
+    assert [closed.reason for closed in bench.after(100)] == ["max_age"]
+
+
+def test_a_replayed_span_keeps_its_first_arrival_time():
+    bench = Bench()
+    bench.root(at=-10)
+    assert len(bench.after(0)) == 1
+
+
+def test_a_live_trace_closes_once_its_root_has_ended_and_nothing_is_running():
+    bench = Bench(live=True)
+    bench.assembler.start("t", local_root=True)
+    bench.assembler.start("t")
+    bench.root()
+    assert bench.after(100) == []
+    bench.add("straggler")
+    assert [closed.reason for closed in bench.after(0)] == ["root_ended"]
+
+
+def test_a_span_is_taken_once_and_a_late_one_buys_no_second_run():
+    bench = Bench()
+    assert [bench.root(), bench.root()] == ["held", "duplicate"]
+    bench.after(10)
+    assert [bench.root(), bench.add("late"), bench.add("late")] == ["duplicate", "late", "duplicate"]
+    assert bench.assembler.add_log("t", "log", size=1) == "late"
+    assert bench.after(10_000) == []
+
+
+def test_an_agent_may_start_in_a_trace_that_closed_without_one():
+    bench = Bench()
+    bench.root(is_agent=False)
+    assert [closed.skip for closed in bench.after(10)] == ["no_agent"]
+    assert [bench.root(), bench.add("job")] == ["duplicate", "held"]
+    assert [(closed.items, closed.skip) for closed in bench.after(600)] == [(["job"], None)]
+
+
+def test_a_trace_that_carries_a_verdict_is_not_evaluated():
+    bench = Bench()
+    bench.root(has_verdict=True)
+    assert [closed.skip for closed in bench.after(10)] == ["has_verdict"]
+
+
+def test_the_record_of_closed_traces_is_bounded(monkeypatch):
+    monkeypatch.setattr(recollection, "MAX_CLOSED_TRACES", 2)
+    bench = Bench()
+    for trace_id in "abc":
+        bench.root(trace_id)
+    bench.after(10)
+    assert [bench.add("late", trace_id) for trace_id in "abc"] == ["held", "late", "late"]
+
+
+def test_limits_close_the_oversized_the_heaviest_and_the_oldest():
+    bench = Bench(max_bytes=100, settings={"max_trace_bytes": 70, "max_open_traces": 3})
+    for trace_id, size in {"huge": 71, "old": 20, "heavy": 60, "new": 30, "newer": 1, "newest": 1}.items():
+        bench.add("step", trace_id, size=size)
+    closed = [(*closed.trace_ids, closed.reason) for closed in bench.after(0)]
+    assert closed == [("huge", "too_large"), ("heavy", "memory"), ("old", "memory")]
+    assert (bench.assembler.held_bytes, bench.assembler.open_traces) == (32, 3)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    ("other", "skip"),
+    [
+        ({"start_ns": 0, "end_ns": 9 * 10**9}, "copy"),
+        ({"start_ns": 0, "end_ns": 9 * 10**9, "has_parent": False}, "copy"),
+        ({"start_ns": 0, "end_ns": 10**9}, None),
+    ],
+)
+def test_a_lone_call_is_a_copy_only_of_the_same_call_at_the_same_time(order, other, skip):
+    bench = Bench()
+    lone = {"start_ns": 2 * 10**9, "end_ns": 3 * 10**9, "has_parent": False}
+    for trace_id, facts in [("lone", lone), ("other", other)][::order]:
+        bench.add("call", trace_id, call_keys=["msg_1"], **facts)
+    assert {closed.trace_ids[0]: closed.skip for closed in bench.after(600)} == {"lone": skip, "other": None}
+
+
+def test_a_conversation_closes_as_one_run_once_it_is_quiet():
+    bench = Bench(by_conversation=True)
+    for trace_id in "ab":
+        bench.add(f"step-{trace_id}", trace_id)
+        bench.root(trace_id, conversation_id="c")
+        assert bench.after(500) == []
+    bench.assembler.close_whole()
+    assert bench.after(0) == []
+    [closed] = bench.after(100)
+    assert (closed.trace_ids, len(closed.items), closed.reason) == (("a", "b"), 4, "root_ended")
+    assert bench.add("late", "b") == "late"
+
+
+def test_every_trace_closes_once_among_thousands():
+    bench = Bench()
+    bench.add("step", "endless")
+    closed = []
+    for number in range(5000):
+        bench.add("step", str(number))
+        bench.root(str(number))
+        closed += bench.after(0.1)
+    closed += bench.after(100)
+    assert sorted(each.trace_ids[0] for each in closed) == sorted(["endless", *map(str, range(5000))])
