@@ -25,6 +25,8 @@ def without_duplicates(observations: Sequence[Observation]) -> list[Observation]
             _merge_nested(outer, inner[outer])
     _merge_side_by_side([seen for seen in observations if not seen.merged_into and seen.kind in ("model", "tool")])
     for seen in observations:
+        if seen.merged_into:
+            seen.merged_into = seen.merged_into.merged_into or seen.merged_into
         while seen.parent and seen.parent.merged_into:
             seen.parent = seen.parent.merged_into
     return [seen for seen in observations if not seen.merged_into]
@@ -159,7 +161,7 @@ def _absorb(kept: Observation, other: Observation, *, prefer_other: bool = False
     kept.usage = kept.usage or other.usage
     kept.agent = kept.agent or other.agent
     kept.response_ids = kept.response_ids or other.response_ids
-    if not kept.ending.error and not kept.ending.paused:
+    if kept.kind != "agent" and not kept.ending.error and not kept.ending.paused:
         kept.ending = other.ending
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from otel_trajeval.ingest.parts import ToolResult, is_block, is_private, result_text
-from otel_trajeval.ingest.payloads import first_of, label_of, repr_as_json, structure_of, text_of
+from otel_trajeval.ingest.payloads import first_of, label_of, repr_as_json, salvage, structure_of, text_of
 
 _CALL_KEYS = {"args", "kwargs", "sanitize_inputs_outputs"}
 _MCP_KEYS = {"content", "isError", "structuredContent", "meta", "_meta"}
@@ -20,12 +20,17 @@ def keyword_arguments(value: Any) -> Any:
 
 
 def blocks_or_text(value: Any) -> Any:
-    """Content blocks that were recorded as JSON text, or else the value unchanged."""
-    if isinstance(value, str) and value.startswith("[{"):
-        blocks = structure_of(repr_as_json(value))
-        if blocks and all(map(is_block, blocks)):
-            return blocks
-    return value
+    """Content blocks that were recorded as JSON text, even if that was cut. Any other value is unchanged."""
+    if not isinstance(value, str) or not value.startswith("[{"):
+        return value
+    if blocks := structure_of(repr_as_json(value)):
+        return blocks if all(map(is_block, blocks)) else value
+    blocks = [block for block in salvage(value) or () if is_block(block)]
+    return blocks or ([] if mentions_thinking(value) else value)
+
+
+def mentions_thinking(text: str) -> bool:
+    return any(marker in text for marker in ('"thinking"', '"reasoning', "'thinking'", "'reasoning"))
 
 
 def opened_result(value: Any, parsed: Any) -> ToolResult:
@@ -54,7 +59,7 @@ def _llama_index(output: dict[str, Any]) -> Any:
 
 def _without_thinking(text: str) -> str:
     """A sub-agent that runs as a tool can return its whole conversation."""
-    if '"thinking"' not in text and '"reasoning' not in text:
+    if not mentions_thinking(text):
         return text
     parsed = structure_of(text)
     try:

@@ -20,9 +20,12 @@ _IDENTITY_KEYS = (
     "user.id",
     "enduser.id",
 )
-_CONTENT_PREFIXES = ("gen_ai.", "llm.", "ai.", "input.", "output.", "traceloop.entity.", "gcp.vertex.", "logfire.")
-_CONTENT_PREFIXES += ("pydantic_ai.", "openinference.", "tool.", "tool_", "retrieval.", "metadata", "final_result")
-_CONTENT_PREFIXES += ("trajeval.", "process.command", "telemetry.", "crew_", "task_", "events", "all_messages")
+# Message content, verdicts, and command lines, which can hold keys.
+_NOT_FACTS = (
+    *("gen_ai.", "llm.", "ai.", "input.", "output.", "tool.", "tool_", "retrieval.", "openinference.", "metadata"),
+    *("traceloop.entity.", "gcp.vertex.", "logfire.", "pydantic_ai.", "final_result", "events", "all_messages"),
+    *("crew_", "task_", "trajeval.", "telemetry.", "process.command"),
+)
 _LONGEST_FACT = 200
 _MOST_FACTS = 64
 
@@ -31,7 +34,7 @@ def attributes_of(outermost: Sequence[Span], spans: Sequence[Span]) -> dict[str,
     """Ids from any span, then short values from the resource and the outermost spans. The outer span wins."""
     facts: dict[str, str] = {}
     resources = [span.origin.resource for span in outermost]
-    for attributes in (*(span.attributes for span in spans), *resources):
+    for attributes in (*(span.attributes for span in (*outermost, *spans)), *resources):
         for key in _IDENTITY_KEYS:
             if key in attributes and key not in facts and (text := _fact(attributes[key])):
                 facts[key] = text
@@ -45,7 +48,7 @@ def attributes_of(outermost: Sequence[Span], spans: Sequence[Span]) -> dict[str,
 def _short_values(attributes: Attributes) -> Iterator[tuple[str, str]]:
     for key, value in sorted(attributes.items(), key=lambda item: item[0]):
         is_short = not isinstance(value, str) or len(value) <= _LONGEST_FACT
-        if is_short and not key.startswith(_CONTENT_PREFIXES) and (text := _fact(value)):
+        if is_short and not key.startswith(_NOT_FACTS) and (text := _fact(value)):
             yield clip(well_formed(key), _LONGEST_FACT), text
 
 
@@ -60,6 +63,10 @@ def conversation_in(spans: Iterable[Span]) -> str | None:
 
 def service_of(span: Span) -> str | None:
     return label_of(span.origin.resource.get("service.name"))
+
+
+def version_of(span: Span, attributes: Attributes) -> str | None:
+    return label_of(attributes.get("gen_ai.agent.version") or span.origin.resource.get("service.version"))
 
 
 def records_in(spans: Iterable[Span]) -> tuple[Record, ...]:

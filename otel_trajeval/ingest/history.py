@@ -95,7 +95,7 @@ class History:
             return self._read(prompt[start:], None, continues=True)
         if thread and thread.prompt and prompt[: len(thread.prompt)] == thread.prompt:
             fresh = prompt[len(thread.prompt) :]
-            if fresh or not resumes:
+            if fresh or not resumes or thread.reply.failed:
                 return self._read(fresh, thread.reply, continues=bool(fresh) and fresh[0].role != "user")
         return self._read_rewritten(prompt, resumes)
 
@@ -125,7 +125,8 @@ class History:
         news = News()
         for message in _whole_replies(fresh):
             if message.role == "assistant":
-                previous = self._read_reply(message, previous, news, continues)
+                self._read_reply(message, previous, news, continues)
+                previous = None
                 continue
             for result in message.results:
                 self._answer(result, news)

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from otel_trajeval.ingest.bounds import Bounds
+from otel_trajeval.ingest.dialects.genai import SDK_TRUNCATED
 from otel_trajeval.ingest.observations import Observation
 from otel_trajeval.model import Step, Trajectory
 from otel_trajeval.traces.span import CloseReason
@@ -17,18 +19,19 @@ _CLOSED_EARLY: dict[CloseReason, str] = {
 
 
 def with_losses(
-    trajectory: Trajectory, observations: Sequence[Observation], *, orphans: int, close_reason: CloseReason
+    trajectory: Trajectory, observations: Sequence[Observation], bounds: Bounds, close_reason: CloseReason
 ) -> Trajectory:
     """Set `warnings` and `coverage`. A loss that other spans made good is stated, and leaves the coverage full."""
-    gaps = list(_missing_spans(orphans, close_reason))
+    gaps = list(_missing_spans(bounds.orphans, close_reason))
+    notes = ("The run paused to wait for a person. That is not an error.",) if bounds.paused else ()
     trajectory = replace(trajectory, steps_lost=bool(gaps))
     if unreadable := sum(seen.unreadable for seen in observations):
         gaps.append(f"The content of {_count(unreadable, 'span')} could not be read.")
     if not _has_content(trajectory):
         advice = f"No message content was captured. To capture it, use {_content_setting(observations)}."
-        return replace(trajectory, warnings=(advice, *gaps), coverage="structure_only")
+        return replace(trajectory, warnings=(advice, *gaps, *notes), coverage="structure_only")
     gaps += _missing_content(trajectory, observations)
-    return replace(trajectory, warnings=(*_limits(observations), *gaps), coverage="partial" if gaps else "full")
+    return replace(trajectory, warnings=(*_limits(observations), *gaps, *notes), coverage="partial" if gaps else "full")
 
 
 def unanswered_warnings(steps: Sequence[Step]) -> Iterator[str]:
@@ -67,7 +70,10 @@ def _missing_content(trajectory: Trajectory, observations: Sequence[Observation]
         yield f"The input of {_listed(lost)} was cut or not recorded."
     if lost := [step for step in steps if step.output_lost and (step.output or step.type != "tool")]:
         yield f"The output of {_listed(lost)} was cut or not recorded."
-    if any(message.lost for seen in observations[:1] for message in seen.content.system):
+    if count := sum(SDK_TRUNCATED in seen.span.attributes for seen in observations):
+        yield f"The Anthropic SDK truncated the content of {_count(count, 'span')}. Raise its max_content_bytes."
+    prompts = (message for seen in observations for message in (*seen.content.system, *seen.content.inputs[:1]))
+    if any(message.lost and message.role == "system" and message.text == trajectory.system for message in prompts):
         yield "The system prompt was cut."
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from otel_trajeval.ingest.envelopes import blocks_or_text, mentions_thinking
 from otel_trajeval.ingest.parts import Part, ToolCall, ToolResult, is_private, parts_of, tool_call, tool_result
 from otel_trajeval.ingest.payloads import first_of, label_of, list_of, mapping_of
 
@@ -88,7 +89,7 @@ def _messages(fields: Mapping[str, Any], index: int | None) -> Iterator[Message]
         yield _tool_message(fields, index)
     else:
         parts = [*parts_of(first_of(fields, "parts", "content", "blocks", "refusal")), *_listed_calls(fields)]
-        for turn in _turns(parts) if role == "assistant" else (parts,):
+        for turn in _turns(_without_quoted_thinking(parts)) if role == "assistant" else (parts,):
             yield _message(role or "assistant", turn, name if role else name or speaker, index)
 
 
@@ -115,6 +116,14 @@ def _listed_calls(fields: Mapping[str, Any]) -> Iterator[ToolCall]:
             yield from (tool_call(call) for call in map(mapping_of, list_of(listed)) if call)
     if legacy := fields.get("function_call"):
         yield tool_call(mapping_of(legacy))
+
+
+def _without_quoted_thinking(parts: list[Part]) -> list[Part]:
+    """Some instrumentors record a reply's blocks, thinking and all, as one JSON text."""
+    opened: list[Part] = []
+    for part in parts:
+        opened += parts_of(blocks_or_text(part)) if isinstance(part, str) and mentions_thinking(part) else (part,)
+    return opened
 
 
 def _turns(parts: list[Part]) -> Iterator[list[Part]]:

@@ -5,6 +5,10 @@ from dataclasses import dataclass
 
 from otel_trajeval.ingest.history import is_from_user
 from otel_trajeval.ingest.messages import Message
+from otel_trajeval.ingest.observations import Observation, read_content
+from otel_trajeval.ingest.sources import Sources
+from otel_trajeval.ingest.survey import kind_of
+from otel_trajeval.ingest.tree import lineage
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,6 +18,17 @@ class Opening:
     since: Sequence[Message] = ()
     template: Sequence[Message] = ()
     """The prompt that a framework made of the user's words."""
+
+
+def stated_requests(observations: Sequence[Observation], sources: Sources) -> list[Message]:
+    """What the agents and the outermost chain around the first call say was asked, the outermost first."""
+    first = next((seen for seen in observations if seen.kind == "model"), observations[0])
+    around = lineage(first.branch)
+    inputs = {seen.branch: seen.content.inputs for seen in observations if seen.kind == "agent"}
+    if chain := next((branch for branch in around if kind_of(branch.span.attributes) == "wrapper"), None):
+        inputs[chain] = read_content(sources.of(chain.span), "wrapper")[0].inputs
+    said = (message for branch in around for message in inputs.get(branch, ())[-1:])
+    return [message for message in said if is_from_user(message) and message.text]
 
 
 def split_opening(prompt: Sequence[Message], stated: Iterable[Message], *, cut: bool) -> Opening:

@@ -43,6 +43,7 @@ _MEDIA = frozenset(
 # Gemini and Bedrock name a part by its only key.
 _KEYED_CALLS = ("function_call", "functionCall", "toolUse")
 _KEYED_RESULTS = ("function_response", "functionResponse", "toolResult")
+_KEYED = ("text", "json", "reasoningContent", "cachePoint", *_KEYED_CALLS, *_KEYED_RESULTS)
 _CALL_IDS = ("call_id", "tool_call_id", "toolCallId", "tool_use_id", "toolUseId", "id")
 
 
@@ -69,7 +70,9 @@ def is_block(value: Any) -> bool:
         return False
     kind = value.get("type")
     if not isinstance(kind, str):
-        return len(value) == 1 and not value.keys().isdisjoint(("text", "json", *_KEYED_CALLS, *_KEYED_RESULTS))
+        if any(isinstance(value.get(key), dict) and "source" in value[key] for key in ("image", "document")):
+            return True
+        return len(value) == 1 and not value.keys().isdisjoint(_KEYED)
     if kind in _TEXT:
         return "text" in value or "content" in value
     if kind in _MEDIA:

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from otel_trajeval.ingest.assembly import trajectory_of
 from otel_trajeval.ingest.copies import copied_traces
 from otel_trajeval.ingest.facts import conversation_in
+from otel_trajeval.ingest.run_reader import read_run
 from otel_trajeval.ingest.tree import outline, selected
 from otel_trajeval.model import Trajectory
 from otel_trajeval.settings.reading import ReadingSettings
@@ -20,15 +20,15 @@ def read_trace(trace: Trace, settings: ReadingSettings) -> list[Trajectory]:
     There is none if no agent is in it, or if it is a lone model call that asks for a tool.
     """
     branches = outline(span for span in trace.spans if not _is_marker(span))
-    parts = list(selected(branches, settings.root_selector)) if settings.root_selector else []
+    parts = selected(branches, settings.root_selector) if settings.root_selector else []
     if len(parts) <= 1:
-        run = trajectory_of(parts[0] if parts else branches, trace.logs, trace.close_reason)
+        run = read_run(parts[0] if parts else branches, trace.logs, trace.close_reason)
         return [run] if run else []
     logs: defaultdict[str, list[LogRecord]] = defaultdict(list)
     for record in trace.logs:
         logs[record.span_id].append(record)
     runs = (
-        trajectory_of(part, [r for branch in part for r in logs.get(branch.span.span_id, ())], trace.close_reason)
+        read_run(part, [r for branch in part for r in logs.get(branch.span.span_id, ())], trace.close_reason)
         for part in parts
     )
     return [replace(run, id=f"{run.id}-{run.root_span_id}") for run in runs if run]

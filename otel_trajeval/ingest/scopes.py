@@ -1,6 +1,6 @@
 """Where in a run each observation stands: inside which agent or tool, and how deep."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 
 from otel_trajeval.ingest.observations import Observation
@@ -22,10 +22,10 @@ class Place:
 
 class Scopes:
     def __init__(self, observations: Sequence[Observation]) -> None:
-        self._callers = {_scope(seen) for seen in observations if seen.kind == "model"}
+        self._callers = _model_callers(observations)
         self.has_models = bool(self._callers)
         self._occupied = {seen.parent for seen in observations}
-        self._several = len({seen.name for seen in self._callers if seen and seen.kind == "agent"}) > 1
+        self._several = len({seen.name for seen in _outermost_callers(observations, self._callers)}) > 1
         self._inside: dict[Observation | None, Place] = {None: Place()}
         for seen in observations:
             self._inside[seen] = self._place_inside(seen)
@@ -62,8 +62,20 @@ class Scopes:
         return Place(seen, container, agent, around.depth + deeper, around.nesting, inside_agent)
 
 
-def _scope(seen: Observation) -> Observation | None:
-    scope = seen.parent
-    while scope and scope.kind == "model":
-        scope = scope.parent
-    return scope
+def _outermost_callers(observations: Sequence[Observation], callers: Set[Observation | None]) -> Iterator[Observation]:
+    workflows: set[Observation | None] = {None}
+    for seen in observations:
+        if seen.kind == "agent" and seen.parent in workflows:
+            if seen in callers:
+                yield seen
+            else:
+                workflows.add(seen)
+
+
+def _model_callers(observations: Sequence[Observation]) -> set[Observation | None]:
+    """The agents and tools that call a model themselves. None stands for the top of the trace."""
+    callers: dict[Observation | None, Observation | None] = {}
+    for seen in observations:
+        if seen.kind == "model":
+            callers[seen] = callers.get(seen.parent, seen.parent)
+    return set(callers.values())

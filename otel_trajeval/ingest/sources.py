@@ -1,7 +1,7 @@
 """Joins each span to the events and log records that hold its content."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -65,6 +65,13 @@ def _named(record: LogRecord) -> LogRecord:
 def _length_limit(spans: Sequence[Span]) -> int | None:
     """A length limit leaves no mark. It shows where the longest values of a run are JSON with no end."""
     values = [value for span in spans for key in _PAYLOADS if isinstance(value := span.attributes.get(key), str)]
+    values = values or [value for span in spans for value in _all_values(span) if isinstance(value, str)]
     longest = max(map(len, values), default=0)
     suspects = (value for value in values if len(value) == longest and value.startswith(('{"', '[{"')))
     return longest if any(parse_or_none(value) is None for value in suspects) else None
+
+
+def _all_values(span: Span) -> Iterator[Any]:
+    yield from span.attributes.values()
+    for event in span.events:
+        yield from event.attributes.values()

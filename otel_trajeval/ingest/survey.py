@@ -9,6 +9,8 @@ from otel_trajeval.ingest.payloads import first_of, label_of
 from otel_trajeval.text.jsontext import digest
 from otel_trajeval.traces.span import Attributes
 
+AGENT_KINDS = ("model", "tool", "agent", "handoff")
+
 _CONVERSATION_KEYS = (
     "gen_ai.conversation.id",
     "session.id",
@@ -33,7 +35,7 @@ class Survey:
 def survey(attributes: Attributes) -> Survey:
     kind = kind_of(attributes)
     keys = tuple(_call_keys(attributes)) if kind == "model" else ()
-    return Survey(kind in ("model", "tool", "agent", "handoff"), conversation_of(attributes), keys)
+    return Survey(kind in AGENT_KINDS, conversation_of(attributes), keys)
 
 
 def kind_of(attributes: Attributes) -> Kind | None:

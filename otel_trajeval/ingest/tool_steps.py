@@ -6,7 +6,7 @@ from otel_trajeval.ingest.observations import Observation
 from otel_trajeval.ingest.parts import ToolCall, ToolResult
 from otel_trajeval.ingest.payloads import label_of, mapping_of, repr_as_json, structure_of
 
-PAUSED = "[paused to wait for a person]"
+_PAUSED = "[paused to wait for a person]"
 _HANDOFF_PREFIXES = ("transfer_to_", "transfer_back_to_", "handoff_to_")
 
 
@@ -40,11 +40,20 @@ def complete_call(draft: Draft, seen: Observation) -> None:
         draft.input, draft.input_lost = repr_as_json(call.arguments), call.cut
     _take_result(draft, result)
     if seen.ending.paused and not draft.answered:
-        pause(draft)
+        _pause(draft)
 
 
-def pause(draft: Draft) -> None:
-    draft.paused, draft.output, draft.output_lost = True, PAUSED, False
+def pause_unanswered(drafts: list[Draft]) -> None:
+    """A graph can pause between the last reply and its tools."""
+    for draft in reversed(drafts):
+        if draft.type == "llm":
+            break
+        if draft.type == "tool" and draft.output_lost and not draft.failed:
+            _pause(draft)
+
+
+def _pause(draft: Draft) -> None:
+    draft.paused, draft.output, draft.output_lost = True, _PAUSED, False
 
 
 def _was_edited(requested: str, ran: ToolCall) -> bool:

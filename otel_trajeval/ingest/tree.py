@@ -1,7 +1,7 @@
 """Spans put in an order that does not depend on how they arrived."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -15,6 +15,15 @@ SpanKey = tuple[str, str | None]
 class Branch:
     span: Span
     parent: "Branch | None"
+
+
+def lineage(branch: Branch | None) -> list[Branch]:
+    """A span and those around it, the outermost first."""
+    branches = []
+    while branch:
+        branches.append(branch)
+        branch = branch.parent
+    return branches[::-1]
 
 
 def outline(spans: Iterable[Span]) -> list[Branch]:
@@ -50,18 +59,18 @@ def _fullness(span: Span) -> tuple[int, int, int, str]:
     return len(span.attributes), len(span.events), span.end_ns, text_of(span) or ""
 
 
-def selected(branches: list[Branch], selector: str) -> Iterator[list[Branch]]:
+def selected(branches: list[Branch], selector: str) -> list[list[Branch]]:
     """The subtree of each outermost span that matches: by name, or by `attribute=value`. Both take `*`."""
-    subtree: dict[Branch | None, None] = {}
+    subtrees: dict[Branch | None, list[Branch]] = {}
+    found = []
     for branch in branches:
-        if branch.parent in subtree:
-            subtree[branch] = None
+        if branch.parent in subtrees:
+            subtrees[branch] = subtrees[branch.parent]
+            subtrees[branch].append(branch)
         elif _matches(branch.span, selector):
-            if subtree:
-                yield [member for member in subtree if member]
-            subtree = {branch: None}
-    if subtree:
-        yield [member for member in subtree if member]
+            subtrees[branch] = [branch]
+            found.append(subtrees[branch])
+    return found
 
 
 def _matches(span: Span, selector: str) -> bool:

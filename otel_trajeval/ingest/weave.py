@@ -42,7 +42,7 @@ def weave(observations: Sequence[Observation], scopes: Scopes, stated: Sequence[
         elif seen.kind == "agent":
             loom.add_agent(seen, is_only_record=scopes.calls_no_model(seen))
     loom.add_calls([seen for seen in by_time if seen.kind in _STEP_TYPES])
-    return loom.finish()
+    return loom.finish(by_time[0])
 
 
 class _Loom:
@@ -130,11 +130,11 @@ class _Loom:
             draft.agent = seen.agent or self._scopes.place_of(seen).agent or draft.agent
             self._owners[draft] = seen
 
-    def finish(self) -> Woven:
+    def finish(self, first: Observation) -> Woven:
         if self._opening is None:
             self._opening = Opening(asked=self._stated[:1])
             self._asked = self._history.replay(self._opening.asked)
-            self._borrow_span(self._asked, next(iter(self._origins.values()), None))
+            self._borrow_span(self._asked, first)
         steps = [*self._asked, *self._in_order()]
         task = "\n\n".join(message.text for message in self._opening.asked if message.text)
         return Woven(steps, [draft for draft in self._earlier if draft not in self._owners], task, self._replies)
@@ -174,11 +174,11 @@ class _Loom:
             if draft.requester is None:
                 self._put(draft, seen)
 
-    def _borrow_span(self, drafts: list[Draft], seen: Observation | None) -> None:
+    def _borrow_span(self, drafts: list[Draft], seen: Observation) -> None:
         """A step with no span of its own is marked on the one that first read it."""
-        for draft in drafts if seen else ():
-            draft.trace_id, draft.span_id = seen and seen.span.trace_id, seen and seen.span.span_id
-            if seen and draft.type != "user":
+        for draft in drafts:
+            draft.trace_id, draft.span_id = seen.span.trace_id, seen.span.span_id
+            if draft.type != "user":
                 draft.agent = seen.agent or self._scopes.place_of(seen).agent
                 draft.name = seen.name if draft.type == "llm" and seen.kind == "model" else draft.name
 

@@ -11,4 +11,7 @@ class ReadingSettings(Strict):
     """Reading"""
 
     group_by: Literal["trace", "conversation"] = Field("trace", description="What counts as one run.")
-    root_selector: str | None = Field(None, description="Splits a trace into one run for each span that it selects.")
+    root_selector: str | None = Field(
+        None,
+        description="Makes a run of each span that matches: a span name or `attribute=value`, with `*` as a wildcard.",
+    )

@@ -9,7 +9,16 @@ from otel_trajeval.ingest.dialects.base import Content, Dialect, Kind
 from otel_trajeval.ingest.dialects.source import Source
 from otel_trajeval.traces.span import Attributes
 
-__all__ = ["Content", "Dialect", "Kind", "Source", "recognise", "register_dialect", "unregister_dialect"]
+__all__ = [
+    "Content",
+    "Dialect",
+    "Kind",
+    "Source",
+    "has_registered_dialects",
+    "recognise",
+    "register_dialect",
+    "unregister_dialect",
+]
 
 ENTRY_POINT_GROUP = "otel_trajeval.dialects"
 
@@ -28,6 +37,11 @@ def register_dialect(dialect: Dialect) -> None:
 def unregister_dialect(name: str) -> None:
     _registered.pop(name, None)
     _dialects.cache_clear()
+
+
+def has_registered_dialects() -> bool:
+    """Whether this process knows a dialect that a new process would not."""
+    return bool(_registered)
 
 
 def recognise(attributes: Attributes) -> Iterator[tuple[Dialect, Kind]]:

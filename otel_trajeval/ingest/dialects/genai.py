@@ -1,5 +1,6 @@
 """OpenTelemetry's GenAI conventions: content in span attributes, span events or log records."""
 
+from dataclasses import replace
 from typing import Any
 
 from otel_trajeval.ingest.dialects.base import Content, Dialect, Kind
@@ -8,6 +9,8 @@ from otel_trajeval.ingest.dialects.source import Source
 from otel_trajeval.ingest.parts import ToolCall, ToolResult
 from otel_trajeval.ingest.payloads import first_of, label_of
 from otel_trajeval.traces.span import Attributes
+
+SDK_TRUNCATED = "anthropic.content.truncated"
 
 _OPERATIONS: dict[str | None, Kind] = {
     **dict.fromkeys(("chat", "generate_content", "text_completion", "completion", "responses"), "model"),
@@ -64,10 +67,11 @@ def _tool(source: Source) -> Content:
         arguments = _strands_arguments(source)
     if result is None:
         result = _strands_result(source)
+    outcome = source.result(result)
     schema = attributes.get("gen_ai.tool.json_schema")
     return Content(
         call=source.call(name, arguments, attributes.get("gen_ai.tool.call.id")),
-        result=source.result(result),
+        result=replace(outcome, cut=True) if attributes.get(SDK_TRUNCATED) else outcome,
         tools=[{"name": name, "description": attributes.get("gen_ai.tool.description"), "parameters": schema}],
         is_plumbing=name in ("(merged tools)", "(merged)"),
     )

@@ -1,7 +1,6 @@
 """The GenAI conventions' older form: one span event or log record for each message."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 from otel_trajeval.ingest.dialects.source import Source
@@ -20,9 +19,9 @@ def read_events(source: Source) -> tuple[list[Message], list[Message]]:
     for event in source.events:
         name, fields = event.event_name, _fields(event.body, event.attributes)
         if name in _ROLES:
-            inputs += source.once((name, *fields.items()), partial(event_message, name, fields))
+            inputs += source.message(name, fields, event_message)
         elif name == _CHOICE:
-            outputs += source.once((name, *fields.items()), partial(event_message, name, fields))
+            outputs += source.message(name, fields, event_message)
         elif name == "gen_ai.content.prompt":
             inputs += source.messages(fields.get("gen_ai.prompt"))
         elif name == "gen_ai.content.completion":

@@ -1,14 +1,14 @@
 """A model call in OpenInference, which records it twice: as flattened messages, and as the provider's own JSON."""
 
 import re
-from functools import partial
 from typing import Any
 
 from otel_trajeval.ingest.dialects.base import Content
 from otel_trajeval.ingest.dialects.indexed import indexed
 from otel_trajeval.ingest.dialects.source import Source
 from otel_trajeval.ingest.messages import Message, parse_messages
-from otel_trajeval.ingest.payloads import first_of, list_of, mapping_of, structure_of, text_of
+from otel_trajeval.ingest.payloads import first_of, label_of, list_of, mapping_of, structure_of, text_of
+from otel_trajeval.traces.span import Attributes
 
 # Flattening can pass thinking off as text, drops `is_error`, and keeps one of several results in a message.
 _SPOILT_BY_FLATTENING = re.compile(r'"type": ?"(?:reasoning|thinking|tool_result)"')
@@ -29,21 +29,24 @@ def read_model_call(source: Source) -> Content:
         inputs=inputs or _plain(source, "user", first_of(attributes, "llm.prompts.0.prompt.text", "input.value")),
         outputs=outputs or _plain(source, "assistant", response),
         system=system,
+        agent=_langchain_agent(attributes.get("metadata")),
         tools=[tool.get("tool.json_schema") for tool in indexed(attributes, "llm.tools.")],
         # LlamaIndex gives the kind LLM to private helpers that call no model.
         is_plumbing="._" in source.span.name and not outputs and not counted,
     )
 
 
+def _langchain_agent(metadata: Any) -> str | None:
+    is_named = isinstance(metadata, str) and "lc_agent_name" in metadata
+    return label_of(mapping_of(metadata).get("lc_agent_name")) if is_named else None
+
+
 def _flattened(source: Source, prefix: str) -> list[Message]:
-    return [
-        message
-        for fields in indexed(source.attributes, prefix)
-        for message in source.once(tuple(fields.items()), partial(_message, fields))
-    ]
+    items = indexed(source.attributes, prefix)
+    return [message for fields in items for message in source.message("openinference", fields, _message)]
 
 
-def _message(fields: dict[str, Any]) -> dict[str, Any]:
+def _message(_: str, fields: Attributes) -> dict[str, Any]:
     blocks = [
         {"type": block.get("message_content.type", "text"), "text": block.get("message_content.text")}
         for block in indexed(fields, "message.contents.")
@@ -54,13 +57,11 @@ def _message(fields: dict[str, Any]) -> dict[str, Any]:
     ]
     if name := fields.get("message.function_call_name"):
         calls.append({"name": name, "arguments": fields.get("message.function_call_arguments_json")})
-    call_id = fields.get("message.tool_call_id")
+    call_id, content = fields.get("message.tool_call_id"), fields.get("message.content")
     return {
         # A message can lose its role to the attribute limit, and is then of no use unless it is a result.
         "role": "tool" if call_id and not calls else fields.get("message.role", "assistant" if calls else None),
-        "content": fields.get("message.content")
-        or [b for b in blocks if b["type"] != "tool_use"]
-        or fields.get("message.content"),
+        "content": content or [block for block in blocks if block["type"] != "tool_use"] or content,
         "name": fields.get("message.name"),
         "tool_calls": calls,
         "tool_call_id": call_id,

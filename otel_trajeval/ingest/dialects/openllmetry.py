@@ -1,6 +1,5 @@
 """OpenLLMetry: the indexed attributes of its older releases, and the envelopes of its decorators and LangChain."""
 
-from functools import partial
 from typing import Any
 
 from otel_trajeval.ingest.dialects.base import Content, Dialect, Kind
@@ -33,6 +32,7 @@ def _read(source: Source, kind: Kind) -> Content:
             inputs=_messages(source, "gen_ai.prompt.", "user"),
             outputs=_messages(source, "gen_ai.completion.", "assistant"),
             tools=indexed(attributes, "llm.request.functions."),
+            agent=label_of(attributes.get("traceloop.association.properties.lc_agent_name")),
         )
     if kind == "tool":
         return _tool(source)
@@ -45,20 +45,15 @@ def _read(source: Source, kind: Kind) -> Content:
 
 
 def _messages(source: Source, prefix: str, default_role: str) -> list[Message]:
-    return [
-        message
-        for fields in indexed(source.attributes, prefix)
-        for message in source.once((prefix, *fields.items()), partial(_message, source, fields, default_role))
-    ]
+    items = indexed(source.attributes, prefix)
+    return [message for fields in items for message in source.message(default_role, fields, _message)]
 
 
-def _message(source: Source, fields: dict[str, Any], default_role: str) -> dict[str, Any]:
+def _message(default_role: str, fields: Attributes) -> dict[str, Any]:
     calls = indexed(fields, "tool_calls.")
     if "function_call.name" in fields:
         calls.append({"name": fields["function_call.name"], "arguments": fields.get("function_call.arguments")})
     content = first_of(fields, "content", "user", "refusal")
-    if source.is_cut(content) and str(content).startswith('[{"'):
-        content = source.structure(content)[0]
     return {
         "role": fields.get("role") or default_role,
         "content": None if calls and content in ("null", "None") else blocks_or_text(content),

@@ -72,15 +72,19 @@ class Source:
             self.shared.histories.appendleft((value[:-1], messages))
         return messages
 
-    def once(self, key: object, build: Callable[[], Any]) -> list[Message]:
-        """The message that `build` gives as a dict, parsed only the first time that the run shows this key."""
+    def message(self, label: str, fields: Attributes, build: Callable[[str, Attributes], Any]) -> list[Message]:
+        """A message recorded as loose fields, which `build` makes into a dict the first time that a run shows them."""
+        key: tuple[object, ...] = (label, *fields.items())
         try:
-            messages = self.shared.parsed.get(key)
+            known = self.shared.parsed.get(key)
         except TypeError:
-            return parse_messages([build()], start=None)
-        if messages is None:
-            messages = self.shared.parsed[key] = [self._checked(m) for m in parse_messages([build()], start=None)]
-        return messages
+            key = (label, text_of(fields))
+            known = self.shared.parsed.get(key)
+        if known is None:
+            known = self.shared.parsed[key] = parse_messages([build(label, fields)], start=None)
+            if self.shared.length_limit and any(map(self.is_cut, fields.values())):
+                known[:] = map(self._with_cut_marked, known)
+        return known
 
     def instructions(self, value: Any) -> list[Message]:
         """A system prompt, given as plain text or as parts."""
@@ -116,15 +120,10 @@ class Source:
     def _maybe_cut(self, value: Any, cut: bool) -> Any:
         return self.structure(value)[0] if cut else structure_of(value)
 
-    def _checked(self, message: Message) -> Message:
-        if self.shared.length_limit is None:
-            return message
-        return replace(
-            message,
-            lost=message.lost or self.is_cut(message.text),
-            calls=tuple(replace(call, cut=self.is_cut(call.arguments)) for call in message.calls),
-            results=tuple(replace(result, cut=self.is_cut(result.text)) for result in message.results),
-        )
+    def _with_cut_marked(self, message: Message) -> Message:
+        calls = tuple(replace(call, cut=self.is_cut(call.arguments)) for call in message.calls)
+        marked = replace(message, calls=calls, lost=message.lost or self.is_cut(message.text))
+        return _incomplete(message) if marked == message else marked
 
 
 def _without_unknown_part(item: Any) -> Any:
