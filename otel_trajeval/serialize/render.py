@@ -38,7 +38,7 @@ def serialize(
 ) -> Serialized:
     """The run in at most `budget` characters. `keep` holds quotes, by step, to retain before all else in it."""
     hinted = {step_id for hint in hints for step_id in hint.step_ids} if stages.hints else set()
-    sections = Outliner(trajectory, budget, stages.compaction, hinted, keep).sections()
+    sections: _Sections = Outliner(trajectory, budget, stages.compaction, hinted, keep).sections()
     if stages.deduplication:
         sections = _deduplicated(sections)
     blocks = [block for section in sections.values() for block in section]
@@ -49,11 +49,9 @@ def serialize(
         sizes = _sizes(sections, room, anchors.novelty() if stages.tiers else None)
         texts |= _selected(sections, sizes, anchors) if stages.selection else _cut(texts, sizes)
     lines = [block.header + "".join(part.lead + texts[part] for part in block.parts) for block in blocks]
-    text = _truncated([*lines, _END], budget)
+    text = "\n".join([*lines, _END])
     steps = {block.step_id: line for block, line in zip(blocks, lines, strict=True) if block.step_id}
-    return Serialized(
-        text, steps if len(text) > sum(map(len, lines)) else {n: s for n, s in steps.items() if s in text}
-    )
+    return Serialized(text, steps) if len(text) <= budget else _truncated([*lines, _END], steps, budget)
 
 
 def _parts(blocks: Sequence[Block]) -> list[Part]:
@@ -119,15 +117,14 @@ def _cut(texts: Mapping[Part, str], sizes: Mapping[Part, int]) -> dict[Part, str
     return {part: cut_middle(text, sizes[part]) for part, text in texts.items()}
 
 
-def _truncated(lines: Sequence[str], budget: int) -> str:
+def _truncated(lines: Sequence[str], steps: Mapping[int, str], budget: int) -> Serialized:
     """The last resort, for a budget that not even the headers fit. It keeps the end of the run."""
-    text = "\n".join(lines)
-    if len(text) <= budget:
-        return text
     kept: list[str] = []
     room = budget - len(CUT)
     for line in reversed(lines):
         if (room := room - len(line) - 1) < 0:
             break
         kept.append(line)
-    return head("\n".join([CUT, *reversed(kept)]), budget)
+    shown = set(kept)
+    text = head("\n".join([CUT, *reversed(kept)]), budget)
+    return Serialized(text, {step_id: line for step_id, line in steps.items() if line in shown})

@@ -1,0 +1,170 @@
+"""trajeval rules mine, trajeval rules check"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Exit, Option, Typer
+
+from otel_trajeval.cli import options
+from otel_trajeval.cli.terminal import BAD_INPUT, JUDGE_FAILED, complain, console, progress, write, write_json
+from otel_trajeval.errors import ConfigError, InputError
+
+if TYPE_CHECKING:
+    from otel_trajeval.cli.inputs import Inputs
+    from otel_trajeval.mining.clusters import Cluster
+    from otel_trajeval.mining.corpus import Corpus
+    from otel_trajeval.mining.coverage import Coverage
+    from otel_trajeval.mining.revision import Revision
+    from otel_trajeval.settings import Settings
+
+app = Typer(help="Make a rule profile from past runs, or check one.", no_args_is_help=True, rich_markup_mode=None)
+
+Destination = Annotated[
+    Path | None, Option("--output", "-o", metavar="FILE", help="Where the profile goes.  [default: standard output]")
+]
+MaxCalls = Annotated[int, Option(min=1, metavar="N", help="The most model calls to make.")]
+ChunkTokens = Annotated[int, Option(min=1000, metavar="N", help="About how many tokens of outputs go in one call.")]
+
+
+@app.command()
+def mine(
+    paths: options.Paths,
+    destination: Destination = None,
+    rules: options.Rules = None,
+    judge: options.Judge = None,
+    judge_url: options.JudgeUrl = None,
+    max_calls: MaxCalls = 8,
+    chunk_tokens: ChunkTokens = 12_000,
+    config: options.Config = None,
+    assignments: options.Assignments = None,
+) -> None:
+    """Group the runs' outputs, and add rules for their failures to a profile. With no model, draft them."""
+    from otel_trajeval.cli.inputs import Inputs
+    from otel_trajeval.mining.clusters import cluster
+    from otel_trajeval.mining.drafts import draft
+    from otel_trajeval.mining.drift import remember
+    from otel_trajeval.mining.profile_text import profile_text, starting_point
+    from otel_trajeval.mining.revision import Revision
+    from otel_trajeval.mining.trial import Trial
+    from otel_trajeval.signals.profile import load_profile
+
+    settings = options.settings_from(config, assignments, rules=rules, judge=judge, judge_url=judge_url)
+    if destination and (destination.is_dir() or not destination.parent.is_dir()):
+        raise ConfigError(f"{destination}: no file can be written there. Name a file in a folder that exists.")
+    start, inputs = starting_point(settings.rules), Inputs(paths, settings)
+    corpus = _corpus(inputs, settings)
+    clusters, revision = cluster(corpus), Revision(load_profile(settings.rules), Trial(corpus))
+    answered = True
+    if settings.uses_model:
+        answered = _ask_model(clusters, revision, settings, max_calls=max_calls, chunk_tokens=chunk_tokens)
+    elif left := draft(clusters, revision):
+        complain(f"{left:,} smaller suspicious clusters were not drafted. Mine again with --rules on the result.")
+    for refusal in revision.refusals:
+        complain(f"rule {refusal.rule} was refused: {refusal.reason}.")
+    _save(profile_text(start, revision.admitted, remember(corpus, clusters)), destination)
+    complain(
+        f"runs: {corpus.runs:,}, outputs: {corpus.size:,}, clusters: {len(clusters):,}, "
+        f"rules to review: {len(revision.admitted)}, refused: {len(revision.refusals)}."
+    )
+    if inputs.failed or not answered:
+        raise Exit(BAD_INPUT if inputs.failed else JUDGE_FAILED)
+
+
+@app.command()
+def check(
+    paths: options.Paths,
+    rules: options.Rules = None,
+    output: options.Format = options.TextOrJson.text,
+    config: options.Config = None,
+    assignments: options.Assignments = None,
+) -> None:
+    """Show what a profile matches, and how much of the traffic is unlike what it was mined on."""
+    from otel_trajeval.cli.inputs import Inputs
+    from otel_trajeval.mining.coverage import coverage
+    from otel_trajeval.signals.profile import load_profile
+
+    settings = options.settings_from(config, assignments, rules=rules)
+    profile, inputs = load_profile(settings.rules), Inputs(paths, settings)
+    found = coverage(_corpus(inputs, settings), profile)
+    if output is options.TextOrJson.json:
+        write_json(found)
+    else:
+        _show(found)
+    if inputs.failed:
+        raise Exit(BAD_INPUT)
+
+
+def _corpus(inputs: "Inputs", settings: "Settings") -> "Corpus":
+    from otel_trajeval.mining.corpus import gather
+    from otel_trajeval.privacy.redaction import Redactor
+
+    corpus = gather((run.trajectory for run in inputs), Redactor(settings))
+    if corpus.outputs:
+        return corpus
+    if inputs.failed:
+        raise Exit(BAD_INPUT)
+    raise InputError("no step of these runs has an output. Turn on content capture in the agent's instrumentation.")
+
+
+def _ask_model(
+    clusters: list["Cluster"], revision: "Revision", settings: "Settings", *, max_calls: int, chunk_tokens: int
+) -> bool:
+    """Whether every call was answered."""
+    from contextlib import closing
+
+    from otel_trajeval.judge.client import Allowance, JudgeClient
+    from otel_trajeval.mining.synthesis import synthesise
+
+    with closing(Allowance(settings)) as allowance, progress("Asking the model") as advance:
+        client = JudgeClient(settings, allowance)
+        calls, unread = synthesise(
+            clusters, revision, client, chunk_tokens=chunk_tokens, max_calls=max_calls, on_call=advance
+        )
+    errors = dict.fromkeys(call.error for call in calls if call.error)
+    for error in errors:
+        complain(f"{settings.judge}: {error}")
+    if unread:
+        complain(f"the model did not read {unread:,} clusters.{'' if errors else ' Raise --max-calls to send them.'}")
+    costs = [call.cost_usd for call in calls]
+    cost = "unknown" if None in costs else f"${sum(filter(None, costs)):.4f}"
+    tokens = sum(call.input_tokens + call.output_tokens for call in calls)
+    complain(f"model calls: {sum(call.calls for call in calls)}, tokens: {tokens:,}, cost: {cost}.")
+    return not errors
+
+
+def _save(text: str, destination: Path | None) -> None:
+    if destination is None:
+        write(text)
+        return
+    try:
+        destination.write_text(text, encoding="utf-8")
+    except OSError as error:
+        write(text)
+        raise ConfigError(f"{destination}: {error.strerror}. The profile went to standard output instead.") from None
+
+
+def _show(found: "Coverage") -> None:
+    from rich.table import Column, Table
+
+    out = console()
+    out.print(f"Rules match {found.matched:,} of {found.outputs:,} outputs ({found.matched / found.outputs:.1%}).")
+    if found.matched:
+        columns = (Column("Rule", no_wrap=True), "Status", Column("Matches", justify="right"), "Example")
+        table = Table(*columns, box=None, pad_edge=False)
+        for use in found.rules:
+            if use.matches:
+                table.add_row(use.id, use.status, f"{use.matches:,}", use.example)
+        out.print("", table)
+    if idle := [use.id for use in found.rules if not use.matches]:
+        out.print(f"\nMatching nothing: {', '.join(idle)}.")
+    if found.unmatched:
+        out.print("\nSuspicious, and matched by no rule:")
+        for each in found.unmatched:
+            out.print(f"{each.support:>7,}  {each.example}")
+    if found.unlike_share is None:
+        out.print("\nThis profile has no record of the traffic that it was mined on, so drift is unknown.")
+    else:
+        out.print(
+            f"\n{found.unlike_share:.1%} of the outputs are unlike those that it was mined on. "
+            f"Fresh traffic of the same kind would give about {found.expected_unlike:.0%}; well above that, mine again."
+        )

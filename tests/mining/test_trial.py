@@ -1,0 +1,44 @@
+import random
+from collections import Counter
+
+import pytest
+
+from otel_trajeval.mining.corpus import Corpus, Output
+from otel_trajeval.mining.trial import Refused, Trial
+
+TRIAL = Trial(Corpus(Counter({Output("card declined\nretry later"): 3, Output("paid in full"): 7}), runs=1))
+
+
+def rule(*patterns, **fields):
+    return {"id": "declined", "patterns": patterns, "status": "error"} | fields
+
+
+def test_an_admitted_rule_carries_its_support_and_examples():
+    admitted = TRIAL.admit(rule("declined", support=999))
+
+    assert (admitted.support, admitted.examples) == (3, ("card declined",))
+
+
+@pytest.mark.parametrize(
+    ("proposal", "reason"),
+    [
+        (rule("(?<!not )declined"), "re2 refuses"),
+        (rule("declined", status="ok"), "status"),
+        (rule("refunded"), "matches nothing"),
+        (rule("declined", scope=["llm"]), "matches nothing"),
+        (rule("declined", exclusions=["retry"]), "matches nothing"),
+        (rule("."), "nearly everything: 10 of the 10"),
+    ],
+)
+def test_a_bad_rule_is_refused_with_the_reason(proposal, reason):
+    with pytest.raises(Refused, match=reason):
+        TRIAL.admit(proposal)
+
+
+def test_a_slow_rule_is_refused_even_on_a_small_corpus():
+    rng = random.Random(1)
+    text = " ".join("".join(rng.choices("abcde", k=8)) for _ in range(150))
+    trial = Trial(Corpus(Counter({Output(text): 9, Output("declined"): 1}), runs=1))
+
+    with pytest.raises(Refused, match="slow"):
+        trial.admit(rule("declined", "a.{500}!", "b.{0,500}c.{400}!"))
