@@ -13,7 +13,7 @@ from otel_trajeval.reports.wording import counted, percent, points
 
 # The chances of a false alarm, which together stay under 5%. The second is shared by all scores and rules.
 FAILURE_RATE_ALPHA = 0.025
-OTHER_ALPHA = 0.02
+OTHER_ALPHA = 0.01
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,8 @@ import logging
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from otel_trajeval.model.codec import from_json
 from otel_trajeval.model.events import APPROVAL, APPROVAL_USE, attributes_for, field_of
 from otel_trajeval.policy.timeline import calls_of
 from otel_trajeval.settings import Settings
+from otel_trajeval.store.purging import scrub
 from otel_trajeval.text.jsontext import digest, dumps, loads
 
 logger = logging.getLogger(__name__)
@@ -98,6 +100,25 @@ class ConversationLog:
             f"SELECT record FROM entries WHERE {condition} ORDER BY id DESC LIMIT {MAX_JOINED}", place
         ).fetchall()
         return [from_json(Record, loads(self._cipher.open(sealed))) for (sealed,) in reversed(rows)]
+
+
+def purge(data_dir: Path, *, before_ns: int | None = None, trace_ids: Iterable[str] = ()) -> int:
+    """Delete the entries saved before a time, or by given runs. Returns how many.
+
+    A run takes its whole conversation with it, or deleting the record of a use would make the approval good again.
+    """
+    if not (data_dir / FILE_NAME).exists():
+        return 0
+    with closing(open_database(data_dir / FILE_NAME, FORMAT)) as database:
+        with transaction(database):
+            database.execute("DELETE FROM entries WHERE saved_at < ?", ((before_ns or 0) / 1e9,))
+            database.executemany(
+                "DELETE FROM entries WHERE conversation IN (SELECT conversation FROM entries WHERE run = ?)",
+                [(digest(trace_id),) for trace_id in trace_ids],
+            )
+        deleted = database.total_changes
+        scrub(database)
+    return deleted
 
 
 def _uses(run: Trajectory, records: Sequence[Record]) -> Iterator[Record]:

@@ -1,6 +1,5 @@
 """What a person says of a run, kept in a store or in a CSV file."""
 
-import csv
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -40,10 +39,7 @@ class Label:
 def read_labels(path: Path, settings: Settings) -> list[Label]:
     """The labels in a store or a CSV file. A row whose label is blank is skipped."""
     if not (is_store(path) or path.is_dir()):
-        try:
-            return _read_csv(path)
-        except csv.Error as error:
-            raise InputError(f"{path}: not a CSV file ({error}). Save it as CSV.") from None
+        return _read_csv(path)
     cipher = cipher_of(settings)
     with opened(path) as database:
         rows = database.execute("SELECT label FROM labels ORDER BY rowid")

@@ -1,5 +1,6 @@
 """Deleting verdicts so that their bytes are gone."""
 
+import sqlite3
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -22,8 +23,13 @@ def purge(path: Path, *, before_ns: int | None = None, trace_ids: Iterable[str] 
                 " OR id IN (SELECT verdict_id FROM traces WHERE trace_id = :id)",
                 [{"id": trace_id} for trace_id in trace_ids],
             ).rowcount
-        # secure_delete clears a deleted row, but not the copies left behind when it moved between pages.
-        database.execute("VACUUM")
-        if database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-            raise InputError("a reader keeps the deleted bytes in the store's log. Purge again when it has finished.")
+        scrub(database)
     return deleted
+
+
+def scrub(database: sqlite3.Connection) -> None:
+    """Leave no deleted byte in the file or its log."""
+    # secure_delete clears a deleted row, but not the copies left behind when it moved between pages.
+    database.execute("VACUUM")
+    if database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+        raise InputError("a reader keeps the deleted bytes in the database's log. Purge again when it has finished.")

@@ -85,7 +85,7 @@ def _from_lines(path: Path, on_error: OnError) -> Iterator[Entry]:
                 if line.isspace():
                     continue
                 try:
-                    yield Entry(from_json(Verdict, loads(line)), written_ns, path)
+                    yield Entry(_verdict_on(line), written_ns, path)
                 except ValueError as error:
                     problem = f"{path}:{number}: not a verdict ({error})"
                     if (bad_lines := bad_lines + 1) == _MAX_BAD_LINES:
@@ -95,6 +95,19 @@ def _from_lines(path: Path, on_error: OnError) -> Iterator[Entry]:
         raise InputError(f"{path}: {error.strerror}. Check the path.") from None
     except UnicodeError:
         raise InputError(f"{path}: not UTF-8 text. {_CURE}") from None
+
+
+def _verdict_on(line: str) -> Verdict:
+    """Any program may have written the line, so the numbers that reports compute with are checked."""
+    verdict = from_json(Verdict, loads(line))
+    used, judge = verdict.efficiency, verdict.judge
+    if not all(0 <= (share or 0) <= 1 for share in (judge.sample_rate, *verdict.scores.values())):
+        raise ValueError("a score or the sample rate is not between 0 and 1")
+    if not all(
+        0 <= (size or 0) < 2**63 for size in (verdict.start_ns, used.latency_seconds, used.cost_usd, judge.cost_usd)
+    ):
+        raise ValueError("a time or a cost is out of range")
+    return verdict
 
 
 def _decoded(file: io.BufferedReader) -> io.TextIOWrapper:

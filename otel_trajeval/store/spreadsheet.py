@@ -27,21 +27,25 @@ def to_csv(rows: Iterable[Sequence[object]]) -> str:
 
 def read_table(path: Path, is_header: Callable[[list[str]], bool]) -> Iterator[tuple[int, list[str]]]:
     """The header and the rows below it that are not empty, each with its line. Nothing if there is no header."""
-    text = _read_text(path)
-    for delimiter in ",;\t|":
-        rows = _rows(text, delimiter)
-        for _, (line, cells) in zip(range(_MAX_TITLE_ROWS), rows, strict=False):
-            if is_header(cells):
+    lines = list(io.StringIO(_read_text(path), newline=""))
+    for skipped, line in enumerate(lines[:_MAX_TITLE_ROWS]):
+        for delimiter in ",;\t|":
+            if is_header(next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True), [])):
+                return _rows(path, lines[skipped:], skipped, delimiter)
+    return iter(())
+
+
+def _rows(path: Path, lines: list[str], skipped: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    # Strict, or one open quote would silently swallow every row below it.
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = skipped + 1
+    try:
+        for row in reader:
+            if any(cells := [_restored(cell).strip() for cell in row]):
                 yield line, cells
-                yield from rows
-                return
-
-
-def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    for row in reader:
-        if any(cells := [_restored(cell).strip() for cell in row]):
-            yield reader.line_num, cells
+            line = skipped + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}:{line}: not valid CSV ({error}). Check the quotes in this row.") from None
 
 
 def _read_text(path: Path) -> str:

@@ -2,6 +2,7 @@
 
 import heapq
 import re
+from collections import defaultdict
 from typing import Any
 
 from otel_trajeval.model import FailureStep, Step, Trajectory, Verdict
@@ -58,7 +59,13 @@ def _steps(trajectory: Trajectory, verdict: Verdict) -> list[dict[str, Any]]:
         anchors = [1, len(steps), *quotes]
         kept = heapq.nsmallest(MAX_STEPS, steps, key=lambda step: min(abs(step.step_id - at) for at in anchors))
         steps = tuple(sorted(kept, key=lambda step: step.step_id))
-    return [_step(step, quotes.get(step.step_id), trajectory.start_ns) for step in steps]
+    requests = defaultdict(list)
+    for step in trajectory.tool_steps:
+        requests[step.requested_by].append(_short(step.name, 80))
+    return [
+        _step(step, quotes.get(step.step_id), trajectory.start_ns) | {"requests": requests[step.step_id][:10]}
+        for step in steps
+    ]
 
 
 def _step(step: Step, quote: str | None, origin_ns: int | None) -> dict[str, Any]:
@@ -68,7 +75,7 @@ def _step(step: Step, quote: str | None, origin_ns: int | None) -> dict[str, Any
     return {
         "id": step.step_id,
         "type": step.type,
-        "name": printable(clip(step.name, 80)),
+        "name": _short(step.name, 80),
         "status": step.status,
         "retryOf": step.retry_of,
         "span": span,

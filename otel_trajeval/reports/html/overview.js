@@ -12,7 +12,8 @@ function drawTiles(runs) {
   const interval = rate && `${sampled ? "Sampled. " : ""}95% CI ${percent(rate.low)} to ${percent(rate.high)}`;
   const unpriced = count((run) => run.judgeCost === null);
   const judged = count((run) => run.judge !== "offline" && run.status === "ok");
-  const spend = unpriced ? `${counted(unpriced, "run")} at an unknown price` : `${counted(judged, "run")} judged by a model`;
+  const work = judged ? `${counted(judged, "run")} judged by a model` : "deterministic checks only";
+  const spend = unpriced ? `${counted(unpriced, "run")} at an unknown price` : work;
   show(
     byId("tiles"),
     tile("Failure rate", rate ? percent(rate.value) : "–", interval, rate?.value ? "fail" : ""),
@@ -35,7 +36,8 @@ function drawHistory(runs, history) {
   const count = Math.min(Math.max(Math.round(runs.length / 4), 6), 36);
   const at = (share) => moment(history.first + share * (history.last - history.first));
   const columns = history.split(runs, count).map((some, index) => ({ runs: some, label: `From ${at(index / count)}` }));
-  show(panel, stackedColumns(columns, (panel.clientWidth > 480 ? [0, 0.5, 1] : [0, 1]).map(at), panel.clientWidth));
+  const width = Math.max(panel.clientWidth, 280);
+  show(panel, stackedColumns(columns, (width > 480 ? [0, 0.5, 1] : [0, 1]).map(at), width));
 }
 
 function countBars(groups, tone, nameOf, choose) {

@@ -22,11 +22,11 @@ function runView(run, details, data) {
     details.task && html("p", { class: "task" }, details.task),
     facts(run, details, data),
     details.failures.length ? details.failures.map((failure, rank) => finding(failure, rank, details)) : html("p", { class: `finding ${run.outcome}` }, details.reason),
+    html("h3", {}, "Steps"),
+    details.stepCount === null ? note("Steps are kept only in a store. This verdict came from a JSON line.") : stepList(details),
     section("Policy violations", details.violations, (items) => table(["Rule", "Steps", "Why"], items.map(broken))),
     section("Checks that could not be made", details.unchecked, (items) => table(["Rule", "Why"], items.map(([rule, why]) => [code(rule), why]))),
     section("Final state", details.stateDiff, (items) => table(["Path", "Expected", "Actual"], items.map((cells) => cells.map(code)))),
-    html("h3", {}, "Steps"),
-    details.stepCount === null ? note("Steps are kept only in a store. This verdict came from a JSON line.") : stepList(details),
     section("Marked for review", details.review, list),
     section("Observations", details.observations, list),
     section("What the trace lacks", details.warnings, list),
@@ -66,7 +66,7 @@ function finding(failure, rank, details) {
     tag(failure.source),
     rank === 0 && details.rootCause !== failure.explanation && html("p", {}, details.rootCause),
     html("p", {}, failure.explanation),
-    failure.evidence && html("code", {}, failure.verified ? html("mark", {}, failure.evidence) : failure.evidence),
+    failure.evidence && html("code", { class: "quiet" }, failure.evidence),
     !failure.verified && note("This quote was not found in the step."),
   );
 }
@@ -85,7 +85,7 @@ function stepView(step, rank, total) {
   const text = (name, [before, quote, after]) =>
     (before || quote) && [html("small", {}, name), html("pre", {}, before, quote && html("mark", {}, quote), after)];
   const [input, output] = [step.input.join(""), step.output.join("")];
-  const preview = step.type === "tool" ? `${input} → ${output}` : output || input;
+  const preview = step.type === "tool" ? `${input} → ${output}` : output || input || (step.requests.length ? `Asks for ${step.requests.join(", ")}` : "");
   const blame = rank >= 0 && (rank ? "Blamed" : "Root cause");
   const flags = [blame, step.status !== "ok" && titled(step.status), step.retryOf && `Retry of ${step.retryOf}`].filter(Boolean);
   return html(

@@ -91,12 +91,15 @@ def _cases(title: str, cases: Sequence[CaseChange]) -> Section:
     rows = [
         (
             *(f"{tally.failed}/{tally.evaluated}" for tally in (case.base, case.candidate)),
-            _quoted(case.case, case.reason),
+            _quoted(case.case, one_line(case.reason, 85)),
         )
         for case in cases
     ]
     return Section(
-        f"{title}: {counted(len(cases), 'case')}", header=(">Base", ">Candidate", "Case"), rows=rows, limit=_TOP
+        f"{title}: {counted(len(cases), 'case')}",
+        header=(">Base fails", ">Candidate fails", "Case"),
+        rows=rows,
+        limit=_TOP,
     )
 
 

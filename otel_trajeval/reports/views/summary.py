@@ -38,6 +38,7 @@ def summary_sections(summary: Summary) -> Iterator[Section]:
         rows=[
             (name.replace("_", " "), *map(figure, (spread.mean, spread.p50, spread.p90, spread.p99, spread.max)))
             for name, spread in summary.efficiency.items()
+            if spread.max
         ],
     )
 
@@ -80,7 +81,8 @@ def _overview(summary: Summary) -> Iterator[str]:
     if summary.needs_review:
         yield f"Marked for review: {summary.needs_review:,} (see trajeval label)"
     if summary.judges:
-        yield f"Judge: {', '.join(summary.judges)}"
+        caveat = " (deterministic checks only, so some failures go unseen)" * (set(summary.judges) == {"offline"})
+        yield f"Judge: {', '.join(summary.judges)}{caveat}"
     if (spend := summary.spend).calls:
         unpriced = f", and an unknown price for {counted(spend.unpriced_runs, 'run')}" if spend.unpriced_runs else ""
         tokens = spend.input_tokens + spend.output_tokens

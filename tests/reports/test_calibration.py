@@ -1,0 +1,45 @@
+from dataclasses import replace
+
+from otel_trajeval.reports.calibration import calibrate
+from otel_trajeval.store.labels import Label
+from tests.support.verdicts import MODEL, as_runs, failed, passed, sampled, unevaluated
+
+
+def test_a_judge_is_measured_on_outcomes_steps_and_categories():
+    runs = as_runs([failed("same"), failed("near"), failed("alarm"), passed("missed"), passed("fine")])
+    labels = [
+        Label("same", True, (7,), "invented_information"),
+        Label("near", True, (6,), "misread_output"),
+        Label("alarm", False),
+        Label("missed", True),
+        Label("fine", False),
+    ]
+
+    result = calibrate(runs, labels)
+
+    assert (result.both_fail, result.only_judge_fails, result.only_reference_fails, result.both_pass) == (2, 1, 1, 1)
+    assert (result.outcome.agreed, result.kappa) == (3, 1 / 6)
+    assert (result.root_step.agreed, result.root_step_within_1.agreed, result.category.agreed) == (1, 2, 1)
+    assert [(found.about, found.judge.trajectory_id) for found in result.disagreements] == [
+        ("outcome", "alarm"),
+        ("outcome", "missed"),
+        ("step", "near"),
+    ]
+
+
+def test_a_judge_is_not_scored_on_runs_that_it_did_not_answer():
+    fallback = failed("c", judge=replace(MODEL, status="api_error"))
+    runs = as_runs([unevaluated("a"), sampled(passed("b"), 0.1, drawn=False), fallback])
+
+    result = calibrate(runs, [Label(name, True) for name in "abc"])
+
+    assert (result.runs, result.not_evaluated, result.kappa) == (0, 3, None)
+
+
+def test_a_label_never_goes_to_another_run_with_the_same_id():
+    second = failed("chat", run="two")
+    runs = as_runs([passed("chat", run="one"), second])
+
+    result = calibrate(runs, [Label("chat", True), Label("chat", True, run=second.fingerprints["run"])])
+
+    assert (result.both_fail, result.runs, result.unmatched) == (1, 1, 1)

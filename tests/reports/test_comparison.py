@@ -1,0 +1,118 @@
+from dataclasses import replace
+from statistics import fmean
+
+import pytest
+from pytest import approx
+
+from otel_trajeval.model import Efficiency
+from otel_trajeval.reports.comparison import compare
+from tests.support.simulation import SUITES, Suite, trip_rate
+from tests.support.verdicts import MODEL, as_runs, failed, passed, sampled, unevaluated, violating
+
+
+def compared(base, candidate):
+    return compare(as_runs(base), as_runs(candidate), max_unevaluated=0.1)
+
+
+def tripped(base, candidate):
+    return [check.name for check in compared(base, candidate).checks if not check.passed]
+
+
+def suite(make=passed, cases=range(30), **fields):
+    return [make(case_id=f"case-{case}", **fields) for case in cases]
+
+
+def test_two_samples_of_one_version_trip_the_gate_at_most_5_percent_of_the_time():
+    """The suites are pooled here. benchmarks/gate.py runs enough rounds to hold each to the promise."""
+    assert fmean(trip_rate(suite, 150) for suite in SUITES.values()) <= 0.05
+
+
+def test_a_real_regression_trips_the_gate():
+    assert trip_rate(Suite(40, 3), 30, worse_by=0.25) >= 0.9
+
+
+def test_one_flipped_case_is_listed_and_is_within_noise():
+    base = [*suite(), failed(case_id="mended"), passed(case_id="broken"), passed(case_id="unknown")]
+    candidate = [*suite(), passed(case_id="mended"), failed(case_id="broken"), unevaluated(case_id="unknown")]
+
+    result = compared(base, candidate)
+
+    assert result.passed
+    assert ([case.case for case in result.newly_failing], [case.case for case in result.fixed]) == (
+        ["broken"],
+        ["mended"],
+    )
+
+
+def test_runs_with_no_case_pair_by_their_ids():
+    assert [case.case for case in compared([passed("chat")], [failed("chat")]).newly_failing] == ["chat"]
+
+
+def test_many_trials_of_one_case_can_show_a_regression():
+    assert tripped(suite(cases=[1] * 20), suite(cases=[1] * 8) + suite(failed, [1] * 12)) == ["failure rate"]
+
+
+def test_an_improvement_passes():
+    assert tripped(suite(failed, scores={"goal": 0.1}), suite(scores={"goal": 0.9})) == []
+
+
+def test_a_fall_in_a_score_trips_the_gate_alone():
+    assert tripped(suite(scores={"goal": 0.9}), suite(scores={"goal": 0.7})) == ["scores"]
+
+
+@pytest.mark.parametrize("case_id", ["extra", None])
+def test_one_breach_of_a_rule_that_the_base_kept_trips_the_gate(case_id):
+    assert tripped(suite(), [*suite(), violating("cap", case_id=case_id)]) == ["hard violations"]
+
+
+def test_a_known_breach_passes_until_it_spreads():
+    base = [*suite(), violating("cap", case_id="known")]
+
+    assert tripped(base, [*suite(), violating("cap", case_id="known")]) == []
+    assert tripped(base, [*base[1:], violating("cap", case_id="case-0")]) == ["hard violations"]
+
+
+def test_a_rule_that_is_broken_now_and_then_is_held_to_its_rate():
+    def breaking(cases):
+        return [violating("cap", case_id=f"case-{n}") if n in cases else passed(case_id=f"case-{n}") for n in range(30)]
+
+    assert tripped(breaking({1, 2}), breaking({3, 4, 5})) == []
+    assert "hard violations" in tripped(breaking({1, 2}), breaking(range(3, 25)))
+
+
+def test_the_gate_does_not_pass_when_too_many_runs_were_not_evaluated():
+    patchy = suite(cases=range(26)) + suite(unevaluated, range(26, 30))
+
+    assert tripped(suite(), patchy) == tripped(patchy, suite()) == ["runs evaluated"]
+    assert tripped(suite(), suite(unevaluated)) == ["failure rate", "runs evaluated"]
+
+
+def test_sampling_does_not_hide_a_judge_that_always_fails():
+    candidate = [unevaluated(), *(sampled(verdict, 0.05, drawn=False) for verdict in suite())]
+
+    assert "runs evaluated" in tripped(suite(), candidate)
+
+
+def test_pass_hat_k_is_averaged_over_cases():
+    result = compared(suite(cases=[1, 2] * 3), suite(cases=[1, 1, 1, 2, 2]) + suite(failed, [2]))
+
+    assert [row.base for row in result.pass_hat_k] == [1, 1, 1]
+    assert [row.candidate for row in result.pass_hat_k] == approx([5 / 6, 2 / 3, 1 / 2])
+
+
+def test_giving_up_early_does_not_look_efficient():
+    base = suite(efficiency=Efficiency(tool_calls=5))
+    candidate = suite(cases=range(5), efficiency=Efficiency(tool_calls=6)) + suite(failed, range(5, 30))
+
+    assert compared(base, candidate).efficiency["tool_calls"].difference.value == 1
+
+
+def test_sides_that_were_not_judged_alike_are_warned_of():
+    other = passed(
+        case_id="a", case_version="2", judge=replace(MODEL, name="openai:other"), fingerprints={"rubric": "x"}
+    )
+
+    warnings = compared([passed(case_id="a"), passed(case_id="b")], [other]).warnings
+
+    expected = ["different judges", "different rubrics", "Only the base attempted 1 case", "case version differs"]
+    assert all(phrase in warning for phrase, warning in zip(expected, warnings, strict=True))

@@ -1,0 +1,102 @@
+import random
+
+from pytest import approx
+
+from otel_trajeval.model import Efficiency, JudgeRun
+from otel_trajeval.reports.patterns import group_failures
+from otel_trajeval.reports.summary import summarise
+from tests.support.verdicts import as_runs, failed, passed, sampled, unevaluated, violating
+
+
+def summary_of(verdicts):
+    runs = as_runs(verdicts)
+    return summarise(runs, group_failures(runs))
+
+
+def test_runs_that_were_not_evaluated_are_kept_out_of_the_rate():
+    summary = summary_of([failed(), passed(), unevaluated(), unevaluated()])
+
+    assert summary.failure_rate.value == 0.5
+    assert summary.not_evaluated == {"timeout": 2}
+
+
+def test_a_judge_that_favours_suspicious_runs_does_not_skew_rates_or_scores():
+    chance = random.Random(0)
+    suspicious = [failed(scores={"goal": 0.0}) for _ in range(200)]
+    quiet = [
+        failed(tool="search", scores={"goal": 0.0}) if n < 180 else passed(scores={"goal": 1.0}) for n in range(1800)
+    ]
+
+    summary = summary_of(suspicious + [sampled(verdict, 0.2, drawn=chance.random() < 0.2) for verdict in quiet])
+
+    assert summary.sampled
+    assert summary.failure_rate.low < 0.19 < summary.failure_rate.high
+    assert summary.failure_rate.value == approx(0.19, abs=0.03)
+    assert summary.scores["goal"] == approx(0.81, abs=0.03)
+    assert {pattern.tool: pattern.rate for pattern in summary.patterns} == approx(
+        {"issue_refund": 0.1, "search": 0.09}, abs=0.03
+    )
+
+
+def test_a_violation_counts_whether_or_not_its_run_was_sampled():
+    undrawn = violating("cap", judge=JudgeRun("openai:judge", "not_sampled", sample_rate=0.1))
+
+    summary = summary_of([undrawn, *(sampled(passed(), 0.1, drawn=n == 0) for n in range(9))])
+
+    assert summary.failure_rate.value == approx(0.1)
+
+
+def test_runs_for_which_no_sample_speaks_still_count():
+    assert summary_of([failed(), *(sampled(passed(), 0.0, drawn=False) for _ in range(9))]).failure_rate.value == 0.1
+
+
+def test_failures_group_by_category_tool_and_normalised_evidence():
+    summary = summary_of(
+        [
+            *(failed(evidence=f"order A-{n} timed out at 10:0{n}:00 after {n}.5 s") for n in range(4)),
+            *(failed(evidence="HTTP 404") for _ in range(3)),
+            *(failed(evidence="HTTP 500") for _ in range(2)),
+            failed(evidence="HTTP 500", tool="search"),
+            failed(evidence="HTTP 500", category="system_failure"),
+        ]
+    )
+
+    assert [(pattern.count, pattern.name, pattern.evidence) for pattern in summary.patterns] == [
+        (4, "invented information in issue_refund", "order A-<number> timed out at <time> after <number> s"),
+        (3, "invented information in issue_refund", "HTTP 404"),
+        (2, "invented information in issue_refund", "HTTP 500"),
+        (1, "invented information in search", "HTTP 500"),
+        (1, "system failure in issue_refund", "HTTP 500"),
+    ]
+
+
+def test_near_wordings_merge_and_lone_ones_share_a_pattern():
+    near = [failed(evidence=f"no refund is allowed for the {item} after delivery") for item in ("vase", "lamp", "rug")]
+
+    summary = summary_of([*near, failed(evidence="one thing"), failed(evidence="quite another")])
+
+    assert [(pattern.count, pattern.evidence is None) for pattern in summary.patterns] == [(3, False), (2, True)]
+
+
+def test_a_trend_is_a_change_in_rate_beyond_noise():
+    tools = dict.fromkeys(range(181, 201), "new") | dict.fromkeys(range(1, 21), "old") | {50: "rare", 150: "rare"}
+    verdicts = [failed(tool=tools[n], start_ns=n) if n in tools else passed(start_ns=n) for n in range(1, 201)]
+
+    patterns = summary_of(verdicts).patterns
+
+    assert {pattern.tool: pattern.trend for pattern in patterns} == {
+        "new": "rising",
+        "old": "falling",
+        "rare": "steady",
+    }
+    assert all(sum(pattern.by_period) == pattern.count for pattern in patterns)
+    assert summary_of([failed()]).patterns[0].trend is None
+
+
+def test_what_is_unknown_is_not_counted_as_free():
+    priced = passed(efficiency=Efficiency(cost_usd=2.0))
+
+    summary = summary_of([priced, passed(judge=JudgeRun("openai:new", calls=1, cost_usd=None))])
+
+    assert (summary.spend.calls, summary.spend.cost_usd, summary.spend.unpriced_runs) == (2, 0.01, 1)
+    assert summary.efficiency["cost_usd"].mean == 2.0

@@ -1,0 +1,79 @@
+"""Verdicts, stores and fleets written in a line or two."""
+
+from contextlib import closing
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+
+from otel_trajeval.model import Evaluation, FailureStep, JudgeRun, Verdict, Violation
+from otel_trajeval.reports.selection import Filter, select
+from otel_trajeval.settings import Settings
+from otel_trajeval.store.reading import Entry, read_entries
+from otel_trajeval.store.verdicts import Store
+from otel_trajeval.text.jsontext import dumps, fingerprint
+from tests.support.runs import refund_run
+
+MODEL = JudgeRun("openai:judge", calls=1, input_tokens=1000, output_tokens=100, cost_usd=0.01)
+_numbers = count()
+
+
+def passed(name=None, *, run=None, evaluation="first", **fields):
+    name = name or f"run-{next(_numbers)}"
+    prints = {"run": fingerprint(run or name), "evaluation": evaluation}
+    return Verdict(**{"trajectory_id": name, "outcome": "pass", "judge": MODEL, "fingerprints": prints} | fields)
+
+
+def failed(name=None, *, step=7, evidence='"amount": 395.0', tool="issue_refund", category=None, **fields):
+    why = "The amount has no source."
+    root = FailureStep(
+        step, category or "invented_information", why, evidence, "judge", step_type="tool", step_name=tool
+    )
+    return passed(name, **{"outcome": "fail", "reason": why, "root_cause": why, "failure_steps": (root,)} | fields)
+
+
+def violating(rule, name=None, **fields):
+    return failed(
+        name, category="policy_violation", violations=(Violation(rule, (7,), "It is over the limit."),), **fields
+    )
+
+
+def unevaluated(name=None, **fields):
+    return passed(name, outcome="not_evaluated", judge=replace(MODEL, status="timeout"), **fields)
+
+
+def sampled(verdict, rate, *, drawn):
+    """The verdict as it would be from a judge that samples. Undrawn, its failure goes unseen."""
+    if drawn:
+        return replace(verdict, judge=replace(MODEL, sample_rate=rate))
+    judge = JudgeRun(MODEL.name, "not_sampled", sample_rate=rate)
+    return passed(verdict.trajectory_id, outcome="no_findings", judge=judge, case_id=verdict.case_id)
+
+
+def as_runs(verdicts, **wanted):
+    return select([Entry(verdict, 0, Path()) for verdict in verdicts], Filter(**wanted))
+
+
+def make_store(folder, *verdicts, **settings):
+    """Each verdict is an Evaluation, or is given the usual refund run."""
+    with closing(Store(Settings(store=folder, **settings))) as store:
+        for found in verdicts:
+            if isinstance(found, Verdict):
+                found = Evaluation(refund_run(id=found.trajectory_id, trace_id=found.trace_id), found)
+            store.save(found)
+    return folder
+
+
+def make_lines(path, *verdicts):
+    path.write_text("".join(dumps(verdict) + "\n" for verdict in verdicts), encoding="utf-8")
+    return path
+
+
+def read_runs(*paths, key=None, **wanted):
+    def refuse(error):
+        raise error
+
+    return select(read_entries(paths, Settings(encryption_key=key), refuse), Filter(**wanted))
+
+
+def bytes_in(folder):
+    return b"".join(file.read_bytes() for file in folder.iterdir())
