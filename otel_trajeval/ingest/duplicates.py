@@ -1,7 +1,7 @@
 """One call that several spans recorded becomes one. Distinct calls stay apart, even where they nest."""
 
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence, Set
 
 from otel_trajeval.ingest.messages import Message
 from otel_trajeval.ingest.observations import Observation, fill
@@ -23,12 +23,18 @@ def without_duplicates(observations: Sequence[Observation]) -> list[Observation]
     for outer in reversed(observations):
         if outer in inner:
             _merge_nested(outer, inner[outer])
-    _merge_side_by_side([seen for seen in observations if not seen.merged_into and seen.kind in ("model", "tool")])
+    kept = _unmerged(observations)
+    _merge_side_by_side([seen for seen in kept if seen.kind in ("model", "tool")], {seen.parent for seen in kept})
+    return _unmerged(kept)
+
+
+def _unmerged(observations: Sequence[Observation]) -> list[Observation]:
+    """Those that are left, with what was below the others now below them."""
     for seen in observations:
         if seen.merged_into:
             seen.merged_into = seen.merged_into.merged_into or seen.merged_into
-        while seen.parent and seen.parent.merged_into:
-            seen.parent = seen.parent.merged_into
+        if seen.parent:
+            seen.parent = seen.parent.merged_into or seen.parent
     return [seen for seen in observations if not seen.merged_into]
 
 
@@ -54,17 +60,17 @@ def total_usage(observations: Sequence[Observation]) -> Usage:
     return Usage(sum(usage.input_tokens for usage in counts), sum(usage.output_tokens for usage in counts))
 
 
-def _merge_side_by_side(observations: list[Observation]) -> None:
+def _merge_side_by_side(observations: list[Observation], parents: Set[Observation | None]) -> None:
     """Two instrumentations of one call need not know of each other, and then their spans only overlap in time."""
-    producers = {seen: {_producer(seen)} for seen in observations}
     if len({(seen.kind, _producer(seen)) for seen in observations}) == len({seen.kind for seen in observations}):
         return
+    producers = {seen: {_producer(seen)} for seen in observations}
     recent: defaultdict[Hashable, deque[Observation]] = defaultdict(lambda: deque(maxlen=_RECENT))
     for seen in sorted(observations, key=lambda seen: seen.span.start_ns):
         marks = list(_marks(seen))
         candidates = (other for mark in marks for other in reversed(recent[mark]))
-        twin = next((c for c in candidates if _producer(seen) not in producers[c] and _are_twins(c, seen)), None)
-        if twin:
+        others = (other for other in candidates if _producer(seen) not in producers[other])
+        if twin := next((other for other in others if _are_twins(other, seen, parents)), None):
             producers[twin].add(_producer(seen))
             _absorb(twin, seen)
         else:
@@ -73,6 +79,7 @@ def _merge_side_by_side(observations: list[Observation]) -> None:
 
 
 def _producer(seen: Observation) -> tuple[str, str, bool]:
+    """An SDK's own span is told by its HTTP route, for exports that keep no scope."""
     return seen.span.origin.scope_name, seen.dialect.name, "http.route" in seen.span.attributes
 
 
@@ -90,12 +97,12 @@ def _marks(seen: Observation) -> Iterator[Hashable]:
         yield "failed", seen.span.parent_id
 
 
-def _are_twins(first: Observation, second: Observation) -> bool:
-    # Merging across a tool's boundary could make a span its own ancestor.
-    beside = first.parent is second.parent or first.parent is None or second.parent is None
-    nested = first.parent is second or second.parent is first
-    apart = first.kind == "tool" and first.parent is not second.parent
-    return beside and not nested and not apart and overlap(first.span, second.span) and _may_be_same(first, second)
+def _are_twins(first: Observation, second: Observation, parents: Set[Observation | None]) -> bool:
+    # A model span may hang elsewhere than its twin, since instrumentors need not share a context.
+    # One with spans below it could then be made its own ancestor.
+    are_leaves = first not in parents and second not in parents
+    may_merge = first.parent is second.parent or (first.kind == "model" and are_leaves)
+    return may_merge and overlap(first.span, second.span) and _may_be_same(first, second)
 
 
 def _may_be_same(first: Observation, second: Observation) -> bool:

@@ -11,8 +11,7 @@ from otel_trajeval.traces.span import Attributes
 
 AGENT_KINDS = ("model", "tool", "agent", "handoff")
 
-_CONVERSATION_KEYS = (
-    "gen_ai.conversation.id",
+_SESSION_KEYS = (
     "session.id",
     "gcp.vertex.agent.session_id",
     "traceloop.association.properties.session_id",
@@ -43,7 +42,10 @@ def kind_of(attributes: Attributes) -> Kind | None:
 
 
 def conversation_of(attributes: Attributes) -> str | None:
-    return label_of(first_of(attributes, *_CONVERSATION_KEYS))
+    # pydantic-ai makes up an id for each run that is given none, so there any other id comes first.
+    if "gen_ai.conversation.id" in attributes and "gen_ai.agent.call.id" in attributes:
+        return label_of(first_of(attributes, *_SESSION_KEYS, "gen_ai.conversation.id"))
+    return label_of(first_of(attributes, "gen_ai.conversation.id", *_SESSION_KEYS))
 
 
 def response_ids(attributes: Attributes) -> list[str]:

@@ -318,3 +318,19 @@ def test_nesting_deeper_than_pythons_stack_is_read():
         spans.append(execute(f"t{number}", 1, spans[-1], result="x"))
 
     assert read(*spans).steps[-1].depth == 2999
+
+
+def test_a_second_instrumentors_span_is_merged_wherever_it_hangs():
+    top = agent("app")
+    graph, same = agent("graph", 1, top), {"gen_ai.response.id": "r"}
+
+    run = read(top, graph, chat(2, graph, [TASK], DONE, same), chat(2.1, top, [TASK], DONE, same, scope="other"))
+
+    assert [(step.type, step.agent) for step in run.steps] == [("user", None), ("llm", "graph")]
+
+
+def test_a_session_id_outranks_the_conversation_id_that_pydantic_ai_makes_up():
+    ids = {"gen_ai.conversation.id": "made-up", "session.id": "s"}
+
+    assert survey(ids | {"gen_ai.agent.call.id": "1"}).conversation_id == "s"
+    assert survey(ids).conversation_id == "made-up"

@@ -28,6 +28,7 @@ _SETTINGS = {
     "gcp.vertex": f"{_CAPTURE}=true and ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS=true",
     "autogen": "an instrumentor for the model client, such as OpenInference's (AutoGen itself records no content)",
     "strands": "OTEL_SEMCONV_STABILITY_OPT_IN without gen_ai_unredacted_attributes",
+    "com.anthropic.sdk": "ANTHROPIC_OPEN_TELEMETRY_TRACES_CONTENT_MODE=content",
     "openai_v2": f"{_CAPTURE}=true, and export the log records too",
     "opentelemetry.instrumentation.": f"TRACELOOP_TRACE_CONTENT=true (OpenLLMetry) or {_CAPTURE}=span_only",
 }
