@@ -10,9 +10,12 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from otel_trajeval.errors import TrajevalError
 from otel_trajeval.sdk.pacing import Pacer
 from otel_trajeval.settings import Settings
+from otel_trajeval.traces.envelopes import LOGS
 from otel_trajeval.traces.names import ASSEMBLED
+from otel_trajeval.traces.otlp import logs_to_proto
 from otel_trajeval.traces.readable import from_readable
 from otel_trajeval.traces.sender import Sender
+from otel_trajeval.traces.sender.destination import GRPC_PORT
 from otel_trajeval.traces.span import LogRecord, Span
 
 SEND_SECONDS = 10
@@ -44,14 +47,14 @@ class OtlpDestination:
     """The receiver where one is set, and otherwise wherever OTEL_EXPORTER_OTLP_* points."""
 
     def __init__(self, settings: Settings) -> None:
-        self._sender = Sender(settings.receiver, settings)
+        self._sender = Sender(settings.receiver, _for_receiver(settings))
         self._is_receiver = bool(settings.receiver)
         self._pacer = Pacer()
 
     def send(self, items: Sequence[ReadableSpan | LogRecord]) -> None:
         # Logs go first, since a root's arrival closes its trace.
         if logs := [item for item in items if isinstance(item, LogRecord)]:
-            self._sender.send_logs(logs, timeout=SEND_SECONDS)
+            self._sender.send(LOGS, _flagged(logs), timeout=SEND_SECONDS)
         if spans := [self._converted(item) for item in items if isinstance(item, ReadableSpan)]:
             self._sender.send_spans(spans, timeout=SEND_SECONDS)
 
@@ -64,3 +67,18 @@ class OtlpDestination:
         if not self._is_receiver:
             return span
         return replace(span, origin=replace(span.origin, resource={**span.origin.resource, ASSEMBLED: True}))
+
+
+def _flagged(logs: Sequence[LogRecord]) -> bytes:
+    """The application's own exporter sends these records to the backend, so the receiver must not."""
+    request = logs_to_proto(logs)
+    for resource_logs in request.resource_logs:
+        resource_logs.resource.attributes.add(key=ASSEMBLED).value.bool_value = True
+    return bytes(request.SerializeToString())
+
+
+def _for_receiver(settings: Settings) -> Settings:
+    """OTEL_EXPORTER_OTLP_PROTOCOL speaks of the application's backend, and must not turn `localhost:4317` into HTTP."""
+    if settings.protocol is None and (settings.receiver or "").rstrip("/").endswith(f":{GRPC_PORT}"):
+        return settings.model_copy(update={"protocol": "grpc"})
+    return settings

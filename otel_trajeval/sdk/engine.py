@@ -67,7 +67,8 @@ class Engine:
     def for_child(self) -> "Engine":
         """An engine for a forked process. The traces that were open at the fork are the parent's to evaluate."""
         child = Engine(self._plan, [*self._assembler.open_trace_ids(), *map(format_trace_id, self.inbox.trace_ids())])
-        child.inbox.is_open = self.inbox.is_open
+        if not self.inbox.is_open:
+            child.inbox.close()
         return child
 
     def meet_provider(self, span: ReadableSpan, processor: SpanProcessor) -> None:
@@ -96,7 +97,7 @@ class Engine:
     def shutdown(self) -> None:
         if not self.inbox.is_open or not self._shutting_down.acquire(blocking=False):
             return
-        self.inbox.is_open = False
+        self.inbox.close()
         began, seconds = time.monotonic(), self._plan.settings.shutdown_seconds
         self._evaluating.begin_ending()
         self._ask(self._close_all, began + seconds * EVALUATING_TIME)

@@ -7,6 +7,7 @@ from functools import partial
 from queue import SimpleQueue
 
 from otel_trajeval.evaluator import Evaluator
+from otel_trajeval.ingest.dialects import has_registered_dialects
 from otel_trajeval.pipeline import Case
 from otel_trajeval.sdk.job import Job
 from otel_trajeval.sdk.pacing import Pacer, seconds_until, start_thread
@@ -127,6 +128,8 @@ class Evaluating:
                 self._conclude(job, case, judge=False)
 
     def _cases(self, trace: Trace, evaluator: Evaluator) -> list[Case]:
+        if has_registered_dialects():  # the child would not know them
+            return prepare(trace, evaluator, self._plan.settings)
         if self._child:
             try:
                 return self._child.prepare(trace)

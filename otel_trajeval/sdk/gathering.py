@@ -3,16 +3,18 @@
 from collections.abc import Iterable
 
 from opentelemetry.sdk.trace import ReadableSpan
-from opentelemetry.trace import format_span_id, format_trace_id
+from opentelemetry.trace import SpanContext, format_span_id, format_trace_id
 
 from otel_trajeval.ingest.survey import survey
-from otel_trajeval.sdk.inbox import Entry
+from otel_trajeval.sdk.inbox import Entry, Lost, RootStarted
 from otel_trajeval.sdk.outbox import Item
 from otel_trajeval.sdk.pacing import Pacer
+from otel_trajeval.sdk.sizes import SPAN_BYTES, size_of
 from otel_trajeval.sdk.trouble import Trouble
 from otel_trajeval.traces.annotator import carries_verdict
 from otel_trajeval.traces.arrival import Arrival
 from otel_trajeval.traces.assembler import Assembler
+from otel_trajeval.traces.span import LogRecord
 
 
 def gather(entries: Iterable[Entry], assembler: Assembler[Item], trouble: Trouble) -> list[Item]:
@@ -21,35 +23,38 @@ def gather(entries: Iterable[Entry], assembler: Assembler[Item], trouble: Troubl
     pacer = Pacer()
     for entry in entries:
         pacer.pause()
-        is_held = False
+        if not isinstance(entry, ReadableSpan):
+            _tell(entry, assembler)
+            continue
+        size, admission = SPAN_BYTES, None
         with trouble.contained("a span could not be read"):
-            is_held = _add(entry, assembler)
-        if not is_held:
-            left.append((entry[2], entry[3]))
+            size = size_of(entry)
+            admission = assembler.add(_arrival(entry, size), (entry, size))
+        if admission != "held":
+            left.append((entry, size))
     return left
 
 
-def _add(entry: Entry, assembler: Assembler[Item]) -> bool:
-    kind, number, item, size = entry
-    trace_id = format_trace_id(number)
-    if kind == "end":
-        return assembler.add(_arrival(trace_id, item, size), (item, size)) == "held"
-    if kind == "start":
-        assembler.start(trace_id, local_root=item)
-    elif kind == "log":
-        assembler.add_log(trace_id, (item, size), size=size)
-    else:
-        # What follows a gap would read as a run whose values came from nowhere.
-        assembler.close(trace_id, "memory")
-        assembler.remember(trace_id)
-    return True
+def _tell(entry: SpanContext | RootStarted | LogRecord | Lost, assembler: Assembler[Item]) -> None:
+    match entry:
+        case SpanContext():
+            assembler.start(format_trace_id(entry.trace_id))
+        case RootStarted():
+            assembler.start(format_trace_id(entry.trace_id), local_root=True)
+        case LogRecord():
+            size = size_of(entry)
+            assembler.add_log(entry.trace_id, (entry, size), size=size)
+        case Lost():
+            # What follows a gap would read as a run whose values came from nowhere.
+            assembler.close(format_trace_id(entry.trace_id), "memory")
+            assembler.remember(format_trace_id(entry.trace_id))
 
 
-def _arrival(trace_id: str, span: ReadableSpan, size: int) -> Arrival:
+def _arrival(span: ReadableSpan, size: int) -> Arrival:
     attributes = dict(span.attributes or {})
     facts = survey(attributes)
     return Arrival(
-        trace_id,
+        format_trace_id(span.context.trace_id),
         format_span_id(span.context.span_id),
         size,
         has_parent=span.parent is not None,

@@ -2,108 +2,129 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from math import inf
-from operator import length_hint
-from typing import Any, Literal
+from dataclasses import dataclass
 
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.trace import SpanContext, get_current_span
 
-from otel_trajeval.judge.suppression import is_judging
+from otel_trajeval.judge.suppression import is_judging, untraced
+from otel_trajeval.sdk.sizes import size_of
 from otel_trajeval.traces.span import LogRecord
 
-SPAN_BYTES = 1500
-"""What the SDK's objects take, whatever they hold. So for each value."""
-VALUE_BYTES = 60
-MAX_ENTRIES = 200_000
-WAKE_SHARE = 0.05
-_FLAT = frozenset({str, bool, int, float, bytes})
+MAX_JUDGE_TRACES = 1000
+SAMPLE_EVERY = 31
+"""Measuring a span costs more than all the rest, so while there is plenty of room only a sample is measured."""
+BURST_SHARE = 0.05
+"""When this share of the buffer seems to have come within one tick, every span is measured."""
 
-Entry = tuple[Literal["start", "end", "log", "lost"], int, Any, int]
-"""The kind, the trace id, what arrived, and its size."""
+
+@dataclass(frozen=True, slots=True)
+class RootStarted:
+    trace_id: int
+
+
+@dataclass(frozen=True, slots=True)
+class Lost:
+    trace_id: int
+
+
+Entry = SpanContext | RootStarted | ReadableSpan | LogRecord | Lost
+"""A bare context says that a span other than a local root has started."""
 
 
 class Inbox:
+    """Every call saved here is saved for each span, so even unwanted spans go in, and are left out by `drain`."""
+
     def __init__(self, max_bytes: int, wake: Callable[[], None]) -> None:
         self.is_open = True
         self.lost_spans = 0
         self._entries: deque[Entry] = deque()
-        self._judge_spans: set[int] = set()
+        self.child_started: Callable[[SpanContext], None] = self._entries.append
+        self._until_sample = 0
+        self._judge_traces: dict[int, None] = {}  # a set, oldest first
+        with untraced():
+            self._judge_parent_trace = get_current_span().get_span_context().trace_id
         self._max_bytes = max_bytes
         self._wake = wake
         self.settle(held_bytes=0)
 
-    def span_started(self, span: ReadableSpan, parent_context: Context | None) -> None:
-        context = span.context
-        if not (self.is_open and context.trace_flags.sampled):
-            return
+    def root_started(self, context: SpanContext, parent_context: Context | None) -> None:
         if is_judging(parent_context):
-            self._judge_spans.add(context.span_id)
-        elif len(self._entries) < MAX_ENTRIES:
-            parent = span.parent
-            self._entries.append(("start", context.trace_id, parent is None or parent.is_remote, 0))
+            self._judge_traces[context.trace_id] = None
+        elif self.is_open and context.trace_flags.sampled:
+            self._entries.append(RootStarted(context.trace_id))
 
     def span_ended(self, span: ReadableSpan) -> None:
-        context = span.context
-        if context.span_id in self._judge_spans:
-            self._judge_spans.discard(context.span_id)
-        elif self.is_open and context.trace_flags.sampled:
-            self._admit("end", context.trace_id, span, _span_size(span))
+        if self._is_tight:
+            self._admit(span)
+            return
+        self._entries.append(span)
+        self._until_sample -= 1
+        if self._until_sample <= 0:
+            self._until_sample = SAMPLE_EVERY
+            self._note_burst(size_of(span) * SAMPLE_EVERY)
+
+    def close(self) -> None:
+        self.is_open = False
+        self._is_tight = True
+        self.child_started = lambda context: None
 
     def log_emitted(self, record: LogRecord) -> None:
-        if self.is_open and not is_judging():
-            self._admit("log", int(record.trace_id, 16), record, SPAN_BYTES + size_of((record.body, record.attributes)))
+        if not is_judging():
+            self._admit(record)
 
     def drain(self) -> Iterator[Entry]:
         """What is there now. An entry leaves once it has been handled, so that a fork sees it in one place or other."""
         for _ in range(len(self._entries)):
-            yield self._entries[0]
-            self._entries.popleft()
+            try:
+                if self._is_wanted(entry := self._entries[0]):
+                    yield entry
+            finally:
+                self._entries.popleft()
 
     def settle(self, held_bytes: int) -> None:
         """Count the room afresh, which also mends what unlocked updates may have lost."""
-        self._room = self._max_bytes - held_bytes - sum(entry[3] for entry in self._entries.copy())
-        self._wake_below = self._room - self._max_bytes * WAKE_SHARE
+        waiting = sum(size_of(entry) for entry in self._entries.copy() if isinstance(entry, ReadableSpan | LogRecord))
+        self._room = self._max_bytes - held_bytes - waiting
+        self._burst_room = self._max_bytes * BURST_SHARE
+        self._is_tight = self._room < self._max_bytes / 2 or not self.is_open
+        for trace_id in list(self._judge_traces)[:-MAX_JUDGE_TRACES]:
+            del self._judge_traces[trace_id]
 
     def trace_ids(self) -> set[int]:
-        return {entry[1] for entry in self._entries.copy()}
+        return set(map(_trace_id, self._entries.copy()))
 
-    def _admit(self, kind: Literal["end", "log"], trace_id: int, item: object, size: int) -> None:
-        has_place = len(self._entries) < MAX_ENTRIES
-        if has_place and self._room > 0:
-            self._entries.append((kind, trace_id, item, size))
-            self._room -= size
-        else:
+    def _is_wanted(self, entry: Entry) -> bool:
+        context = entry.context if isinstance(entry, ReadableSpan) else entry
+        if not isinstance(context, SpanContext):
+            return True
+        is_judges = context.trace_id == self._judge_parent_trace or context.trace_id in self._judge_traces
+        return context.trace_flags.sampled and not is_judges
+
+    def _admit(self, item: ReadableSpan | LogRecord) -> None:
+        if not self.is_open:
+            return
+        if self._room <= 0:
             self.lost_spans += 1
-            if has_place:
-                self._entries.append(("lost", trace_id, None, 0))
-        if self._room < self._wake_below:
-            self._wake_below = -inf
+            self._entries.append(Lost(_trace_id(item)))
+            return
+        self._entries.append(item)
+        size = size_of(item)
+        self._room -= size
+        self._note_burst(size)
+
+    def _note_burst(self, size: int) -> None:
+        before = self._burst_room
+        self._burst_room = before - size
+        if 0 <= before < size:
+            self._is_tight = True
             self._wake()
 
 
-def size_of(value: object) -> int:
-    """Roughly the bytes that a nested value takes."""
-    if isinstance(value, str | bytes):
-        return VALUE_BYTES + len(value)
-    if isinstance(value, dict):
-        value = list(value.values())
-    return VALUE_BYTES + (sum(map(size_of, value)) if isinstance(value, list | tuple) else 0)
-
-
-def _span_size(span: ReadableSpan) -> int:
-    size = SPAN_BYTES + _attributes_size(span.attributes)
-    # `span.events` takes a lock and copies, which costs more than all the rest, and most spans have none.
-    if getattr(span, "_events", True):
-        size += sum(SPAN_BYTES // 2 + _attributes_size(event.attributes) for event in span.events)
-    return size
-
-
-def _attributes_size(attributes: Any) -> int:
-    """Flat values, which are the rule, are measured without a loop in Python."""
-    if not attributes:
-        return 0
-    values = attributes.copy().values()
-    if _FLAT.issuperset(map(type, values)):
-        return VALUE_BYTES * len(values) + sum(map(length_hint, values))
-    return sum(map(size_of, values))
+def _trace_id(entry: Entry) -> int:
+    if isinstance(entry, ReadableSpan):
+        return int(entry.context.trace_id)
+    if isinstance(entry, LogRecord):
+        return int(entry.trace_id, 16)
+    return entry.trace_id

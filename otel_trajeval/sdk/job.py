@@ -7,9 +7,9 @@ from opentelemetry.sdk.trace import ReadableSpan
 
 from otel_trajeval.model import Evaluation
 from otel_trajeval.pipeline import Case
-from otel_trajeval.sdk.inbox import SPAN_BYTES, size_of
 from otel_trajeval.sdk.outbox import Item, Outbox
 from otel_trajeval.sdk.pacing import Pacer
+from otel_trajeval.sdk.sizes import size_of
 from otel_trajeval.traces.annotator import annotate, markers
 from otel_trajeval.traces.arrival import Closed
 from otel_trajeval.traces.readable import AnnotatedSpan, from_readable, marker_to_readable
@@ -85,5 +85,5 @@ class Job:
 
 
 def _sized(marker: Span) -> Item:
-    # Its events repeat its attributes.
-    return marker_to_readable(marker), SPAN_BYTES + 2 * size_of(marker.attributes)
+    readable = marker_to_readable(marker)
+    return readable, size_of(readable)

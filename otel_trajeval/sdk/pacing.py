@@ -4,9 +4,9 @@ import threading
 import time
 from collections.abc import Callable
 
-TURN_SECONDS = 0.0002
-BUSY_SECONDS = 0.003
-BUSY_TURN_SECONDS = 0.05
+TURN_SECONDS = 0.0001
+BUSY_SECONDS = 0.004
+BUSY_TURN_SECONDS = 0.02
 
 
 class Pacer:
@@ -16,13 +16,13 @@ class Pacer:
         self._turn_ends = 0.0
 
     def pause(self) -> None:
-        before = time.perf_counter()
-        if before < self._turn_ends:
+        if time.perf_counter() < self._turn_ends:
             return
+        before = time.process_time()
         time.sleep(1e-6)
-        after = time.perf_counter()
-        # A slow return means that the application is computing, not waiting. Yielding to it would only starve us.
-        self._turn_ends = after + (BUSY_TURN_SECONDS if after - before > BUSY_SECONDS else TURN_SECONDS)
+        # An application that used the pause to the full is computing, not waking. Yielding to it would starve us.
+        is_busy = time.process_time() - before > BUSY_SECONDS
+        self._turn_ends = time.perf_counter() + (BUSY_TURN_SECONDS if is_busy else TURN_SECONDS)
 
 
 def seconds_until(deadline: float) -> float:

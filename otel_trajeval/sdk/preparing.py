@@ -82,11 +82,13 @@ def serve() -> None:
     """The child's whole life."""
     # Ctrl-C reaches the whole process group, and the application still needs us for its last verdicts.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if hasattr(os, "nice"):
+        os.nice(3)  # the application's threads wake first
     requests, answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a stray print must not get into the answers
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
         settings = pickle.load(requests)
-        evaluator = Evaluator(settings)
+        evaluator = Evaluator(settings.model_copy(update={"store": None}))
         _write("ready", answers)
         while True:
             _write(_answer(requests, evaluator, settings), answers)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import logging
 import os
+import weakref
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 
     from otel_trajeval.model import Verdict
     from otel_trajeval.sdk.engine import Engine
+    from otel_trajeval.sdk.inbox import Inbox
     from otel_trajeval.traces.span import LogRecord
 
     FilePath = str | os.PathLike[str]
@@ -56,20 +59,24 @@ class TrajectoryProcessor(SpanProcessor):
         engine = Engine(make_plan(exporter, on_verdict, config, settings))
         engine.start(check=True)
         self._engines = {os.getpid(): engine}
+        self._inbox: Inbox | None = engine.inbox
         self._has_warned = False
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=partial(_forget_inbox, weakref.ref(self)))
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         try:
-            engine = self._engine()
-            if not engine.has_met_provider:
-                engine.meet_provider(span, self)
-            engine.inbox.span_started(span, parent_context)
+            parent = span.parent
+            if parent is None or parent.is_remote:
+                self._root_started(span, parent_context)
+            else:
+                (self._inbox or self._engine().inbox).child_started(span.context)
         except Exception as error:
             self._warn(error)
 
     def on_end(self, span: ReadableSpan) -> None:
         try:
-            self._engine().inbox.span_ended(span)
+            (self._inbox or self._engine().inbox).span_ended(span)
         except Exception as error:
             self._warn(error)
 
@@ -93,6 +100,13 @@ class TrajectoryProcessor(SpanProcessor):
     def _on_log(self, record: LogRecord) -> None:
         self._engine().inbox.log_emitted(record)
 
+    def _root_started(self, root: Span, parent_context: Context | None) -> None:
+        # Some servers fork without telling Python, so each new request looks at the process id.
+        engine = self._engine()
+        if not engine.has_met_provider:
+            engine.meet_provider(root, self)
+        engine.inbox.root_started(root.context, parent_context)
+
     def _engine(self) -> Engine:
         return self._engines.get(os.getpid()) or self._engine_after_fork()
 
@@ -102,9 +116,15 @@ class TrajectoryProcessor(SpanProcessor):
         engine = self._engines.setdefault(os.getpid(), fresh)
         if engine is fresh:
             engine.start(check=False)
+        self._inbox = engine.inbox
         return engine
 
     def _warn(self, error: Exception) -> None:
         if not self._has_warned:
             self._has_warned = True
             logger.warning("the processor met %s, and carries on", type(error).__name__)
+
+
+def _forget_inbox(reference: weakref.ref[TrajectoryProcessor]) -> None:
+    if processor := reference():
+        processor._inbox = None

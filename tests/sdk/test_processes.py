@@ -136,4 +136,8 @@ def test_the_example_is_a_script_that_exports_its_trace(backend):
 def test_importing_the_processor_loads_nothing_beyond_the_sdk(backend):
     body = "import sys, opentelemetry.sdk.trace; old = set(sys.modules); from otel_trajeval import TrajectoryProcessor"
     loaded = python(backend, "-c", body + "; print(*set(sys.modules) - old)").stdout.split()
-    assert set(loaded) - {"__future__"} == {"otel_trajeval", "otel_trajeval.sdk", "otel_trajeval.sdk.processor"}
+    assert set(loaded) - sys.stdlib_module_names == {
+        "otel_trajeval",
+        "otel_trajeval.sdk",
+        "otel_trajeval.sdk.processor",
+    }

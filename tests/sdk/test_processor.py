@@ -11,6 +11,8 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from examples.refund_agent import agent
 from otel_trajeval.errors import ConfigError
+from otel_trajeval.ingest.dialects import Content, Dialect, register_dialect, unregister_dialect
+from otel_trajeval.ingest.parts import ToolCall
 from otel_trajeval.judge.suppression import untraced
 from otel_trajeval.sdk.log_processor import TrajectoryLogProcessor
 from otel_trajeval.sdk.processor import TrajectoryProcessor
@@ -20,6 +22,7 @@ from otel_trajeval.traces.otlp_json import request_from_json
 from tests.support.backend import Backend, eventually
 from tests.support.model_server import ModelServer
 from tests.support.paths import EXAMPLES, SHARED, needs_shared
+from tests.support.receiver import Receiver
 from tests.support.tracing import App, agent_span, chat, replay, said, short_run
 
 EXAMPLE_SPANS = 12
@@ -95,6 +98,7 @@ def test_traces_with_no_agent_unsampled_ones_and_the_judges_own_are_not_evaluate
         chat(app.tracer, unsampled=True)
         with untraced():
             chat(app.tracer)
+            short_run(app.tracer, context=trace.set_span_in_context(trace.INVALID_SPAN))
         assert [span.name for span in app.flush()] == ["GET /health"]
     assert app.verdicts == []
 
@@ -247,3 +251,31 @@ def test_a_receiver_is_handed_the_agent_traces_alone_flagged_as_assembled():
         provider.shutdown()
     flagged = [(span.name, span.origin.resource["trajeval.assembled"]) for span in receiver.spans]
     assert flagged == [("chat model", True), ("invoke_agent", True)]
+
+
+def test_through_a_real_receiver_only_the_markers_reach_the_backend(tmp_path):
+    with Backend() as backend, Receiver(tmp_path, "--forward", backend.grpc_url) as receiver:
+        provider, theirs = TracerProvider(shutdown_on_exit=False), InMemorySpanExporter()
+        provider.add_span_processor(SimpleSpanProcessor(theirs))
+        provider.add_span_processor(TrajectoryProcessor(receiver=receiver.grpc))
+        agent.run(provider)
+        provider.shutdown()
+        [marker] = eventually(lambda: blamed(list(backend.spans)))
+    assert marker.parent_id == trace.format_span_id(refund_span(theirs.get_finished_spans()).context.span_id)
+    assert backend.originals == []
+
+
+def test_a_dialect_registered_in_code_is_read():
+    def kind(attributes):
+        return "tool" if "shop.action" in attributes else None
+
+    register_dialect(Dialect("shop", kind, lambda source, kind: Content(call=ToolCall(name="restock"))))
+    try:
+        with App(evaluate_in="process") as app:
+            with agent_span(app.tracer):
+                chat(app.tracer)
+                app.tracer.start_span("action", attributes={"shop.action": "restock"}).end()
+            [verdict] = eventually(lambda: app.verdicts)
+    finally:
+        unregister_dialect("shop")
+    assert verdict.efficiency.tool_calls == 1
