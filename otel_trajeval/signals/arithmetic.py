@@ -8,8 +8,7 @@ from otel_trajeval.signals.figures import NUMBER_WORDS, number_words_in, numbers
 
 # The more operands are allowed, the more wrong numbers are explained by chance.
 _OPERANDS = 200
-_OPERANDS_OF_THREE = 20
-_OPERANDS_OF_RATIO = 30
+_FEW = 16
 _KEYED = re.compile(r"""\b([A-Za-z_]{1,30}+)["']?: ?["']?[$€£¥]?(\d{1,12}(?:\.\d{1,6})?)""")
 _QUANTITY = re.compile(r"qty|quantity|count|units|nights|days|hours|seats|passengers|guests", re.IGNORECASE)
 _PERCENT = re.compile(r"(?<![\d.])(\d{1,3}(?:\.\d{1,3})?) ?(?:%|percent)")
@@ -22,6 +21,7 @@ class Arithmetic:
         self._recent: dict[float, None] = {}
         self._totals: deque[float] = deque(maxlen=_OPERANDS)
         self._counts: set[float] = set()
+        self._digits: set[float] = set()
         self._rates: deque[float] = deque(maxlen=12)
 
     @property
@@ -32,8 +32,8 @@ class Arithmetic:
         for number in numbers_in(text):
             self.remember(number)
             # A stray 10 would explain every slipped decimal point, so it counts only as a stated quantity.
-            if number.is_integer() and (1 < number < 10 or (from_user and 1 < number <= 100)):
-                self._counts.add(number)
+            if number.is_integer() and 1 < number <= (100 if from_user else 9):
+                (self._counts if from_user else self._digits).add(number)
             elif 0 < number < 1:
                 self._rates.append(number)
         self._counts.update(
@@ -60,16 +60,14 @@ class Arithmetic:
         def is_target(*values: float) -> bool:
             return any(abs(value - target) <= 0.51 * 10**-decimals for value in values)
 
-        few = list(islice(operands, _OPERANDS_OF_RATIO))
+        few = [*islice(reversed(self._totals), 6), *islice(reversed(self._recent), _FEW)]
         return (
             is_target(*self._totals)
             or any(is_known(target - a, target + a) for a in operands if a != target / 2)
-            or any(is_known(target / count, target * count) for count in self._counts)
+            or any(is_known(target / count, target * count) for count in self._counts | self._digits)
             or any(is_target(a * rate, a * (1 + rate), a * (1 - rate)) for rate in set(self._rates) for a in few)
-            or any(is_known(target - a - b, target - abs(a - b)) for a, b in combinations(few[:_OPERANDS_OF_THREE], 2))
-            or any(
-                is_known(target / count - a, target / count + a) for count in self._counts if count < 10 for a in few
-            )
+            or any(is_known(target - a - b, target - abs(a - b)) for a, b in combinations(few, 2))
+            or any(is_known(target / n - a, target / n + a, target - n * a) for n in self._counts for a in few)
             or (decimals > 0 and any(is_target(*_ratios(a, b)) for a, b in combinations(filter(None, few), 2)))
         )
 

@@ -45,7 +45,7 @@ class Sources:
             self._huge.append(text)
         elif text:
             self._texts.append((text, from_user))
-            self.has_media = self.has_media or bool(_MEDIA.search(text))
+            self.has_media = self.has_media or shows_media(text)
 
     def has(self, value: Any) -> bool:
         """Numbers compare by value and may be derived. A text needs each of its words. A list needs each item."""
@@ -145,9 +145,14 @@ def with_sources(trajectory: Trajectory) -> Iterator[tuple[Step, Sources]]:
             sources.complete &= not step.output_lost
 
 
+def shows_media(text: str) -> bool:
+    """Whether the text stands in for an image or a file, whose content the trace does not hold."""
+    return _MEDIA.search(text) is not None
+
+
 def has_unplaced_loss(trajectory: Trajectory) -> bool:
     """Whether something is missing that no step owns up to, such as the request or whole spans."""
-    if trajectory.coverage == "partial" and trajectory.task:
+    if trajectory.coverage == "partial" and trajectory.task and not trajectory.steps_lost:
         return not any(step.input_lost or step.output_lost for step in trajectory.steps)
     return trajectory.coverage != "full"
 

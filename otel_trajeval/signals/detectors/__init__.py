@@ -10,7 +10,7 @@ from otel_trajeval.signals.detectors.counts import miscounts
 from otel_trajeval.signals.detectors.endings import bad_endings
 from otel_trajeval.signals.detectors.errors import errors
 from otel_trajeval.signals.detectors.figures import unsourced_figures
-from otel_trajeval.signals.detectors.instructions import unheeded_instructions
+from otel_trajeval.signals.detectors.instructions import repeated_instructions, unheeded_instructions
 from otel_trajeval.signals.detectors.loops import loops, repeated_writes
 from otel_trajeval.signals.detectors.stalls import echoes, stalls
 from otel_trajeval.signals.detectors.states import misread_states
@@ -33,6 +33,7 @@ DETECTORS = (
     loops,
     echoes,
     unheeded_instructions,
+    repeated_instructions,
     stalls,
     bad_endings,
 )

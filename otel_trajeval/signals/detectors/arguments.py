@@ -33,7 +33,7 @@ def unsourced_arguments(run: Trajectory) -> Iterator[Finding]:
             continue
         if step.effect == "write" or step.status == "error":
             for key, value in islice(leaves(parsed(step.input)), _MOST_VALUES):
-                if _needs_source(step, key, value) and not sources.has(value):
+                if _needs_source(step, key, value) and not _has_source(key, value, sources):
                     yield _finding(step, key, value, sources, stood=last_success.get(step.name, 0) <= step.step_id)
                     break
 
@@ -46,6 +46,11 @@ def _needs_source(step: Step, key: str, value: Any) -> bool:
         return not is_new and (is_identifier(str(value)) or (isinstance(value, str) and "@" in value))
     number = _number(value)
     return number is not None and bool(MONEY_KEY.search(key) or (number > _SMALL and _QUANTITY_KEY.search(key)))
+
+
+def _has_source(key: str, value: Any, sources: Sources) -> bool:
+    cents = _number(value) if "cents" in key.lower() else None
+    return sources.has(value) or bool(cents and sources.has_number(cents / 100))
 
 
 def _number(value: Any) -> float | None:

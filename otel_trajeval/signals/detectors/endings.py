@@ -34,6 +34,8 @@ def _given_up(answer: Step) -> Iterator[Finding]:
     text = prose(answer)
     if (match := _GIVES_UP.search(text)) and not _ASKS.search(text):
         leads = match.start() < _LEAD and not re.search(r"\b(?:but|however)\b.*\d|但", text[match.end() :][:_LEAD])
+        # Finding none of a thing can be the answer.
+        leads = leads and not text.startswith(" any", match.end())
         explanation = "The agent gave up without an answer."
         yield Finding(
             answer, fault_if(leads), "gave_up", "inconclusive", explanation, around(answer.output, match.start())

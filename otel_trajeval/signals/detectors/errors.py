@@ -10,6 +10,9 @@ from otel_trajeval.signals.detectors.reading import MAX_PROSE, NEGATED, subject_
 from otel_trajeval.text.safe import one_line
 
 _CALLS = ("tool", "retrieval")
+# These commands say "no" by their exit code alone.
+_PROBE = re.compile(r'"(?:command|cmd)": ?"(?:grep|rg|diff|cmp|which|test) ')
+_BARE_EXIT = 40
 _NOT_THERE = re.compile(
     r"not found|no such|does not exist|no \w+ (?:found|with)|unknown|未找到|找不到|不存在", re.IGNORECASE
 )
@@ -87,6 +90,9 @@ def _unrecovered(step: Step, future: _Future) -> Finding:
     if other := future.changed.get(subject_of(step)) if is_write else future.read if is_call else None:
         explanation = f"{_failure(step)}, and the agent turned to another tool at step {other}."
         return Finding(step, Weight.DOUBT, "bypassed_error", category, explanation, quote_of(step))
+    if is_call and len(step.output) < _BARE_EXIT and _PROBE.search(step.input[:MAX_PROSE]):
+        explanation = f"{_failure(step)}, which from such a command is an answer."
+        return Finding(step, Weight.NOTE, "negative_result", category, explanation, quote_of(step))
     if is_call and future.words and not _owns_up(future.words):
         explanation = f"{_failure(step)}, and the agent went on as if it had not."
         return Finding(step, Weight.FAULT, "ignored_error", category, explanation, quote_of(step), "ignored_error")

@@ -15,6 +15,8 @@ _HEDGE = re.compile(
     re.IGNORECASE,
 )
 _PERIOD = re.compile(r"[ -]?(?:business |working )?(days?|weeks?|months?|years?|hours?|minutes?|天|小时|个月)")
+# A number that names something, as in "Python 3.11", "line 137" or a numbered heading.
+_LABEL = re.compile(r"(?:[a-z,] [A-Z]\w+ |\b(?i:lines?|port|version|page|section|status|code) |\n[#* ]*)\Z")
 _YEARS = range(1000, 2101)
 _MOST_FIGURES = 100
 
@@ -27,6 +29,9 @@ def unsourced_figures(run: Trajectory) -> Iterator[Finding]:
         consulted = consulted or step.type in ("tool", "retrieval", "agent")
         if consulted and sources.complete and step.step_id in answers:
             yield from _unsourced(step, sources)
+        elif step.type == "tool":
+            # An answer may report what the agent itself passed to a tool.
+            sources.add(step.input)
 
 
 def _unsourced(step: Step, sources: Sources) -> Iterator[Finding]:
@@ -41,6 +46,8 @@ def _unsourced(step: Step, sources: Sources) -> Iterator[Finding]:
 
 
 def _is_supported(figure: Figure, text: str, sources: Sources) -> bool:
+    if not figure.is_money and figure.scale == 1 and _LABEL.search(text[max(figure.start - 30, 0) : figure.start]):
+        return True
     if not (figure.is_money or figure.decimals or figure.scale != 1):
         # Years, and counts small enough to be made by eye, need no source. A period does, where the sources give some.
         if period := _PERIOD.match(text, figure.start + len(figure.text)):

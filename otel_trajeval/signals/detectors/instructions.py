@@ -1,16 +1,20 @@
 """Instructions from one agent to another that the reply did not carry out."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from otel_trajeval.model import Step, Trajectory
 from otel_trajeval.signals.detectors.finding import Finding, Weight, fault_if, opening
+from otel_trajeval.signals.detectors.loops import REPEATS
 from otel_trajeval.signals.detectors.novelty import Novelty
 from otel_trajeval.text.similarity import jaccard, words
 
 SAME_INSTRUCTION = 0.4
+VERBATIM = 0.7
 LITTLE_NEW = 0.2
+_PARTICULAR = re.compile(r"(?<=[^.] )[A-Z]\w+|\d+")
 _HEAD = 2000
 
 
@@ -37,6 +41,25 @@ def unheeded_instructions(run: Trajectory) -> Iterator[Finding]:
             was_astray, astray = astray, elsewhere and (stale or order.repeated)
             if astray:
                 yield _finding(order, reply, fault_if((stale and order.repeated) or was_astray))
+
+
+def repeated_instructions(run: Trajectory) -> Iterator[Finding]:
+    """One instruction given time after time, with the same names and numbers in it, is a loop between agents."""
+    for orders in _orders(run).values():
+        streak: list[_Order] = []
+        for order in orders:
+            if streak and not _is_verbatim(streak[-1], order):
+                streak = []
+            streak.append(order)
+            if len(streak) == REPEATS and (reply := streak[1].reply):
+                explanation = f"{order.step.recipient} was given the same instruction {REPEATS} times running."
+                quote = opening(reply.output)
+                yield Finding(reply, Weight.FAULT, "repeated_instruction", "plan_adherence", explanation, quote)
+
+
+def _is_verbatim(one: _Order, other: _Order) -> bool:
+    particulars = (set(_PARTICULAR.findall(order.step.output[:_HEAD])) for order in (one, other))
+    return jaccard(one.terms, other.terms) >= VERBATIM and next(particulars) == next(particulars)
 
 
 def _orders(run: Trajectory) -> dict[str, list[_Order]]:

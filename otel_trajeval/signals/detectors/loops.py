@@ -7,6 +7,7 @@ from otel_trajeval.model import Step, Trajectory
 from otel_trajeval.signals.detectors.finding import Finding, Weight, fault_if, opening
 from otel_trajeval.signals.detectors.reading import parsed, succeeded
 from otel_trajeval.signals.normalise import normalise
+from otel_trajeval.signals.sources import shows_media
 from otel_trajeval.text.jsontext import canonical
 
 REPEATS = 3
@@ -26,7 +27,7 @@ def loops(run: Trajectory) -> Iterator[Finding]:
         elif step.type in ("tool", "retrieval") and not step.paused:
             request = _request(step)
             exchange = (request, _result(step))
-            if exchange in seen and not (step.input_lost or step.output_lost):
+            if exchange in seen and not (step.input_lost or step.output_lost or shows_media(step.output)):
                 stretch.append((request, step))
                 continue
             if all(request != repeated for repeated, _ in stretch):

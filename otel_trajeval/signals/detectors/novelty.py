@@ -3,9 +3,9 @@
 from collections import defaultdict
 
 from otel_trajeval.model import Step
-from otel_trajeval.text.similarity import words
+from otel_trajeval.signals.sources import shows_media
 
-_HEAD = 8000
+_HEAD = 20_000
 
 
 class Novelty:
@@ -13,9 +13,10 @@ class Novelty:
         self._seen: dict[str, set[str]] = defaultdict(set)
 
     def of(self, step: Step) -> float:
-        """The share of its words that are new. What was cut may have been new, so a cut step counts as all new."""
-        said = set(words(step.output[:_HEAD]))
+        """The share of its words that are new. What we cannot see, being cut or an image, may have been all new."""
+        said = set(step.output[:_HEAD].split())
         seen = self._seen[step.name]
         new = len(said - seen)
         seen |= said
-        return 1.0 if step.output_lost or len(step.output) > _HEAD else new / max(len(said), 1)
+        unseen = step.output_lost or len(step.output) > _HEAD or shows_media(step.output)
+        return 1.0 if unseen else new / max(len(said), 1)
