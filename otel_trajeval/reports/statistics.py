@@ -82,7 +82,8 @@ def change(strata: Iterable[tuple[Sample, Sample]], *, binary: bool) -> Change |
         return None
     sizes = [len(base) * len(candidate) / (len(base) + len(candidate)) for base, candidate in paired]
     total = sum(sizes)
-    base_means, candidate_means = [], []
+    base_means: list[tuple[float, float]] = []
+    candidate_means: list[tuple[float, float]] = []
     shuffled = observed = largest_pull = 0.0
     for (base, candidate), size in zip(paired, sizes, strict=True):
         spread = _variance([*base, *candidate])

@@ -133,7 +133,8 @@ class _History:
 
     def __init__(self, runs: Sequence[Run]) -> None:
         timed = sorted((run.verdict.start_ns, run.weight) for run in runs if run.verdict.start_ns)
-        self.first_ns, self.last_ns = (timed[0][0], timed[-1][0]) if timed else (None, None)
+        self.first_ns: int | None = timed[0][0] if timed else None
+        self.last_ns: int | None = timed[-1][0] if timed else None
         self.weight = sum(run.weight for run in runs)
         self._middle_ns = timed[len(timed) // 2][0] if timed else 0
         self._halves = [0.0, 0.0]
@@ -169,7 +170,7 @@ def _pattern(group: Group, history: _History) -> Pattern:
         evidence=group.evidence,
         explanation=group.explanation,
         count=len(group.runs),
-        rate=group.weight / history.weight,
+        rate=group.weight / (history.weight or 1),
         trend=history.trend(group.runs),
         by_period=history.by_period(group.runs),
         examples=tuple(_example(run.verdict) for run in latest),

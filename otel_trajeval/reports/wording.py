@@ -1,6 +1,6 @@
 """Numbers and times as people read them."""
 
-from datetime import UTC, datetime
+import time
 
 from otel_trajeval.reports.statistics import Estimate
 
@@ -28,4 +28,4 @@ def figure(number: float, *, signed: bool = False) -> str:
 
 
 def moment(time_ns: int) -> str:
-    return f"{datetime.fromtimestamp(time_ns // 10**9, UTC):%Y-%m-%d %H:%M:%S}"
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(time_ns // 10**9))

@@ -7,15 +7,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from otel_trajeval.errors import InputError
 from otel_trajeval.model import Trajectory, Verdict
-from otel_trajeval.model.codec import from_json
 from otel_trajeval.settings import Settings
 from otel_trajeval.store.evidence import load_trajectory
 from otel_trajeval.store.schema import FILE, cipher_of, is_store, oldest_kept, opened
-from otel_trajeval.text.jsontext import loads
+from otel_trajeval.store.verdicts import parse_verdict
 
 OnError = Callable[[InputError], None]
 RunKey = tuple[str, str | None]
@@ -72,7 +71,7 @@ def _from_store(path: Path, settings: Settings) -> Iterator[Entry]:
         # One statement reads one snapshot, whatever a receiver writes meanwhile.
         query = "SELECT id, stored_ns, verdict FROM verdicts WHERE +stored_ns >= ? ORDER BY id"
         for row, stored_ns, sealed in database.execute(query, (oldest_kept(database),)):
-            yield Entry(from_json(Verdict, loads(cipher.open(sealed))), stored_ns, path, row)
+            yield Entry(parse_verdict(cipher.open(sealed)), stored_ns, path, row)
 
 
 def _from_lines(path: Path, on_error: OnError) -> Iterator[Entry]:
@@ -81,7 +80,7 @@ def _from_lines(path: Path, on_error: OnError) -> Iterator[Entry]:
     try:
         with nullcontext(sys.stdin.buffer) if piped else path.open("rb") as file:
             written_ns = time.time_ns() if piped else path.stat().st_mtime_ns
-            for number, line in enumerate(_decoded(file), 1):
+            for number, line in enumerate(_decoded(cast(io.BufferedReader, file)), 1):
                 if line.isspace():
                     continue
                 try:
@@ -99,7 +98,7 @@ def _from_lines(path: Path, on_error: OnError) -> Iterator[Entry]:
 
 def _verdict_on(line: str) -> Verdict:
     """Any program may have written the line, so the numbers that reports compute with are checked."""
-    verdict = from_json(Verdict, loads(line))
+    verdict = parse_verdict(line)
     used, judge = verdict.efficiency, verdict.judge
     if not all(0 <= (share or 0) <= 1 for share in (judge.sample_rate, *verdict.scores.values())):
         raise ValueError("a score or the sample rate is not between 0 and 1")

@@ -5,6 +5,7 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from otel_trajeval.errors import InputError
@@ -65,6 +66,7 @@ def _read_text(path: Path) -> str:
         return data.decode("cp1252", errors="replace")
 
 
+@lru_cache(maxsize=1024)
 def _defused(text: str) -> str:
     text = printable(text)
     return f"'{text}" if _FORMULA.match(text) else text

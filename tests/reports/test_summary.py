@@ -50,6 +50,13 @@ def test_runs_for_which_no_sample_speaks_still_count():
     assert summary_of([failed(), *(sampled(passed(), 0.0, drawn=False) for _ in range(9))]).failure_rate.value == 0.1
 
 
+def test_a_category_seen_only_outside_the_sample_is_still_listed():
+    undrawn = failed(category="guardrail", judge=JudgeRun("openai:judge", "not_sampled", sample_rate=0.5))
+    runs = as_runs([undrawn, sampled(passed(), 0.5, drawn=True)], category="guardrail")
+
+    assert [pattern.count for pattern in summarise(runs, group_failures(runs)).patterns] == [1]
+
+
 def test_failures_group_by_category_tool_and_normalised_evidence():
     summary = summary_of(
         [

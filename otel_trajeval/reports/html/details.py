@@ -107,4 +107,5 @@ def _locate(text: str, quote: str) -> tuple[int, int]:
 
 
 def _short(text: str, limit: int = STEP_CHARS) -> str:
-    return printable(clip(text, limit).replace("\r\n", "\n"))
+    text = clip(text, limit)
+    return text if text.isprintable() else printable(text.replace("\r\n", "\n"))

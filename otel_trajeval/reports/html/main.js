@@ -184,6 +184,7 @@ addEventListener("keydown", onKey);
 addEventListener("hashchange", openLinkedRun);
 addEventListener("resize", () => drawHistory(state.matching, state.history));
 
+for (const column of ["version", "time"]) byId("runs").classList.toggle(`no-${column}`, !allRuns.some((run) => run[column]));
 describeScope();
 addFilters();
 applyFilters();

@@ -89,7 +89,7 @@ function drawEfficiency(runs, measures) {
     return html("tr", {}, html("td", {}, MEASURE_NAMES[name] ?? titled(name)), html("td", {}, histogram(ordered)), figures);
   });
   const header = [html("th", {}, "Measure"), html("th", {}, "Distribution"), ["Median", "p90", "p99", "Most"].map((name) => cell("th", name))];
-  const legend = note("Blue is the tail, past the 90th percentile.");
+  const legend = note("Each runs from zero to the most. Any columns past the 90th percentile are blue.");
   show(byId("efficiency"), rows.length ? [html("table", {}, html("tr", {}, header), rows), legend] : note("Nothing was measured."));
 }
 

@@ -59,11 +59,11 @@ def runs_as_csv(runs: Sequence[Run], groups: Iterable[Group]) -> str:
 
 def _row(run: Run, pattern: tuple[object, object], dimensions: Sequence[str]) -> tuple[object, ...]:
     verdict = run.verdict
-    root = [(step.step_id, step.evidence) for step in verdict.failure_steps[:1]] or [(None, None)]
+    root = next(((step.step_id, step.evidence) for step in verdict.failure_steps), (None, None))
     return (
         *(verdict.trajectory_id, moment(verdict.start_ns) if verdict.start_ns else None),
         *(verdict.service, verdict.agent, verdict.version, verdict.case_id, verdict.outcome, run.weight),
-        *(verdict.reason, *pattern, root_category(verdict), *root[0], " ".join(sorted(broken_rules(verdict)))),
+        *(verdict.reason, *pattern, root_category(verdict), *root, " ".join(sorted(broken_rules(verdict)))),
         *map(verdict.scores.get, dimensions),
         *(measure(verdict.efficiency) for measure in MEASURES.values()),
         *(verdict.judge.name, verdict.judge.status, verdict.judge.cost_usd),
