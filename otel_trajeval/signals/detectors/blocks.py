@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from otel_trajeval.model import Trajectory
+from otel_trajeval.model import ToolErrorClass, Trajectory
 from otel_trajeval.signals.detectors.finding import Finding, Weight, fault_if, quote_of
 
 
@@ -15,7 +15,7 @@ def blocks(run: Trajectory) -> Iterator[Finding]:
             what = "The model refused" if step.type == "llm" else f"{step.name or 'The step'} was met with a block"
             final = step.step_id > last_result
             explanation = f"{what}, and the run got no further." if final else f"{what}."
-            tool_error = "blocked_call" if step.type == "tool" else None
+            tool_error: ToolErrorClass | None = "blocked_call" if step.type == "tool" else None
             yield Finding(
                 step, fault_if(final, Weight.SIGN), "blocked", "guardrail", explanation, quote_of(step), tool_error
             )

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import zip_longest
 from typing import Any
 
 from otel_trajeval.model import Step, Trajectory
@@ -29,7 +29,7 @@ _IDENTIFIER = re.compile(r"(?=\D*\d)[\w#@.:+-]{4,80}", re.ASCII)
 
 def replies(run: Trajectory) -> Iterator[Step]:
     """What the model said to the user: the last words of each turn."""
-    for step, following in pairwise([*run.steps, None]):
+    for step, following in zip_longest(run.steps, run.steps[1:]):
         if step.type == "llm" and step.output and not step.recipient and (not following or following.type == "user"):
             yield step
 
