@@ -62,7 +62,9 @@ class Trial:
         return rule.model_copy(update={"support": support, "examples": tuple(examples)})
 
     def _time(self, rule: Rule) -> None:
-        unconditional = Profile([Rule(id=rule.id, patterns=rule.patterns, exclusions=rule.exclusions, status="error")])
+        unconditional = Profile(
+            [Rule.model_validate(rule.model_dump(include={"id", "status", "patterns", "exclusions"}))]
+        )
         pace = _Pace()
         for text in self._probes:
             unconditional.match(text)

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
+from itertools import chain
 
 from otel_trajeval.model import Trajectory
 from otel_trajeval.serialize.logs import ALARMS
@@ -18,6 +19,7 @@ would www you your"""
 _COMMON = frozenset(_COMMON_WORDS.split())
 _ALARMS = frozenset(ALARMS) | {"failed", "cannot", "unable", "invalid", "warning", "blocked", "traceback"}
 _OBLIGATIONS = frozenset({"must", "never", "only", "not", "cannot", "before", "always", "必须", "不得", "禁止"})
+_NO_WORDS = frozenset[str]()
 _FAMILIAR, _NOVEL = 0.7, 1.4
 
 
@@ -40,28 +42,16 @@ class Anchors:
     def __init__(self, run: Trajectory, parts: Sequence[Part]) -> None:
         self._parts = parts
         self._places = {part: place for place, part in enumerate(parts)}
-        self._words = [_words_of("".join(part.units)) if part.kind is not Kind.RESULT else set() for part in parts]
-        self._spread = Counter(word for found in self._words for word in found)
-        self._last_use = {
-            word: place
-            for place, found in enumerate(self._words)
-            if parts[place].kind is not Kind.NOTES
-            for word in found
-            if len(word) > 1 and not word.isalpha()
-        }
-        self._acted_on = {
-            word for part in parts if part.kind is Kind.ARGUMENTS for word in self._words[self._places[part]]
-        }
-        self._boilerplate = {
-            unit for unit, n in Counter(unit for part in parts for unit in part.units).items() if n > 2
-        }
-        steps = (*run.earlier_steps, *run.steps)
-        requests = " ".join([run.task, *(step.output[:1000] for step in steps if step.type == "user")])
-        self._request = dict.fromkeys(_words_of(requests[:_REQUEST_CHARACTERS]), 1.0)
-        self._actions: dict[str, float] = {}
-        for name, effect in dict.fromkeys((step.name, step.effect) for step in run.tool_steps):
-            for word in _words_of(f"{name} {name.replace('_', ' ')}"):
-                self._actions[word] = max(self._actions.get(word, 0), 3.0 if effect == "write" else 1.0)
+        self._words: list[Set[str]] = [
+            _NO_WORDS if part.kind is Kind.RESULT else _words_of("".join(part.units)) for part in parts
+        ]
+        spoken = list(zip(parts, self._words, strict=True))
+        self._spread = Counter(chain.from_iterable(self._words))
+        self._last_use = _last_use_of_values(spoken)
+        self._acted_on = {word for part, found in spoken if part.kind is Kind.ARGUMENTS for word in found}
+        self._boilerplate = _recurring_units(parts)
+        self._request = _request_weights(run)
+        self._actions = _action_weights(run)
 
     def for_instructions(self) -> Anchor:
         """A system prompt or a tool's definition matters where it bears on what was asked and done."""
@@ -98,6 +88,36 @@ class Anchors:
                 weights[part] = min(_FAMILIAR + 2 * len(found - said) / len(found), _NOVEL)
                 said |= found
         return weights
+
+
+def _last_use_of_values(spoken: Sequence[tuple[Part, Set[str]]]) -> dict[str, int]:
+    """For each id or figure, the place of the last statement or call that has it."""
+    return {
+        word: place
+        for place, (part, found) in enumerate(spoken)
+        if part.kind is not Kind.NOTES
+        for word in found
+        if len(word) > 1 and not word.isalpha()
+    }
+
+
+def _recurring_units(parts: Sequence[Part]) -> set[str]:
+    return {unit for unit, count in Counter(chain.from_iterable(part.units for part in parts)).items() if count > 2}
+
+
+def _request_weights(run: Trajectory) -> dict[str, float]:
+    """Every message of the user counts, since this turn's may be just "yes"."""
+    messages = (step.output[:1000] for step in (*run.earlier_steps, *run.steps) if step.type == "user")
+    return dict.fromkeys(_words_of(" ".join([run.task, *messages])[:_REQUEST_CHARACTERS]), 1.0)
+
+
+def _action_weights(run: Trajectory) -> dict[str, float]:
+    """The words in the names of the tools that were called. Those that write count most."""
+    weights: dict[str, float] = {}
+    for name, effect in dict.fromkeys((step.name, step.effect) for step in run.tool_steps):
+        for word in _words_of(f"{name} {name.replace('_', ' ')}"):
+            weights[word] = max(weights.get(word, 0), 3.0 if effect == "write" else 1.0)
+    return weights
 
 
 def _words_of(text: str) -> set[str]:

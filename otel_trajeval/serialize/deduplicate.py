@@ -20,7 +20,7 @@ _Place = tuple[Part, list[str], int]
 
 
 def deduplicate(parts: Sequence[Part]) -> dict[Part, Part]:
-    """Each part, with its repeats replaced."""
+    """The parts that may hold repeats, each with those replaced."""
     # Bulk is cut hardest, so a statement that referred to it would often point at nothing.
     anywhere: dict[str, _Place] = {}
     in_statements: dict[str, _Place] = {}
@@ -28,9 +28,9 @@ def deduplicate(parts: Sequence[Part]) -> dict[Part, Part]:
     for part in parts:
         is_bulk = part.kind in (Kind.NOTES, Kind.RESULT)
         keys = _keys(part.units)
-        result[part] = part
-        if _may_refer(part):
-            result[part] = replace(part, units=list(_referring(part, keys, anywhere if is_bulk else in_statements)))
+        seen = anywhere if is_bulk else in_statements
+        if _may_refer(part) and not seen.keys().isdisjoint(keys):
+            result[part] = replace(part, units=list(_referring(part, keys, seen)))
         for index, key in enumerate(keys):
             place = anywhere.setdefault(key, (part, keys, index))
             if not is_bulk:
@@ -39,9 +39,8 @@ def deduplicate(parts: Sequence[Part]) -> dict[Part, Part]:
 
 
 def _may_refer(part: Part) -> bool:
-    if part.kind is Kind.ARGUMENTS:
-        return part.length >= _MIN_ARGUMENTS
-    return part.kind not in (Kind.USER, Kind.PROPOSAL, Kind.PIVOT)
+    least = _MIN_ARGUMENTS if part.kind is Kind.ARGUMENTS else MIN_PASSAGE
+    return part.kind not in (Kind.USER, Kind.PROPOSAL, Kind.PIVOT) and part.length >= least
 
 
 def _keys(units: list[str]) -> list[str]:
@@ -57,12 +56,15 @@ def _keys(units: list[str]) -> list[str]:
 def _referring(part: Part, keys: list[str], seen: dict[str, _Place]) -> Iterator[str]:
     units, index, previous = part.units, 0, None
     while index < len(units):
-        place = seen.get(keys[index])
-        end = _end_of_repeat(keys, index, place) if place else index
-        if place and end < len(units):
+        if (place := seen.get(keys[index])) is None:
+            yield units[index]
+            index, previous = index + 1, None
+            continue
+        end = _end_of_repeat(keys, index, place)
+        if end < len(units):
             end = _standing_alone(units, index, end)
         passage = "".join(units[index:end])
-        if place and len(passage) >= MIN_PASSAGE and not _holds_new_quote(passage, part, place[0]):
+        if len(passage) >= MIN_PASSAGE and not _holds_new_quote(passage, part, place[0]):
             if place[0] is not previous:
                 spacing = passage[len(passage.rstrip()) :] if end < len(units) else ""
                 yield mark(f"as in {place[0].source}") + spacing

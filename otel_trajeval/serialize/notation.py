@@ -1,6 +1,7 @@
 """The marks that are ours. Content cannot forge one: it never holds their brackets, and never starts a line."""
 
 import re
+from functools import lru_cache
 
 from otel_trajeval.text.safe import clip, printable
 
@@ -49,6 +50,7 @@ def indented(content: str) -> str:
     return content.replace("\n", NEWLINE)
 
 
+@lru_cache(maxsize=256)
 def name(content: str) -> str:
     """A name for a header. An unusual one is quoted, so that it cannot pass for a status."""
     text = clip(inert(" ".join(content[: NAME_CHARACTERS * 4].split())), NAME_CHARACTERS)
