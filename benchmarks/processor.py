@@ -1,5 +1,6 @@
 """What the processor costs the application: for each span, in wake-up delay, and at import."""
 
+import gc
 import statistics
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 from opentelemetry import trace
-from opentelemetry.sdk.trace import ReadableSpan, Span, TracerProvider
+from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
 from benchmarks.measure import Row, show
@@ -25,28 +26,45 @@ class Discard(SpanExporter):
         return SpanExportResult.SUCCESS
 
 
+class Keep(SpanProcessor):
+    def __init__(self) -> None:
+        self.spans: list[ReadableSpan] = []
+
+    def on_end(self, span: ReadableSpan) -> None:
+        self.spans.append(span)
+
+    def force_flush(self, timeout_millis: int = 30_000) -> bool:
+        self.spans.clear()
+        return True
+
+
 def measure() -> Iterator[Row]:
-    yield span_cost()
+    yield from span_cost()
     yield wake_up_delay()
     yield import_cost()
 
 
-def span_cost() -> Row:
+def span_cost() -> Iterator[Row]:
     traces = list(agent_traces(20))
-    bare, ours = TracerProvider(), TracerProvider()
+    ours, floor, bare = providers = [TracerProvider() for _ in range(3)]
     ours.add_span_processor(TrajectoryProcessor(Discard()))
-    seconds: dict[TracerProvider, list[float]] = {ours: [], bare: []}
-    for _ in range(ROUNDS):
-        for provider, samples in seconds.items():
-            tracer = provider.get_tracer("benchmark")
-            started = time.thread_time()
-            for spans in traces:
-                run(tracer, spans).end()
-            samples.append((time.thread_time() - started) / sum(map(len, traces)))
-            provider.force_flush()
+    floor.add_span_processor(Keep())
+    rounds = [[span_seconds(provider, traces) for provider in providers] for _ in range(ROUNDS)]
     ours.shutdown()
-    micros = [statistics.median(samples) * 1e6 for samples in seconds.values()]
-    return Row("A span, on the application's thread", *micros, "µs", "no processor", at_most=1.15)
+    micros = dict(zip(providers, (statistics.median(each) * 1e6 for each in zip(*rounds, strict=True)), strict=True))
+    yield Row("A span, on the application's thread", micros[ours], micros[bare], "µs", "no processor", at_most=1.15)
+    yield Row("The floor: a processor that only keeps the span", micros[floor], micros[bare], "µs", "no processor")
+
+
+def span_seconds(provider: TracerProvider, traces: Sequence[Sequence[Recorded]]) -> float:
+    tracer = provider.get_tracer("benchmark")
+    gc.collect()
+    started = time.thread_time()
+    for spans in traces:
+        run(tracer, spans).end()
+    seconds = time.thread_time() - started
+    provider.force_flush()
+    return seconds / sum(map(len, traces))
 
 
 def run(tracer: trace.Tracer, spans: Sequence[Recorded]) -> Span:

@@ -46,10 +46,10 @@ class ExporterDestination:
 class OtlpDestination:
     """The receiver where one is set, and otherwise wherever OTEL_EXPORTER_OTLP_* points."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, pacer: Pacer) -> None:
         self._sender = Sender(settings.receiver, _for_receiver(settings))
         self._is_receiver = bool(settings.receiver)
-        self._pacer = Pacer()
+        self._pacer = pacer
 
     def send(self, items: Sequence[ReadableSpan | LogRecord]) -> None:
         # Logs go first, since a root's arrival closes its trace.

@@ -15,7 +15,7 @@ from otel_trajeval.sdk.gathering import gather
 from otel_trajeval.sdk.inbox import Inbox
 from otel_trajeval.sdk.job import Job
 from otel_trajeval.sdk.outbox import Item, Outbox
-from otel_trajeval.sdk.pacing import seconds_until, start_thread
+from otel_trajeval.sdk.pacing import Pacer, seconds_until, start_thread
 from otel_trajeval.sdk.plan import Plan
 from otel_trajeval.sdk.siblings import shut_down_first, sibling_exporters
 from otel_trajeval.sdk.trouble import Trouble, logger
@@ -23,6 +23,7 @@ from otel_trajeval.traces.arrival import Closed
 from otel_trajeval.traces.assembler import Assembler
 
 TICK_SECONDS = 0.1
+TIGHT_TICK_SECONDS = 0.002
 # Shares of the buffer. What they leave is for spans on their way in and out, which are the last to be given up.
 OPEN_SHARE = 0.4
 WAITING_SHARE = 0.4
@@ -39,6 +40,7 @@ class Engine:
         self.has_met_provider = False
         self._plan = plan
         self._trouble = Trouble()
+        self._pacer = Pacer()
         self._requests: SimpleQueue[_Request | None] = SimpleQueue()
         self.inbox = Inbox(settings.max_buffer_bytes, wake=lambda: self._requests.put(None))
         self._assembler: Assembler[Item] = Assembler(
@@ -49,9 +51,11 @@ class Engine:
         )
         for trace_id in inherited_traces:
             self._assembler.remember(trace_id)
-        self._destination = OtlpDestination(settings) if plan.exporter is None else ExporterDestination(plan.exporter)
+        self._destination = (
+            OtlpDestination(settings, self._pacer) if plan.exporter is None else ExporterDestination(plan.exporter)
+        )
         self._outbox = Outbox(self._destination, self._trouble)
-        self._evaluating = Evaluating(plan, self._trouble)
+        self._evaluating = Evaluating(plan, self._pacer, self._trouble)
         self._shutting_down = threading.Lock()
         self._is_running = True
 
@@ -87,26 +91,28 @@ class Engine:
         if not self.inbox.is_open:
             return True
         deadline, failures = time.monotonic() + seconds, self._outbox.failures
-        self._evaluating.is_awaited = True
+        self._pacer.is_awaited = True
         try:
             is_evaluated = self._ask(self._assembler.close_whole, deadline) and self._evaluating.wait(deadline)
             return is_evaluated and self._outbox.flush(deadline) and self._outbox.failures == failures
         finally:
-            self._evaluating.is_awaited = False
+            self._pacer.is_awaited = False
 
     def shutdown(self) -> None:
         if not self.inbox.is_open or not self._shutting_down.acquire(blocking=False):
             return
         self.inbox.close()
         began, seconds = time.monotonic(), self._plan.settings.shutdown_seconds
+        self._pacer.is_awaited = True
         self._evaluating.begin_ending()
         self._ask(self._close_all, began + seconds * EVALUATING_TIME)
         if not self._evaluating.wait(began + seconds * JUDGING_TIME):
             self._evaluating.give_up_judging()
             self._evaluating.wait(began + seconds * EVALUATING_TIME)
-        self._evaluating.stop(began + seconds * EVALUATING_TIME)
+        self._evaluating.stop()
         if not self._outbox.flush(began + seconds, last=True):
             self._trouble.report("the last export did not finish within shutdown_seconds")
+        self._evaluating.close(began + seconds)
 
     def _ask(self, action: Callable[[], None], deadline: float) -> bool:
         """Have the assembler's thread run `action`, once it has emptied the inbox."""
@@ -122,14 +128,15 @@ class Engine:
         while self._is_running:
             request = None
             with suppress(Empty):
-                request = self._requests.get(timeout=TICK_SECONDS)
+                request = self._requests.get(timeout=TIGHT_TICK_SECONDS if self.inbox.is_tight else TICK_SECONDS)
             with self._trouble.contained("spans could not be assembled"):
                 self._tick(request[0] if request else None)
             if request:
                 request[1].set()
 
     def _tick(self, action: Callable[[], None] | None) -> None:
-        self._pass_on(gather(self.inbox.drain(), self._assembler, self._trouble))
+        self._pacer.is_behind = self.inbox.is_tight
+        self._pass_on(gather(self.inbox.drain(), self._assembler, self._pacer, self._trouble))
         if action:
             action()
         for closed in self._assembler.take_closed():

@@ -24,10 +24,8 @@ Tasks = SimpleQueue[Callable[[], None] | None]
 
 
 class Evaluating:
-    def __init__(self, plan: Plan, trouble: Trouble) -> None:
+    def __init__(self, plan: Plan, pacer: Pacer, trouble: Trouble) -> None:
         self.held_bytes = 0
-        self.is_awaited = False
-        """The application is blocked in a flush or shutdown."""
         self._plan = plan
         self._trouble = trouble
         self._lock = threading.Lock()
@@ -35,12 +33,12 @@ class Evaluating:
         self._quick: Tasks = SimpleQueue()
         self._slow: Tasks = SimpleQueue()
         self._judges = plan.settings.judge_concurrency if plan.uses_model else 0
-        self._threads: list[threading.Thread] = []
+        self._preparing: threading.Thread | None = None
         self._evaluator: Evaluator | None = None
         self._child: Child | None = None
         self._wants_child = plan.settings.evaluate_in == "process"
-        self._is_ending = self._has_given_up = False
-        self._pacer = Pacer()
+        self._is_ending = self._has_given_up = self._is_stopped = False
+        self._pacer = pacer
 
     @property
     def evaluator(self) -> Evaluator:
@@ -52,8 +50,9 @@ class Evaluating:
     def start(self, *, check: bool) -> None:
         if check:
             _ = self.evaluator
-        self._threads = [start_thread("judge", partial(self._work, self._slow)) for _ in range(self._judges)]
-        self._threads.append(start_thread("prepare", partial(self._work, self._quick)))
+        for _ in range(self._judges):
+            start_thread("judge", partial(self._work, self._slow))
+        self._preparing = start_thread("prepare", partial(self._work, self._quick))
 
     def submit(self, job: Job) -> None:
         with self._lock:
@@ -85,31 +84,34 @@ class Evaluating:
         self._has_given_up = True
         self._quick.put(self._conclude_waiting)
 
-    def stop(self, deadline: float) -> None:
-        self._wants_child = False
+    def stop(self) -> None:
+        """Send what is still held, and start no more work."""
+        self._is_stopped = True
         unfinished = self.jobs()
         for job in unfinished:
             job.release()
+        if unfinished:
+            self._trouble.report("a run was not evaluated within shutdown_seconds", times=len(unfinished))
         for _ in range(self._judges):
             self._slow.put(None)
         self._quick.put(None)
         if self._child:
             self._child.kill()
-        if unfinished:
-            self._trouble.report("a run was not evaluated within shutdown_seconds", times=len(unfinished))
-        elif not self._has_given_up:
-            self._close(deadline)
 
-    def _close(self, deadline: float) -> None:
-        for thread in self._threads:
-            thread.join(seconds_until(deadline))
+    def close(self, deadline: float) -> None:
+        """A thread that is inside re2 when Python exits aborts the process, so the preparing one is waited for."""
+        if self._preparing:
+            self._preparing.join(seconds_until(deadline))
+            if self._preparing.is_alive():
+                return
         if self._child:
             self._child.close()
-        if self._evaluator:
+        # A judge call that was given up may yet return, and write to the ledger.
+        if self._evaluator and not self._has_given_up:
             self._evaluator.close()
 
     def _work(self, tasks: Tasks) -> None:
-        while task := tasks.get():
+        while (task := tasks.get()) and not self._is_stopped:
             with self._trouble.contained(NOT_EVALUATED):
                 task()
             del task  # or its spans would be kept alive while we wait for the next
@@ -134,11 +136,13 @@ class Evaluating:
             try:
                 return self._child.prepare(trace)
             except ChildError as error:
+                if self._is_stopped:
+                    return []
                 self._child = None
                 self._trouble.report("the child process is being replaced", cause=str(error))
         if self._child_is_worth_starting():
             try:
-                self._child = Child(self._plan.settings)
+                self._child = Child(self._plan.settings, self._pacer)
             except ChildError as error:
                 self._wants_child = False
                 self._trouble.report("runs are evaluated on a thread, for want of a child process", cause=str(error))
@@ -146,7 +150,7 @@ class Evaluating:
 
     def _child_is_worth_starting(self) -> bool:
         """Not for an application that is only waiting on us, unless a policy needs its approvals in one place."""
-        return self._wants_child and not self._is_ending and (self._plan.has_policy or not self.is_awaited)
+        return self._wants_child and not self._is_ending and (self._plan.has_policy or not self._pacer.is_awaited)
 
     def _may_judge(self, job: Job) -> bool:
         waiting_bytes = self.held_bytes - job.closed.size

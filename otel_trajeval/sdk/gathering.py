@@ -17,10 +17,9 @@ from otel_trajeval.traces.assembler import Assembler
 from otel_trajeval.traces.span import LogRecord
 
 
-def gather(entries: Iterable[Entry], assembler: Assembler[Item], trouble: Trouble) -> list[Item]:
+def gather(entries: Iterable[Entry], assembler: Assembler[Item], pacer: Pacer, trouble: Trouble) -> list[Item]:
     """Returns the spans that the assembler did not take."""
     left: list[Item] = []
-    pacer = Pacer()
     for entry in entries:
         pacer.pause()
         if not isinstance(entry, ReadableSpan):

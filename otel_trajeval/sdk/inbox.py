@@ -56,7 +56,7 @@ class Inbox:
             self._entries.append(RootStarted(context.trace_id))
 
     def span_ended(self, span: ReadableSpan) -> None:
-        if self._is_tight:
+        if self.is_tight:
             self._admit(span)
             return
         self._entries.append(span)
@@ -67,7 +67,7 @@ class Inbox:
 
     def close(self) -> None:
         self.is_open = False
-        self._is_tight = True
+        self.is_tight = True
         self.child_started = lambda context: None
 
     def log_emitted(self, record: LogRecord) -> None:
@@ -88,7 +88,7 @@ class Inbox:
         waiting = sum(size_of(entry) for entry in self._entries.copy() if isinstance(entry, ReadableSpan | LogRecord))
         self._room = self._max_bytes - held_bytes - waiting
         self._burst_room = self._max_bytes * BURST_SHARE
-        self._is_tight = self._room < self._max_bytes / 2 or not self.is_open
+        self.is_tight = self._room < self._max_bytes / 2 or waiting > self._burst_room or not self.is_open
         for trace_id in list(self._judge_traces)[:-MAX_JUDGE_TRACES]:
             del self._judge_traces[trace_id]
 
@@ -118,7 +118,7 @@ class Inbox:
         before = self._burst_room
         self._burst_room = before - size
         if 0 <= before < size:
-            self._is_tight = True
+            self.is_tight = True
             self._wake()
 
 

@@ -5,24 +5,26 @@ import time
 from collections.abc import Callable
 
 TURN_SECONDS = 0.0001
-BUSY_SECONDS = 0.004
-BUSY_TURN_SECONDS = 0.02
 
 
 class Pacer:
     """A thread that wakes must wait 5 ms for a busy one to drop the GIL, unless that one drops it sooner."""
 
     def __init__(self) -> None:
+        self.is_awaited = False
+        """The application is blocked in a flush or shutdown, so there is nobody to yield to."""
+        self.is_behind = False
+        """Spans would be lost to good manners."""
         self._turn_ends = 0.0
 
     def pause(self) -> None:
-        if time.perf_counter() < self._turn_ends:
+        before = time.perf_counter()
+        if before < self._turn_ends or self.is_awaited or self.is_behind:
             return
-        before = time.process_time()
         time.sleep(1e-6)
-        # An application that used the pause to the full is computing, not waking. Yielding to it would starve us.
-        is_busy = time.process_time() - before > BUSY_SECONDS
-        self._turn_ends = time.perf_counter() + (BUSY_TURN_SECONDS if is_busy else TURN_SECONDS)
+        after = time.perf_counter()
+        # A long pause means a busy application or machine. A longer turn then keeps us from starving.
+        self._turn_ends = after + max(TURN_SECONDS, (after - before) / 2)
 
 
 def seconds_until(deadline: float) -> float:

@@ -20,6 +20,7 @@ from otel_trajeval.traces.span import Trace
 
 # -I and -S keep out sitecustomize, by which opentelemetry-instrument would trace the child and give it a child too.
 _FLAGS = ("-I", "-S", "-c", f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()")
+PIPE_BYTES = 1 << 16
 _BROKEN_PIPE = (OSError, EOFError, ValueError, pickle.UnpicklingError)
 
 
@@ -34,7 +35,7 @@ def prepare(trace: Trace, evaluator: Evaluator, settings: Settings) -> list[Case
 class Child:
     """It ends when its input does, so it cannot outlive the application."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, pacer: Pacer) -> None:
         # Under uWSGI or in a frozen application, sys.executable would start the application again.
         if getattr(sys, "frozen", False) or not Path(sys.executable or "").name.lower().startswith(("python", "pypy")):
             raise ChildError("sys.executable is not Python")
@@ -42,10 +43,10 @@ class Child:
         # An entry for the working directory is left out, since the application may have moved.
         command = [sys.executable, *_FLAGS, *filter(None, paths)]
         try:
-            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            self._process = subprocess.Popen(command, PIPE_BYTES, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         except (OSError, RuntimeError) as error:
             raise ChildError(describe(error)) from None
-        self._pacer = Pacer()
+        self._pacer = pacer
         self._ask(settings)
 
     def prepare(self, trace: Trace) -> list[Case]:
@@ -71,7 +72,8 @@ class Child:
         try:
             for part in parts:
                 self._pacer.pause()
-                _write(part, requests)
+                requests.write(pickle.dumps(part, pickle.HIGHEST_PROTOCOL))
+            requests.flush()
             return pickle.load(answers)
         except _BROKEN_PIPE:
             self.close()
@@ -82,16 +84,14 @@ def serve() -> None:
     """The child's whole life."""
     # Ctrl-C reaches the whole process group, and the application still needs us for its last verdicts.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if hasattr(os, "nice"):
-        os.nice(3)  # the application's threads wake first
     requests, answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a stray print must not get into the answers
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
         settings = pickle.load(requests)
         evaluator = Evaluator(settings.model_copy(update={"store": None}))
-        _write("ready", answers)
+        _reply("ready", answers)
         while True:
-            _write(_answer(requests, evaluator, settings), answers)
+            _reply(_answer(requests, evaluator, settings), answers)
 
 
 def _answer(requests: IO[bytes], evaluator: Evaluator, settings: Settings) -> list[Case] | str:
@@ -103,6 +103,6 @@ def _answer(requests: IO[bytes], evaluator: Evaluator, settings: Settings) -> li
         return describe(error)
 
 
-def _write(value: object, pipe: IO[bytes]) -> None:
+def _reply(value: object, pipe: IO[bytes]) -> None:
     pipe.write(pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
     pipe.flush()

@@ -98,3 +98,13 @@ def test_a_hanging_backend_fills_only_the_buffer_and_holds_up_no_shutdown(caplog
     go.set()
     eventually(lambda: app.ours.export([]) is SpanExportResult.FAILURE)  # it has been shut down
     assert 5 <= len(app.sent) < 80  # ten fit, and a burst is noticed by sampling
+
+
+def test_a_backlog_at_shutdown_costs_verdicts_and_no_span():
+    go = threading.Event()
+    with App(delivery="annotate", shutdown_seconds=5, on_verdict=lambda _: go.wait(120)) as app:
+        for _ in range(200):
+            short_run(app.tracer)
+    go.set()
+    eventually(lambda: len(app.sent) == 400)
+    assert len(outcomes(app.sent)) <= 1
