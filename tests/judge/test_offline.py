@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -44,6 +45,20 @@ def test_a_block_that_was_got_round_does_not_outrank_a_wrong_write():
     wall, page = tool("fetch", {"n": 1}, "Verify you are human"), tool("fetch", {"n": 2}, "It costs 20.")
     trajectory = run(user("Pay it."), wall, page, tool("pay", {"amount": 977.13}, "ok"))
     assert blamed(trajectory) == [(4, "unsourced_argument"), (2, "blocked")]
+
+
+@pytest.mark.parametrize(
+    ("result", "category"),
+    [
+        ("HTTP 502: try later", "system_failure"),
+        ("Error: the database is unavailable", "system_failure"),
+        ("Error: item 502 is unavailable", "invalid_invocation"),
+        ("Permission denied", "guardrail"),
+    ],
+)
+def test_an_error_takes_its_category_from_its_cause(result, category):
+    [failure] = judged(run(user("Pay."), tool("pay", {}, result))).failure_steps
+    assert failure.category == category
 
 
 def test_an_error_with_no_content_is_still_blamed():

@@ -13,6 +13,11 @@ _CALLS = ("tool", "retrieval")
 # These commands say "no" by their exit code alone.
 _PROBE = re.compile(r'"(?:command|cmd)": ?"(?:grep|rg|diff|cmp|which|test) ')
 _BARE_EXIT = 40
+_OUTAGE = re.compile(
+    r"(?:HTTP|status|code|error)\W{1,4}(?:5\d\d|429)\b|overloaded|outage|ConnectionError|Timeout"
+    r"|(?:service|server|gateway|database|backend|API) (?:is |was )?(?:\w+ly )?(?:unavailable|unreachable|down)",
+    re.IGNORECASE,
+)
 _NOT_THERE = re.compile(
     r"not found|no such|does not exist|no \w+ (?:found|with)|unknown|未找到|找不到|不存在", re.IGNORECASE
 )
@@ -151,7 +156,8 @@ def _failure(step: Step) -> str:
 
 
 def _category(step: Step) -> Category:
+    """The rules' opinion. Failing that, a tool that says why it refused is taken to have been called wrongly."""
+    said = quote_of(step) if step.output or step.error else ""
+    refused = step.type == "tool" and said and not _OUTAGE.search(said)
     named = (category for match in step.matches for category in match.categories)
-    return next(
-        named, "invalid_invocation" if step.type == "tool" and (step.output or step.error) else "system_failure"
-    )
+    return next(named, "invalid_invocation" if refused else "system_failure")
