@@ -18,6 +18,7 @@ from otel_trajeval import TrajectoryProcessor
 from otel_trajeval.traces.span import Span as Recorded
 
 ROUNDS = 15
+WAKE_UP_ROUNDS = 6
 NAP_SECONDS = 0.001
 
 
@@ -87,7 +88,7 @@ def wake_up_delay() -> Row:
     tracer = provider.get_tracer("benchmark")
     busy: list[float] = []
     idle: list[float] = []
-    for _ in range(ROUNDS):
+    for _ in range(WAKE_UP_ROUNDS):
         for root in [run(tracer, spans) for spans in traces]:
             root.end()
         for _ in traces:

@@ -39,7 +39,7 @@ class EventTap(LogRecordProcessor):
     def force_flush(self, timeout_millis: float = 30_000) -> bool:
         return True
 
-    def shutdown(self, timeout_millis: float = 30_000) -> None:
+    def shutdown(self, timeout_millis: float = 30_000, **_: object) -> None:
         """Nothing is held here."""
 
 
