@@ -1,13 +1,23 @@
 """The entry point. Command modules import their work on first use, so that --help answers at once."""
 
-import importlib
-import importlib.util
+import io
 import os
 import sys
+from typing import Annotated
 
 import typer
 
-from otel_trajeval.cli.terminal import BAD_INPUT, complain
+from otel_trajeval.cli import rules
+from otel_trajeval.cli.bench import bench
+from otel_trajeval.cli.calibrate import calibrate
+from otel_trajeval.cli.compare import compare
+from otel_trajeval.cli.diagnose import diagnose
+from otel_trajeval.cli.inspect import inspect
+from otel_trajeval.cli.label import label
+from otel_trajeval.cli.purge import purge
+from otel_trajeval.cli.report import report
+from otel_trajeval.cli.serve import serve
+from otel_trajeval.cli.terminal import BAD_INPUT, complain, write
 from otel_trajeval.errors import TrajevalError
 
 app = typer.Typer(
@@ -17,21 +27,30 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for name in ("diagnose", "inspect", "serve", "report", "compare", "label", "calibrate", "purge", "bench", "rules"):
-    if importlib.util.find_spec(f"otel_trajeval.cli.{name}"):
-        module = importlib.import_module(f"otel_trajeval.cli.{name}")
-        if name == "rules":
-            app.add_typer(module.app, name="rules")
-        else:
-            app.command()(getattr(module, name))
+for command in (diagnose, inspect, serve, report, compare, label, calibrate, purge, bench):
+    app.command()(command)
+app.add_typer(rules.app, name="rules")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        write(f"trajeval {version('otel-trajeval')}\n")
+        raise typer.Exit
 
 
 @app.callback()
-def _group() -> None:
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
     pass
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A pipe on Windows has a narrow encoding, and trace content can be in any script.
+        sys.stdout.reconfigure(errors="replace")
     try:
         app()
     except TrajevalError as error:

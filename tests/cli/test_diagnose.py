@@ -117,3 +117,10 @@ def test_every_public_run_costs_one_request_within_its_budget(budget):
     assert {request["messages"][1]["content"] for request in server.requests} == {
         run["prompt"]["user"] for run in shown
     }
+
+
+def test_a_narrow_encoding_is_no_error(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    log = chat_log(tmp_path / "a.json", "你好")
+    assert trajeval("diagnose", log).returncode == 0
+    assert json_lines(trajeval("inspect", log, "--format", "json").stdout)[0]["final_output"] == "你好"
