@@ -69,7 +69,7 @@ def serve(
     SIGTERM or Ctrl-C drains it. A second one stops it at once, and the next start takes up what was left.
     """
     # Every flag is the setting of the same name.
-    flags = locals() | {"insecure": insecure or None}
+    flags: dict[str, Any] = locals() | {"insecure": insecure or None}
     _run(options.settings_from(flags.pop("config"), flags.pop("assignments"), **flags))
 
 

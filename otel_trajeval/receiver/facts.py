@@ -10,8 +10,8 @@ from otel_trajeval.traces.otlp import attributes_from_proto
 from otel_trajeval.traces.span import PARENT_IS_REMOTE
 
 
-def is_assembled(resource_spans: Any) -> bool:
-    return any(pair.key == names.ASSEMBLED and pair.value.bool_value for pair in resource_spans.resource.attributes)
+def is_assembled(envelope: Any) -> bool:
+    return any(pair.key == names.ASSEMBLED and pair.value.bool_value for pair in envelope.resource.attributes)
 
 
 def may_hold_content(record: Any) -> bool:

@@ -35,7 +35,7 @@ class MetricsExporter:
     def __init__(self, metrics: Metrics, settings: Settings, instance: str) -> None:
         self._metrics = metrics
         # The export settings hold the trace backend's credentials, which are not for another host.
-        self._sender = Sender(settings.metrics_url, ExportSettings())
+        self._sender = Sender(settings.metrics_url, ExportSettings.model_validate({}))
         self._sender.destination(METRICS)
         self._resource = {
             "service.name": names.SERVICE,

@@ -7,6 +7,8 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Protocol
 
 from otel_trajeval.evaluator import Evaluator
 from otel_trajeval.receiver.complaints import complain, describe, logger
@@ -30,6 +32,11 @@ from otel_trajeval.traces.envelopes import LOGS, TRACES
 _REQUESTS_END, _JUDGING_ENDS = 0.1, 0.7
 
 
+class _Part(Protocol):
+    def run(self) -> None:
+        """The whole life of a thread."""
+
+
 class Receiver:
     def __init__(self, settings: Settings) -> None:
         """Takes the ports and the data folder. Raises ConfigError or InputError."""
@@ -38,10 +45,10 @@ class Receiver:
         self._spool = spool = Spool(plan.data_dir, settings)
         self._backlog = backlog = Backlog(settings)
         metrics = Metrics()
-        evaluator = Evaluator(settings, on_store_error=lambda message: complain(message, kind="store"))
+        self._evaluator = Evaluator(settings, on_store_error=partial(complain, kind="store"))
         self._gatherer = Gatherer(settings, spool, backlog, metrics)
         self._upkeep = Upkeep(settings, spool, self._gatherer, backlog, metrics)
-        self._judging = Judging(settings, evaluator, spool, backlog, metrics)
+        self._judging = Judging(settings, self._evaluator, spool, backlog, metrics)
         self._foremen = [Foreman(settings, spool.path, backlog, self._judging.take) for _ in range(plan.workers)]
         self._forwarders = [Forwarder(kind, plan.sender, spool, metrics) for kind in (TRACES, LOGS) if plan.sender]
         self._exporters = [MetricsExporter(metrics, settings, plan.instance)] if wants_metrics(settings) else []
@@ -60,7 +67,8 @@ class Receiver:
         # A request gives up the interpreter several times on its way to the disk, and waits this long to get it back.
         sys.setswitchinterval(0.001)
         self._spool.offer_again()
-        for part in (self._gatherer, self._upkeep, *self._foremen, *self._forwarders, *self._exporters):
+        parts: list[_Part] = [self._gatherer, self._upkeep, *self._foremen, *self._forwarders, *self._exporters]
+        for part in parts:
             self._spawn(part.run)
         for _ in range(self._settings.judge_concurrency):
             self._spawn(self._judging.ask_model)
@@ -99,6 +107,7 @@ class Receiver:
         if self._plan.sender:
             self._plan.sender.close()
         self._spool.close()
+        self._evaluator.close()
 
     def _spawn(self, run: Callable[[], None]) -> None:
         def guarded() -> None:

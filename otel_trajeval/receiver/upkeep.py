@@ -25,12 +25,12 @@ class Upkeep:
         self._retention_seconds = settings.retention_days * 86_400
         self._stopping = threading.Event()
         self.has_room = True
+        metrics.spool_bytes.set_function(spool.reader.used_bytes)
 
     def run(self) -> None:
         while not self._stopping.wait(TICK_SECONDS):
             self._count_lost(self._spool.expire(int(max(time.time() - self._retention_seconds, 0) * 1e9)), "expired")
             used, capacity = self._spool.reader.used_bytes(), self._spool.capacity()
-            self._metrics.spool_bytes.set(used)
             self.has_room = used < capacity
             if used > capacity * HURRY_ABOVE:
                 self._count_lost(self._spool.drop_set_aside(), "refused")
@@ -54,7 +54,9 @@ class Upkeep:
         # Hurrying has its chance first.
         if was_hurried and kept > capacity * ABANDON_ABOVE:
             parts = self._spool.reader.oldest_parts(kept - capacity * ABANDON_DOWN_TO)
-            self._spool.settle(parts, judged=list({part.trace_id for part in parts}))
+            trace_ids = list({part.trace_id for part in parts})
+            self._spool.settle(parts, judged=trace_ids)
+            self._metrics.skipped.labels("abandoned").inc(len(trace_ids))
 
     def _count_lost(self, lost: Counter[str], reason: str) -> None:
         for signal, count in lost.items():

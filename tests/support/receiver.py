@@ -24,6 +24,15 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def encoded(spans):
+    return spans_to_proto(spans).SerializeToString()
+
+
+def ids(spans):
+    """Sorted, with repeats kept, so that equal lists mean that each span came exactly once."""
+    return sorted((span.trace_id, span.span_id) for span in spans)
+
+
 class Receiver:
     """`flags` go on the command line, and `settings` by --set. A trace closes soon after its root, unless told."""
 
@@ -47,8 +56,10 @@ class Receiver:
 
     def launch(self):
         self.folder.mkdir(parents=True, exist_ok=True)
+        ours = ("TRAJEVAL_", "OTEL_", "ANTHROPIC_", "OPENAI_")
+        env = {name: value for name, value in os.environ.items() if not name.startswith(ours)} | self.env
         with (self.folder / "serve.log").open("w") as log:
-            self.process = subprocess.Popen(self.command, stdout=log, stderr=log, env=os.environ | self.env)
+            self.process = subprocess.Popen(self.command, stdout=log, stderr=log, env=env)
 
     def start(self):
         self.launch()
@@ -86,7 +97,7 @@ class Receiver:
             return kind.response.FromString(channel.unary_unary(kind.method)(body, timeout=120, **options))
 
     def send(self, spans):
-        self.call(spans_to_proto(spans).SerializeToString())
+        self.call(encoded(spans))
 
     def metric(self, name, **labels):
         """The sum of the series that have these labels."""

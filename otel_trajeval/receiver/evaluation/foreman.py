@@ -11,7 +11,8 @@ from pathlib import Path
 
 from otel_trajeval.receiver.complaints import complain
 from otel_trajeval.receiver.evaluation.backlog import Backlog, Job
-from otel_trajeval.receiver.evaluation.worker import Failure, Prepared, work
+from otel_trajeval.receiver.evaluation.conclusion import Failure, Result
+from otel_trajeval.receiver.evaluation.worker import work
 from otel_trajeval.settings import Settings
 
 SLOW_SECONDS = 2.0
@@ -25,7 +26,7 @@ REPLACE_AFTER_BYTES = 32 << 20
 
 class Foreman:
     def __init__(
-        self, settings: Settings, spool: Path, backlog: Backlog, hand_on: Callable[[Job, Prepared | Failure], None]
+        self, settings: Settings, spool: Path, backlog: Backlog, hand_on: Callable[[Job, Result], None]
     ) -> None:
         self._settings, self._spool, self._backlog, self._hand_on = settings, spool, backlog, hand_on
         self._process: BaseProcess | None = None
@@ -72,13 +73,13 @@ class Foreman:
         with suppress(OSError):
             self._pipe.send(jobs)
 
-    def _answer(self, rest: deque[Job]) -> Prepared | Failure:
+    def _answer(self, rest: deque[Job]) -> Result:
         limit = self._settings.worker_timeout_seconds
         try:
             if not self._pipe.poll(min(SLOW_SECONDS, limit)):
                 self._give_back(rest)
             if self._pipe.poll(max(limit - SLOW_SECONDS, 0)):
-                result: Prepared | Failure = self._pipe.recv()
+                result: Result = self._pipe.recv()
                 return result
             failure = Failure("timeout", f"reading and checking it took over {limit:g} s (worker_timeout_seconds)")
         except (EOFError, OSError):

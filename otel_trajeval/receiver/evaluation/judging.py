@@ -1,26 +1,17 @@
-"""Concludes prepared runs, and saves each verdict together with the spans that carry it."""
+"""Takes what the workers return, asks the model, and saves each verdict together with the spans that carry it."""
 
 import queue
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from otel_trajeval.evaluator import Evaluator
-from otel_trajeval.model import Compliance, Evaluation, JudgeRun, OfflineFindings, Trajectory, Verdict
+from otel_trajeval.model import Compliance, JudgeRun, OfflineFindings, Trajectory, Verdict
 from otel_trajeval.pipeline import Case
 from otel_trajeval.receiver.complaints import complain, describe, logger
 from otel_trajeval.receiver.evaluation.backlog import Backlog, Job
-from otel_trajeval.receiver.evaluation.material import Outline, read_material
-from otel_trajeval.receiver.evaluation.worker import Failure, Prepared
+from otel_trajeval.receiver.evaluation.conclusion import Conclusion, Failure, Prepared, Result, conclude
+from otel_trajeval.receiver.evaluation.material import read_material
 from otel_trajeval.receiver.metrics import Metrics
-from otel_trajeval.receiver.notes import notes_by_part
-from otel_trajeval.receiver.spool import Offer, Part, Spool, SpoolError
-from otel_trajeval.receiver.spool.format import span_key
+from otel_trajeval.receiver.spool import Spool
 from otel_trajeval.settings import Settings
-from otel_trajeval.text.safe import one_line
-from otel_trajeval.traces.annotator import annotate, markers
-from otel_trajeval.traces.envelopes import TRACES
-from otel_trajeval.traces.otlp import spans_to_proto
-from otel_trajeval.traces.span import Span
 
 
 class Judging:
@@ -33,46 +24,39 @@ class Judging:
         metrics.waiting_runs.set_function(lambda: len(backlog))
         metrics.queue_age.labels("evaluation").set_function(backlog.age)
 
-    def take(self, job: Job, result: Prepared | Failure) -> None:
+    def take(self, job: Job, result: Result) -> None:
         """Never waits for the model."""
-        if isinstance(result, Failure):
-            self._conclude(job, self._given_up(job, result))
-        elif not (any(case.prompt for case in result.cases) and self._backlog.may_ask_model(job)):
-            self._conclude(job, result)
+        if isinstance(result, Conclusion):
+            if not result.verdicts:
+                self._metrics.skipped.labels("no_run").inc()
+            self._save(job, result)
+        elif isinstance(result, Failure):
+            self._conclude(job, self._given_up(job, result), judge=False)
+        elif not self._backlog.may_ask_model(job):
+            self._conclude(job, result, judge=False)
         elif self._backlog.seat(job):
             self._for_model.put((job, result))
 
     def ask_model(self) -> None:
         """The whole life of a thread."""
         while True:
-            self._conclude(*self._for_model.get(), judge=True)
+            job, prepared = self._for_model.get()
+            self._conclude(job, prepared, judge=self._backlog.may_ask_model(job))
 
-    def _conclude(self, job: Job, prepared: Prepared, *, judge: bool = False) -> None:
+    def _conclude(self, job: Job, prepared: Prepared, *, judge: bool) -> None:
         try:
-            evaluations = [
-                self._evaluator.conclude(case, judge=judge and self._backlog.may_ask_model(job))
-                for case in prepared.cases
-            ]
-            self._deliver(job, evaluations, prepared.outlines)
-        except SpoolError:
-            raise
+            conclusion = conclude(prepared, self._evaluator, self._settings, judge=judge)
         except Exception as error:
             complain(f"trace {job.trace_ids[0]} got no verdict: {describe(error)}. Please report it.", kind="conclude")
             self._metrics.skipped.labels("error").inc()
-            self._spool.settle(job.parts, judged=job.trace_ids)
-        self._backlog.finish(job)
+            conclusion = Conclusion([])
+        self._save(job, conclusion)
 
-    def _deliver(self, job: Job, evaluations: Sequence[Evaluation], outlines: Sequence[Outline]) -> None:
-        offer, notes = None, None
-        if evaluations and self._settings.forward:
-            spans = [outline.as_span() for outline in outlines]
-            offer = _marker_offer(evaluations, spans)
-            notes = _notes(evaluations, spans, outlines) if self._settings.delivery == "annotate" else None
-        self._spool.settle(job.parts, judged=job.trace_ids, markers=offer, notes=notes)
-        for evaluation in evaluations:
-            self._report(evaluation.verdict)
-        if not evaluations:
-            self._metrics.skipped.labels("no_run" if outlines else "abandoned").inc()
+    def _save(self, job: Job, conclusion: Conclusion) -> None:
+        self._spool.settle(job.parts, judged=job.trace_ids, markers=conclusion.markers, notes=conclusion.notes)
+        for verdict in conclusion.verdicts:
+            self._report(verdict)
+        self._backlog.finish(job)
 
     def _given_up(self, job: Job, failure: Failure) -> Prepared:
         """A case with no steps, which ends as `not_evaluated`, on the last of the run's spans to arrive."""
@@ -80,12 +64,12 @@ class Judging:
         complain(f"trace {job.trace_ids[0]} was not evaluated: {failure.detail}.", kind=f"worker {failure.cause}")
         for part in sorted(job.parts, reverse=True):
             [material] = read_material(self._spool.reader, [[part]])
-            for span in material.spans[-1:]:
-                service = str(span.origin.resource.get("service.name", "")) or None
-                run = Trajectory(part.trace_id, trace_id=part.trace_id, service=service, coverage="structure_only")
+            if material.spans:
+                service = str(material.spans[-1].origin.resource.get("service.name", "")) or None
+                trace_id = part.trace_id
+                run = Trajectory(trace_id, trace_id=trace_id, service=service, coverage="structure_only", redactions={})
                 judge = JudgeRun(self._settings.for_service(service).judge, "given_up", error=failure.detail)
-                case = Case(replace(run, redactions={}), Compliance(), OfflineFindings(), judge, {})
-                return Prepared([case], list(material.outlines.values()))
+                return Prepared([Case(run, Compliance(), OfflineFindings(), judge, {})], [*material.outlines.values()])
         return Prepared([], [])
 
     def _report(self, verdict: Verdict) -> None:
@@ -94,17 +78,4 @@ class Judging:
             complain(f"the judge gave no verdict on some runs: {verdict.judge.status}. See their trajeval.reason.")
         if not self._settings.forward:
             blamed = "".join(f" at step {step.step_id}, {step.category}" for step in verdict.failure_steps[:1])
-            logger.info("trace %s: %s%s", one_line(verdict.trace_id or "", 32), verdict.outcome, blamed)
-
-
-def _marker_offer(evaluations: Sequence[Evaluation], spans: Sequence[Span]) -> Offer:
-    request = spans_to_proto(span for found in evaluations for span in markers(found.trajectory, found.verdict, spans))
-    keys = [span_key(span) for _, _, items in TRACES.walk(request) for span in items]
-    return Offer(TRACES, request.SerializeToString(), len(keys), keys)
-
-
-def _notes(evaluations: Sequence[Evaluation], spans: list[Span], outlines: Sequence[Outline]) -> Mapping[Part, bytes]:
-    annotated = spans
-    for found in evaluations:
-        annotated = annotate(found.trajectory, found.verdict, annotated)
-    return notes_by_part(spans, annotated, [outline.batch_id for outline in outlines])
+            logger.info("trace %s: %s%s", verdict.trace_id, verdict.outcome, blamed)

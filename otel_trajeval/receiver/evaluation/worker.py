@@ -1,4 +1,4 @@
-"""What runs in a worker process: from the spool to cases that are ready for the judge.
+"""What runs in a worker process: from the spool to a verdict, or to cases that are ready for the model.
 
 It is sent a bundle of jobs and answers for the first, then for one more each time that it is sent None.
 """
@@ -11,46 +11,32 @@ import sys
 import threading
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 from otel_trajeval.errors import TrajevalError
 from otel_trajeval.evaluator import Evaluator
 from otel_trajeval.ingest.runs import read_trace
-from otel_trajeval.pipeline import Case
-from otel_trajeval.receiver.complaints import describe
+from otel_trajeval.receiver.complaints import complain, describe
 from otel_trajeval.receiver.evaluation.backlog import Job
-from otel_trajeval.receiver.evaluation.material import Material, Outline, read_material
+from otel_trajeval.receiver.evaluation.conclusion import Failure, Prepared, Result, conclude
+from otel_trajeval.receiver.evaluation.material import Material, read_material
 from otel_trajeval.receiver.spool import SpoolReader
 from otel_trajeval.settings import Settings
 from otel_trajeval.traces.span import Trace
 
 _PR_SET_PDEATHSIG = 1
-_ONLY_FOR_CONCLUDING = {"store": None, "judge_cache": False, "max_usd_per_day": None, "max_tokens_per_day": None}
-
-
-@dataclass(frozen=True)
-class Prepared:
-    cases: list[Case]
-    outlines: list[Outline]
-
-
-@dataclass(frozen=True)
-class Failure:
-    cause: str
-    """For the counter."""
-    detail: str
-    """For the verdict and the log."""
+_WITHOUT_THE_MODEL = {"judge_cache": False, "max_usd_per_day": None, "max_tokens_per_day": None}
 
 
 def work(pipe: Connection, spool: Path, settings: Settings) -> None:
     _die_with_parent_alone()
     with suppress(EOFError, ConnectionError):
         try:
-            reader, evaluator = (
-                SpoolReader(spool, settings),
-                Evaluator(settings.model_copy(update=_ONLY_FOR_CONCLUDING)),
+            reader = SpoolReader(spool, settings)
+            evaluator = Evaluator(
+                settings.model_copy(update=_WITHOUT_THE_MODEL), on_store_error=partial(complain, kind="store")
             )
         except TrajevalError as error:
             pipe.send(str(error))
@@ -60,15 +46,17 @@ def work(pipe: Connection, spool: Path, settings: Settings) -> None:
         while True:
             if jobs := pipe.recv():
                 pending = deque(zip(jobs, read_material(reader, [job.parts for job in jobs]), strict=True))
-            pipe.send(_prepare(*pending.popleft(), evaluator, settings))
+            pipe.send(_evaluate(*pending.popleft(), evaluator, settings))
 
 
-def _prepare(job: Job, material: Material, evaluator: Evaluator, settings: Settings) -> Prepared | Failure:
+def _evaluate(job: Job, material: Material, evaluator: Evaluator, settings: Settings) -> Result:
     if not material.is_whole:
         return Failure("abandoned", "its spans had left the spool, to make room")
     try:
         runs = read_trace(Trace(tuple(material.spans), tuple(material.logs), job.reason), settings)
-        return Prepared([evaluator.prepare(run) for run in runs], list(material.outlines.values()))
+        prepared = Prepared([evaluator.prepare(run) for run in runs], list(material.outlines.values()))
+        needs_model = any(case.prompt for case in prepared.cases)
+        return prepared if needs_model else conclude(prepared, evaluator, settings, judge=False)
     except Exception as error:
         return Failure("error", f"reading it raised {describe(error)}")
 

@@ -60,15 +60,14 @@ class Intake:
         count = signal.count(request)
         if count > MAX_ITEMS:
             raise Refusal("too_large", f"the request is too large: over {MAX_ITEMS:,} items. Send smaller batches.")
-        if signal is not TRACES:
-            self._store(replace(offers.log_offer(request, data), forward=self._forwards), request)
-            return signal.response()
-        TRACES.keep(request, offers.has_valid_ids)
-        if invalid := count - TRACES.count(request):
+        if signal is TRACES:
+            signal.keep(request, offers.has_valid_ids)
+        if invalid := count - signal.count(request):
             data = request.SerializeToString()
-        for half, half_data, assembled in offers.by_route(request, data):
-            offer = offers.span_offer(half, half_data, assembled=assembled)
-            self._store(replace(offer, forward=self._forwards and not assembled, hold=self._holds), half)
+        for half, half_data, assembled in offers.by_route(signal, request, data):
+            offer = offers.offer_of(signal, half, half_data, assembled=assembled)
+            forward, hold = self._forwards and not assembled, self._holds and signal is TRACES
+            self._store(replace(offer, forward=forward, hold=hold), half)
         return self._partial_success(invalid) if invalid else signal.response()
 
     def _store(self, offer: Offer, request: Any) -> None:

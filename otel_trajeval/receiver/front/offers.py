@@ -10,7 +10,7 @@ from typing import Any
 from otel_trajeval.receiver.facts import is_assembled, may_hold_content
 from otel_trajeval.receiver.spool import Offer
 from otel_trajeval.receiver.spool.format import span_key
-from otel_trajeval.traces.envelopes import LOGS, TRACES
+from otel_trajeval.traces.envelopes import TRACES, Signal
 
 _NO_TRACE, _NO_SPAN = bytes(16), bytes(8)
 
@@ -20,29 +20,29 @@ def has_valid_ids(span: Any) -> bool:
     return len(trace_id) == 16 and len(span_id) == 8 and trace_id != _NO_TRACE and span_id != _NO_SPAN
 
 
-def by_route(request: Any, data: bytes) -> Iterator[tuple[Any, bytes, bool]]:
+def by_route(signal: Signal, request: Any, data: bytes) -> Iterator[tuple[Any, bytes, bool]]:
     """The request and whether a processor assembled it, or its two halves if a Collector batched both kinds."""
-    kinds = [is_assembled(resource) for resource in request.resource_spans]
+    resources = getattr(request, signal.resources)
+    kinds = [is_assembled(resource) for resource in resources]
     if len(set(kinds)) < 2:
         yield request, data, any(kinds)
         return
     for assembled in (False, True):
-        resources = [found for found, kind in zip(request.resource_spans, kinds, strict=True) if kind == assembled]
-        half = TRACES.request(resource_spans=resources)
+        chosen = [resource for resource, kind in zip(resources, kinds, strict=True) if kind == assembled]
+        half = signal.request(**{signal.resources: chosen})
         yield half, half.SerializeToString(), assembled
 
 
-def span_offer(request: Any, data: bytes, *, assembled: bool) -> Offer:
-    keys = [span_key(span) for _, _, spans in TRACES.walk(request) for span in spans]
-    trace_ids = list(dict.fromkeys(key[:32] for key in keys))
+def offer_of(signal: Signal, request: Any, data: bytes, *, assembled: bool) -> Offer:
+    items = [item for _, _, items in signal.walk(request) for item in items]
+    if signal is TRACES:
+        keys = [span_key(span) for span in items]
+        trace_ids = dict.fromkeys(key[:32] for key in keys)
+    else:
+        keys = list(_log_keys(request))
+        trace_ids = dict.fromkeys(record.trace_id.hex() for record in items if may_hold_content(record))
     # A processor's copy must not pass for the original, which may come this way too, and has to be forwarded.
-    return Offer(TRACES, data, len(keys), [f"{key}+" for key in keys] if assembled else keys, trace_ids)
-
-
-def log_offer(request: Any, data: bytes) -> Offer:
-    records = [record for _, _, records in LOGS.walk(request) for record in records]
-    trace_ids = dict.fromkeys(record.trace_id.hex() for record in records if may_hold_content(record))
-    return Offer(LOGS, data, len(records), list(_log_keys(request)), list(trace_ids))
+    return Offer(signal, data, len(items), [f"{key}+" for key in keys] if assembled else keys, list(trace_ids))
 
 
 def without(offer: Offer, request: Any, known: Collection[str]) -> Offer:

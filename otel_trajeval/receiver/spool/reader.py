@@ -82,7 +82,10 @@ class SpoolReader:
             after,
             limit,
         )
-        return [Waiting(*row[:2], json.loads(row[2]), json.loads(row[3]), bool(row[4])) for row in rows]
+        return [
+            Waiting(batch_id, received_ns, json.loads(trace_ids), json.loads(judged), bool(held))
+            for batch_id, received_ns, trace_ids, judged, held in rows
+        ]
 
     def letters(self, signal: Signal, limit: int) -> list[Letter]:
         query = (

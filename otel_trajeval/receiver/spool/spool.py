@@ -6,7 +6,7 @@ import sqlite3
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from otel_trajeval.receiver.spool.commits import Commits, SpoolError
@@ -37,10 +37,12 @@ class Spool:
         self.path = folder / FILE
         self._limit = settings.max_spool_bytes
         self._packing = Packing(settings)
-        self._claim = claim(folder)
-        self._commits = Commits(self.path)
-        self.reader = SpoolReader(self.path, settings)
-        self.reader.check_key()
+        with ExitStack() as opened:
+            opened.enter_context(closing(claim(folder)))
+            self._commits = opened.enter_context(closing(Commits(self.path)))
+            self.reader = opened.enter_context(closing(SpoolReader(self.path, settings)))
+            self.reader.check_key()
+            self.close = opened.pop_all().close
         self._seen = Seen(self.reader)
         self._commits_at_last_look = self._commits_when_compacted = -1
 
@@ -155,11 +157,6 @@ class Spool:
         elif commits == earlier and commits != self._commits_when_compacted:
             self._commits.tidy("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
             self._commits_when_compacted = commits
-
-    def close(self) -> None:
-        self.reader.close()
-        self._commits.close()
-        self._claim.close()
 
 
 def _insert(database: sqlite3.Connection, offer: Offer, body: bytes, *, set_aside: bool = False) -> None:

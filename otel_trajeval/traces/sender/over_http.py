@@ -46,6 +46,9 @@ class HttpTransport:
         if response.status_code // 100 != 2:
             cause, delay = _CAUSES.get(response.status_code, "refused"), response.headers.get("Retry-After", "")
             raise SendError(str(destination), cause, f"it answered HTTP {response.status_code}", _seconds(delay))
+        if response.content and response.headers.get("Content-Type", "").startswith("text/html"):
+            # A backend's web interface, or a login page, says 200 to any path.
+            raise SendError(str(destination), "unsupported", "it answered with a web page")
         return self._rejected(response.content)
 
     def close(self) -> None:

@@ -1,0 +1,164 @@
+"""The receiver's cost per span and its memory, beside a gRPC server that discards what it is sent. Linux only.
+
+Each server is a process of its own, and only its CPU time counts: not the sender's, nor the backend's.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import chain, islice
+from pathlib import Path
+from statistics import median
+
+import grpc
+
+from benchmarks.measure import Row, show
+from benchmarks.workload import agent_traces
+from otel_trajeval.traces.envelopes import TRACES
+from otel_trajeval.traces.span import Span
+from tests.support.backend import eventually
+from tests.support.receiver import Receiver, encoded
+
+BATCH_SPANS = 100
+TRACES_A_ROUND, ROUNDS = 500, 3
+OPEN_TRACES = 10_000
+UNIT = "spans per CPU-second"
+DISCARDING = "a gRPC server that discards"
+
+
+def measure() -> Iterator[Row]:
+    yield from _speed()
+    yield _memory()
+
+
+def batches(spans: Iterable[Span]) -> Iterator[bytes]:
+    remaining = iter(spans)
+    while batch := list(islice(remaining, BATCH_SPANS)):
+        yield encoded(batch)
+
+
+def send(address: str, requests: Iterable[bytes]) -> None:
+    with grpc.insecure_channel(address) as channel:
+        export = channel.unary_unary(TRACES.method)
+        for request in requests:
+            export(request, timeout=120)
+
+
+def cpu_of(*pids: int) -> float:
+    fields = (Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in pids)
+    return sum(int(stat[11]) + int(stat[12]) for stat in fields) / os.sysconf("SC_CLK_TCK")
+
+
+def _speed() -> Iterator[Row]:
+    """The whole receiver's row counts its workers too, and the one before it counts all that they leave to it."""
+    rates: dict[str, list[float]] = {"discard": [], "ingest": [], "forward": [], "whole": []}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        _server("discard") as (discard, discard_pid),
+        _server("ingest", f"{folder}/ingest") as (ingest, ingest_pid),
+        Receiver(folder, "--forward", discard, root_grace_seconds=1, workers=2) as whole,
+    ):
+        for turn in range(ROUNDS + 1):
+            spans = list(chain.from_iterable(agent_traces(TRACES_A_ROUND, seed=turn)))
+            requests = list(batches(spans))
+            [seconds] = _cpu_during(lambda: [[discard_pid]], send, discard, requests * 3)
+            rates["discard"].append(3 * len(spans) / seconds)
+            [seconds] = _cpu_during(lambda: [[ingest_pid]], send, ingest, requests)
+            rates["ingest"].append(len(spans) / seconds)
+            own, workers = _cpu_during(lambda: [[whole.process.pid], whole.children()], _evaluate, whole, requests)
+            rates["forward"].append(len(spans) / own)
+            rates["whole"].append(len(spans) / (own + workers))
+        assert whole.metric("verdicts_total", outcome="not_evaluated") == 0
+        assert whole.metric("verdicts_total") == TRACES_A_ROUND * (ROUNDS + 1)
+    # The first round pays for imports and for starting the workers.
+    rate = {name: median(values[1:]) for name, values in rates.items()}
+    yield Row("Durable ingest", rate["ingest"], rate["discard"], UNIT, DISCARDING, at_least=0.25)
+    yield Row("Ingest, assemble and forward", rate["forward"], rate["discard"], UNIT, DISCARDING, at_least=0.10)
+    yield Row("All of that with the offline judge", rate["whole"], rate["discard"], UNIT, DISCARDING)
+
+
+def _cpu_during(
+    groups: Callable[[], Sequence[Sequence[int]]], work: Callable[..., None], *given: object
+) -> list[float]:
+    before = [cpu_of(*pids) for pids in groups()]
+    work(*given)
+    return [cpu_of(*pids) - earlier for pids, earlier in zip(groups(), before, strict=True)]
+
+
+def _evaluate(receiver: Receiver, requests: Sequence[bytes]) -> None:
+    send(receiver.grpc, requests)
+    _wait(lambda: receiver.metric("spool_bytes") == 0)
+
+
+def _wait(condition: Callable[[], bool]) -> None:
+    """Seldom, since each look at the metrics costs the receiver CPU time."""
+    eventually(lambda: time.sleep(0.5) or condition(), timeout=900)
+
+
+def _memory() -> Row:
+    """Every trace lacks its root. Nothing has closed, so no worker has started."""
+    spans = chain.from_iterable(trace[:-1] for trace in agent_traces(OPEN_TRACES))
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        _server("discard") as (backend, _),
+        Receiver(folder, "--forward", backend, idle_seconds=3000) as receiver,
+    ):
+        send(receiver.grpc, batches(spans))
+        _wait(lambda: receiver.metric("open_traces") == OPEN_TRACES)
+        peak = sum(map(_peak_megabytes, (receiver.process.pid, *receiver.children())))
+    return Row(f"Receiver memory, {OPEN_TRACES:,} open traces", peak, 200, "MB", "the limit", at_most=1)
+
+
+def _peak_megabytes(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
+@contextmanager
+def _server(*arguments: str) -> Iterator[tuple[str, int]]:
+    command = [sys.executable, "-m", "benchmarks.receiver", *arguments]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process.stdout.readline().strip(), process.pid
+        finally:
+            process.kill()
+
+
+def _serve_discarding() -> tuple[object, str]:
+    """It parses each request, as a generated servicer does, and no more."""
+    export = grpc.unary_unary_rpc_method_handler(lambda *_: b"", TRACES.request.FromString)
+    handler = grpc.method_handlers_generic_handler(TRACES.method.split("/")[1], {"Export": export})
+    server = grpc.server(ThreadPoolExecutor(8), [handler])
+    port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    return server, f"127.0.0.1:{port}"
+
+
+def _serve_ingest(folder: str) -> tuple[object, str]:
+    """The receiver as far as its acknowledgement."""
+    from otel_trajeval.receiver.front.grpc_server import GrpcServer
+    from otel_trajeval.receiver.front.intake import Intake
+    from otel_trajeval.receiver.metrics import Metrics
+    from otel_trajeval.receiver.plan import make_plan
+    from otel_trajeval.receiver.spool import Spool
+    from otel_trajeval.settings import Settings
+
+    # No forwarder runs, so nothing is sent there.
+    plan = make_plan(Settings(grpc="127.0.0.1:0", http="none", forward="backend.invalid:4317", data_dir=folder))
+    intake = Intake(plan.settings, Spool(plan.data_dir, plan.settings), plan.access, Metrics(), plan.instance)
+    server = GrpcServer(plan.grpc, intake, plan.settings)
+    server.start()
+    return server, str(server.address)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        _running, _address = _serve_ingest(sys.argv[2]) if sys.argv[1] == "ingest" else _serve_discarding()
+        print(_address, flush=True)
+        sys.stdin.read()
+    else:
+        show(measure())

@@ -1,0 +1,140 @@
+import os
+import resource
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import grpc
+import pytest
+
+from benchmarks import faults
+from benchmarks.workload import agent_trace
+from otel_trajeval.traces import names
+from otel_trajeval.traces.envelopes import LOGS, TRACES
+from otel_trajeval.traces.otlp import logs_to_proto
+from otel_trajeval.traces.span import LogRecord, Span
+from tests.support.backend import Answer, eventually
+from tests.support.receiver import Receiver, encoded, ids
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc and prlimit")
+
+
+def noise(number, size=20_000, **fields):
+    """A span that does not compress, alone in its trace."""
+    return Span(f"{number + 1:032x}", "1" * 16, attributes={"noise": os.urandom(size)}, **fields)
+
+
+def is_running(pid):
+    stat = Path(f"/proc/{pid}/stat")
+    try:
+        return stat.read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def test_kills_outages_and_a_full_spool_lose_no_span(tmp_path):
+    with faults.Rig(tmp_path, "annotate", spool_bytes=150_000) as rig:
+        faults.kills(rig, 2)
+        faults.judge_outage(rig, 0)
+        faults.full_spool(rig)
+        tally = rig.tally("all")
+    assert tally.acknowledged > 0
+    assert (tally.lost, tally.judged_twice) == (0, 0)
+
+
+@on_linux
+def test_after_a_kill_every_span_is_forwarded_once_and_every_open_trace_judged_once(tmp_path, backend):
+    judged, (*steps, root) = agent_trace(3, seed=1), agent_trace(3, seed=2)
+    backend.stop()
+    env = {"TRAJEVAL_ENCRYPTION_KEY": "a key for this test"}
+    with Receiver(tmp_path, "--forward", backend.http_url, env=env) as receiver:
+        receiver.send(judged + steps)
+        eventually(lambda: receiver.metric("verdicts_total"))
+        children = receiver.children()
+        receiver.kill()
+        assert children
+        eventually(lambda: not any(map(is_running, children)))
+        backend.start()
+        receiver.start()
+        late = replace(judged[0], span_id="f" * 16)
+        receiver.send([*steps, root, late, *judged])
+        eventually(lambda: receiver.metric("spool_bytes") == 0)
+        assert receiver.metric("verdicts_total") == 1
+    assert ids(backend.originals) == ids([*judged, *steps, root, late])
+    assert sorted(span.parent_id for span in backend.verdicts) == sorted([judged[-1].span_id, root.span_id])
+
+
+def test_sigterm_judges_whole_traces_sends_held_spans_and_keeps_open_traces_for_the_next_start(tmp_path, backend):
+    whole, (*steps, root) = agent_trace(3, seed=1), agent_trace(3, seed=2)
+    flags = ("--forward", backend.grpc_url, "--delivery", "annotate")
+    with Receiver(tmp_path, *flags, root_grace_seconds=500, shutdown_seconds=100) as receiver:
+        receiver.send(whole + steps)
+        assert receiver.stop() == 0
+        assert (ids(backend.spans), ids(backend.verdicts)) == (ids(whole + steps), ids(whole[-1:]))
+        receiver.start().send([root])
+        assert receiver.stop() == 0
+    assert (ids(backend.originals), len(backend.verdicts)) == (ids([*whole, *steps, root]), 2)
+    assert backend.verdicts[-1].attributes[names.COVERAGE] == "full"
+
+
+@on_linux
+def test_a_full_disk_is_answered_with_a_retry_and_the_receiver_recovers(tmp_path, backend):
+    with Receiver(tmp_path, "--forward", backend.grpc_url) as receiver:
+        unlimited = resource.prlimit(receiver.process.pid, resource.RLIMIT_FSIZE)
+        resource.prlimit(receiver.process.pid, resource.RLIMIT_FSIZE, (200_000, unlimited[1]))
+        span = noise(1, 300_000)
+        response = receiver.post(encoded([span]))
+        assert (response.status_code, response.headers["Retry-After"]) == (503, "1")
+        with pytest.raises(grpc.RpcError) as caught:
+            receiver.send([span])
+        assert caught.value.code().name == "UNAVAILABLE"
+        assert b"RetryInfo" in dict(caught.value.trailing_metadata())["grpc-status-details-bin"]
+        resource.prlimit(receiver.process.pid, resource.RLIMIT_FSIZE, unlimited)
+        receiver.send([span])
+        eventually(lambda: backend.spans == [span])
+        assert "Check the disk" in receiver.log
+
+
+def test_traces_that_never_end_give_way_to_new_spans(tmp_path, backend):
+    spans = [noise(number, parent_id="2" * 16) for number in range(12)]
+    with Receiver(tmp_path, "--forward", backend.grpc_url, max_spool_bytes=100_000) as receiver:
+        for span in spans:
+            eventually(lambda span=span: receiver.post(encoded([span])).ok)
+        eventually(lambda: backend.spans == spans)
+        assert receiver.metric("closed_traces_total", reason="memory") > 0
+
+
+def test_a_backend_that_refuses_neither_wedges_the_queue_nor_loses_spans(tmp_path, backend):
+    good, bad, later = noise(1), noise(2, name="bad"), noise(3)
+    with Receiver(tmp_path, "--forward", backend.grpc_url) as receiver:
+        backend.answer = lambda export: Answer(404 if export.signal is LOGS else 401)
+        receiver.call(logs_to_proto([LogRecord("", "", body="line")]).SerializeToString(), LOGS)
+        receiver.send([good])
+        eventually(lambda: receiver.metric("forward_failures_total", cause="denied"))
+        receiver.send([bad])
+        receiver.send([later])
+        backend.answer = lambda export: Answer(
+            404 if export.signal is LOGS else 400 if b"\x03bad" in export.request.SerializeToString() else 200
+        )
+        eventually(lambda: receiver.metric("forwarded_total", signal=TRACES.name) == 2)
+        assert (backend.spans, receiver.metric("set_aside_total")) == ([good, later], 1)
+        eventually(lambda: receiver.metric("dropped_total", signal="logs", reason="unsupported") == 1)
+        assert all(said in receiver.log for said in ("UNAUTHENTICATED", "INVALID_ARGUMENT", "takes no logs"))
+        receiver.stop()
+        backend.answer = lambda _: None
+        receiver.start()
+        eventually(lambda: backend.spans == [good, later, bad])
+
+
+def test_a_request_that_comes_back_to_its_forwarder_is_refused_and_the_spans_are_kept(tmp_path, backend):
+    with Receiver(tmp_path, "--forward", backend.http_url) as receiver:
+
+        def proxy(export):
+            instance = export.headers["trajeval-instance"]
+            return Answer(receiver.post(export.request.SerializeToString(), trajeval_instance=instance).status_code)
+
+        backend.answer = proxy
+        receiver.send([span := noise(1)])
+        eventually(lambda: "leads back to this receiver" in receiver.log)
+        backend.answer = lambda _: None
+        eventually(lambda: backend.spans == [span])

@@ -1,0 +1,130 @@
+import gzip
+import json
+import re
+import threading
+from dataclasses import replace
+
+from benchmarks.workload import agent_trace
+from otel_trajeval.ingest.files import read_files
+from otel_trajeval.settings import Settings
+from otel_trajeval.store.verdicts import stored_trajectories
+from otel_trajeval.traces import names
+from otel_trajeval.traces.envelopes import LOGS
+from otel_trajeval.traces.otlp import logs_to_proto, spans_to_proto
+from otel_trajeval.traces.span import LogRecord, Origin, Span
+from tests.support.backend import eventually
+from tests.support.model_server import ModelServer, judgement
+from tests.support.paths import EXAMPLES, FIXTURES
+from tests.support.receiver import Receiver, ids
+
+TROUBLE = """
+import os, time
+
+def check(run):
+    if run.service == "crashes":
+        os._exit(1)
+    if run.service == "hangs":
+        time.sleep(600)
+"""
+
+
+def example_spans():
+    [run] = read_files([EXAMPLES / "refund_agent" / "trace.jsonl"], Settings(), on_error=print, on_warning=print)
+    return list(run.spans)
+
+
+def from_service(name, spans):
+    origin = Origin(resource={"service.name": name})
+    return [replace(span, origin=origin) for span in spans]
+
+
+def outcomes(backend):
+    return {span.attributes[names.AGENT_SERVICE]: span.attributes[names.OUTCOME] for span in backend.verdicts}
+
+
+def test_annotate_sends_each_span_once_with_the_verdict_on_it_and_does_not_hold_the_rest(tmp_path, backend):
+    spans = example_spans()
+    [root] = [span for span in spans if span.parent_id is None]
+    rootless, line = Span("1" * 32, "1" * 16, "2" * 16, "SELECT"), LogRecord(root.trace_id, "", "gen_ai.note", body="")
+    request = spans_to_proto(span for span in spans if span is not root)
+    for span in request.resource_spans[0].scope_spans[0].spans:
+        span.MergeFromString(b"\xfa\x7f\x06future")
+    with Receiver(tmp_path, "--forward", backend.grpc_url, "--delivery", "annotate") as receiver:
+        receiver.call(request.SerializeToString())
+        receiver.call(logs_to_proto([line]).SerializeToString(), LOGS)
+        receiver.send([rootless])
+        eventually(lambda: backend.spans and backend.logs)
+        assert backend.spans == [rootless]
+        receiver.send([root])
+        eventually(lambda: len(backend.spans) > len(spans))
+    assert (ids(backend.spans), ids(backend.verdicts)) == (ids([*spans, rootless]), ids([root]))
+    [blamed] = [span for span in backend.spans if span.attributes.get(names.FAILURE_RANK) == 1]
+    [before] = [span for span in spans if span.name.endswith("issue_refund")]
+    assert blamed.attributes.items() > before.attributes.items()
+    assert replace(blamed, attributes=before.attributes, events=blamed.events[:-1]) == before
+    sent = b"".join(export.request.SerializeToString() for export in backend.accepted)
+    assert sent.count(b"\x06future") == request.SerializeToString().count(b"\x06future")
+
+
+def test_a_slow_judge_holds_up_neither_spans_nor_other_services_and_its_verdicts_follow_as_markers(tmp_path, backend):
+    answer = threading.Event()
+    slow = [span for seed in range(80) for span in from_service("slow", agent_trace(1, seed=seed))]
+    with ModelServer(lambda _: answer.wait(170) and judgement()) as model:
+        services = json.dumps({"slow": {"judge": "openai:scripted", "judge_url": model.openai_url}})
+        flags = ("--forward", backend.grpc_url, "--delivery", "annotate")
+        with Receiver(tmp_path, *flags, services=services, max_hold_seconds=0.5) as receiver:
+            receiver.send(slow)
+            eventually(lambda: ids(backend.spans) == ids(slow))
+            receiver.send(from_service("quick", agent_trace(1, seed=99)))
+            eventually(lambda: outcomes(backend) == {"quick": "no_findings"})
+            answer.set()
+            eventually(lambda: receiver.metric("spool_bytes") == 0)
+            assert receiver.metric("judge_tokens_total", direction="input") == 80_000
+            assert receiver.metric("score_count", service="slow", dimension="goal") == 80
+    assert (len(model.requests), len(backend.verdicts), outcomes(backend)["slow"]) == (80, 81, "pass")
+    assert len(backend.originals) == len(slow) + 2
+
+
+def test_a_run_that_crashes_or_hangs_a_worker_is_not_evaluated_and_the_others_are(tmp_path, backend):
+    (tmp_path / "trouble.py").write_text(TROUBLE)
+    (tmp_path / "policy.yaml").write_text("python: [trouble.py:check]")
+    services = ("crashes", "hangs", "sound")
+    spans = [span for seed, name in enumerate(services) for span in from_service(name, agent_trace(1, seed=seed))]
+    flags = ("--forward", backend.grpc_url, "--policy", tmp_path / "policy.yaml", "--store", tmp_path / "store")
+    with Receiver(tmp_path, *flags, workers=2, worker_timeout_seconds=5) as receiver:
+        receiver.send(spans)
+        eventually(lambda: receiver.metric("spool_bytes") == 0)
+        assert [receiver.metric("worker_failures_total", cause=cause) for cause in ("crash", "timeout")] == [1, 1]
+    assert outcomes(backend) == {"crashes": "not_evaluated", "hangs": "not_evaluated", "sound": "no_findings"}
+    assert ids(backend.originals) == ids(spans)
+    assert len(list(stored_trajectories(tmp_path / "store", Settings()))) == 3
+
+
+def test_with_no_backend_it_joins_log_records_stores_the_verdict_and_logs_a_line_with_no_content(tmp_path):
+    capture = FIXTURES / "captures" / "otel_openai_logs"
+    with Receiver(tmp_path, root_grace_seconds=1) as receiver:
+        for kind in ("logs", "traces"):
+            for body in gzip.decompress((capture / f"{kind}.jsonl.gz").read_bytes()).splitlines():
+                assert receiver.post(body, f"/v1/{kind}", Content_Type="application/json").ok
+        eventually(lambda: receiver.log.count("\n") == 2)
+        assert receiver.stop() == 0
+    [run] = stored_trajectories(receiver.data_dir / "store", Settings())
+    [refund] = [step for step in run.steps if step.name == "issue_refund"]
+    [line] = receiver.log.splitlines()[1:]
+    assert re.fullmatch(f"trajeval: trace {run.id}: fail at step {refund.step_id}, [a-z_]+", line)
+
+
+def test_a_conversation_is_one_run_and_beside_a_backend_only_its_markers_are_sent(tmp_path, backend):
+    turns = [
+        [
+            replace(span, attributes={**span.attributes, "gen_ai.conversation.id": "c1"})
+            for span in agent_trace(1, seed=n)
+        ]
+        for n in range(2)
+    ]
+    flags = ("--forward", backend.grpc_url, "--emit", "verdicts", "--group-by", "conversation")
+    with Receiver(tmp_path, *flags, conversation_idle_seconds=1) as receiver:
+        receiver.send(turns[0] + turns[1])
+        eventually(lambda: receiver.metric("spool_bytes") == 0)
+        assert receiver.metric("closed_traces_total") == 2
+    assert (len(backend.verdicts), backend.originals) == (1, [])

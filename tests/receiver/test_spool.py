@@ -1,0 +1,124 @@
+import gzip
+import os
+import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from otel_trajeval.errors import ConfigError, InputError
+from otel_trajeval.receiver.spool import Offer, Part, Spool, SpoolError, Unreadable, seen
+from otel_trajeval.settings import Settings
+from otel_trajeval.traces import names
+from otel_trajeval.traces.envelopes import LOGS, TRACES
+from tests.support.backend import eventually
+from tests.support.paths import FIXTURES
+from tests.support.receiver import Receiver
+
+
+def opened(folder, **settings):
+    return closing(Spool(folder, Settings(**settings)))
+
+
+def offer(key, size=100, kind=TRACES, **fields):
+    return Offer(kind, os.urandom(size), 1, [key], **fields)
+
+
+def test_a_spool_of_format_1_is_opened_and_finished(tmp_path, backend):
+    """It holds an annotated trace and a log record in the outbox, and a whole trace that is held and not yet judged."""
+    receiver = Receiver(tmp_path, "--forward", backend.grpc_url, "--delivery", "annotate", retention_days=100_000)
+    receiver.data_dir.mkdir()
+    sample = gzip.decompress((FIXTURES / "formats" / "spool-1.sqlite.gz").read_bytes())
+    (receiver.data_dir / "spool.sqlite").write_bytes(sample)
+    with receiver:
+        eventually(lambda: receiver.metric("spool_bytes") == 0)
+        assert receiver.metric("verdicts_total") == 1
+    assert (len(backend.originals), len(backend.spans), len(backend.logs)) == (4, 4, 1)
+    assert [span.attributes[names.OUTCOME] for span in backend.verdicts] == ["no_findings"] * 2
+
+
+def test_a_second_receiver_is_refused_the_folder_until_the_first_lets_go(tmp_path):
+    with opened(tmp_path), pytest.raises(ConfigError, match="another receiver"):
+        opened(tmp_path)
+    with opened(tmp_path) as spool:
+        assert spool.add(offer("a")) == {}
+
+
+def test_with_a_key_the_spool_is_unreadable_without_it(tmp_path):
+    request = offer("a")
+    with opened(tmp_path, encryption_key="right") as spool:
+        spool.add(request)
+        assert not any(request.data in path.read_bytes() for path in tmp_path.glob("spool.sqlite*"))
+    for key in (None, "wrong"):
+        with pytest.raises(InputError, match="TRAJEVAL_ENCRYPTION_KEY"):
+            opened(tmp_path, encryption_key=key)
+    with opened(tmp_path, encryption_key="right") as spool:
+        assert spool.reader.batch(1).data == request.data
+
+
+def test_of_equal_requests_at_the_same_moment_one_is_stored(tmp_path):
+    with opened(tmp_path) as spool, ThreadPoolExecutor(8) as threads:
+        answers = list(threads.map(spool.add, [offer(str(number // 8)) for number in range(160)]))
+        assert (answers.count({}), len(spool.reader.letters(TRACES, 1000))) == (20, 20)
+
+
+def test_a_batch_stays_until_it_is_both_sent_and_evaluated(tmp_path):
+    with opened(tmp_path) as spool:
+        spool.add(offer("a", trace_ids=["1", "2"]))
+        spool.sent(spool.reader.letters(TRACES, 10))
+        spool.settle([Part(1, "1")])
+        assert spool.reader.evaluation_bytes() == spool.reader.used_bytes() > 0
+        spool.settle([Part(1, "2")])
+        assert spool.reader.used_bytes() == 0
+
+
+def test_logs_leave_room_for_spans_and_a_full_spool_still_knows_a_retry(tmp_path):
+    with opened(tmp_path, max_spool_bytes=10_000) as spool:
+        spool.add(offer("a", 5000, LOGS))
+        with pytest.raises(SpoolError):
+            spool.add(offer("b", 10, LOGS))
+        spool.add(offer("c", 5000))
+        with pytest.raises(SpoolError):
+            spool.add(offer("d"))
+        assert spool.add(offer("c")) == {"c": False}
+
+
+def test_retention_drops_only_what_is_older(tmp_path):
+    with opened(tmp_path) as spool:
+        spool.add(offer("old", trace_ids=["1"]))
+        between = time.time_ns()
+        spool.add(offer("new"))
+        assert spool.expire(between) == {"traces": 1}
+        assert ([letter.batch_id for letter in spool.reader.letters(TRACES, 10)], spool.reader.waiting(0, 9)) == (
+            [2],
+            [],
+        )
+
+
+def test_a_key_is_known_for_two_generations_and_then_forgotten(tmp_path, monkeypatch):
+    monkeypatch.setattr(seen, "GENERATION_SECONDS", 0)
+    with opened(tmp_path) as spool:
+        spool.add(offer("a"))
+        spool.tidy()
+        assert spool.add(offer("a")) == {"a": False}
+        spool.tidy()
+        assert spool.reader.number("SELECT count(*) FROM seen") == 0
+
+
+def test_the_file_shrinks_once_it_is_emptied(tmp_path):
+    with opened(tmp_path) as spool:
+        spool.add(offer("a", 5_000_000))
+        spool.sent(spool.reader.letters(TRACES, 10))
+        spool.tidy()
+        spool.tidy()
+        assert sum(path.stat().st_size for path in tmp_path.iterdir()) < 200_000
+
+
+def test_a_damaged_batch_does_not_stop_start_up(tmp_path):
+    with opened(tmp_path) as spool:
+        spool.add(offer("a"))
+    with closing(sqlite3.connect(spool.path)) as database, database:
+        database.execute("UPDATE batches SET body = substr(body, 1, 50)")
+    with opened(tmp_path) as spool, pytest.raises(Unreadable):
+        spool.reader.batch(1)
