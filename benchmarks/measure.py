@@ -3,8 +3,11 @@
 import gc
 import statistics
 import time
+import tracemalloc
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+
+HEADER = "| Work | Ours | Baseline | Ratio | Target |\n| --- | --- | --- | --- | --- |"
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,21 @@ class Row:
             return f"≥ {self.at_least:g}×, {'met' if self.ratio >= self.at_least else 'missed'}"
         return "none"
 
+    def __str__(self) -> str:
+        ours, baseline = f"{_figure(self.ours)} {self.unit}", f"{self.against}: {_figure(self.baseline)} {self.unit}"
+        return f"| {self.work} | {ours} | {baseline} | {_figure(self.ratio)}× | {self.target} |"
+
+
+@dataclass(frozen=True)
+class Absent:
+    """A row that cannot be measured on this machine."""
+
+    work: str
+    why: str
+
+    def __str__(self) -> str:
+        return f"| {self.work} | not measured: {self.why} | | | |"
+
 
 def cpu_seconds(*works: Callable[[], object], rounds: int = 5) -> list[float]:
     """The median CPU time of each work. They take turns, so that drift in the machine touches all alike."""
@@ -44,12 +62,20 @@ def cpu_seconds(*works: Callable[[], object], rounds: int = 5) -> list[float]:
     return [statistics.median(times) for times in samples]
 
 
-def show(rows: Iterable[Row]) -> None:
+def peak_megabytes(work: Callable[[], object]) -> float:
+    """The most that the work holds at once, of what Python allocates."""
+    tracemalloc.start()
+    work()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
+
+
+def show(rows: Iterable[Row | Absent]) -> None:
     """Print a Markdown table, each row as soon as it is measured."""
-    print("| Work | Ours | Baseline | Ratio | Target |\n| --- | --- | --- | --- | --- |")
+    print(HEADER, flush=True)
     for row in rows:
-        ours, baseline = f"{_figure(row.ours)} {row.unit}", f"{row.against}: {_figure(row.baseline)} {row.unit}"
-        print(f"| {row.work} | {ours} | {baseline} | {_figure(row.ratio)}× | {row.target} |", flush=True)
+        print(row, flush=True)
 
 
 def _figure(number: float) -> str:

@@ -1,12 +1,12 @@
 """Trajectory to prompt, against one `lower().split()` pass over the same text, and as the input grows."""
 
 import random
-import tracemalloc
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from benchmarks.measure import Row, cpu_seconds, show
+from benchmarks.measure import Absent, Row, cpu_seconds, peak_megabytes, show
+from benchmarks.workload import service_log
 from otel_trajeval.ingest.chat_logs import read_chat_log
 from otel_trajeval.judge.prompt import build_prompt
 from otel_trajeval.model import Compliance, Step, Trajectory
@@ -19,18 +19,12 @@ from otel_trajeval.text.jsontext import dumps, loads
 from otel_trajeval.toolkit import Toolkit
 
 MAGENTIC_ONE = Path(__file__).resolve().parents[2] / "shared/data/agentrx/data/magentic_dataset"
+NO_MAGENTIC_ONE = "needs the AgentRx data in ../shared/data/agentrx"
 PASS = "one lower().split() pass"
 
 
 def log_run(size: int) -> Trajectory:
-    rng = random.Random(1)
-    lines = [
-        f"2026-03-01T10:{number // 60 % 60:02}:{number % 60:02}Z INFO worker-{rng.randrange(8)} served "
-        f"/orders/{rng.randrange(10**6)} for request {rng.getrandbits(48):012x} in {rng.randrange(900)} ms"
-        for number in range(size // 88)
-    ]
-    lines[len(lines) // 2] = "2026-03-01T10:30:00Z ERROR worker-3 connection pool exhausted"
-    return _run([("read_logs", {"service": "orders"}, "\n".join(lines))])
+    return _run([("read_logs", {"service": "orders"}, service_log(size))])
 
 
 def long_run(calls: int) -> Trajectory:
@@ -70,27 +64,21 @@ def _against_a_pass(name: str, runs: Sequence[Trajectory], toolkit: Toolkit, tar
     yield Row("The same with policy, offline judge and redaction", whole, baseline, "ms", PASS)
 
 
-def _peak_megabytes(work: Callable[[], object]) -> float:
-    tracemalloc.start()
-    work()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak / 1e6
-
-
 def _growth(name: str, usual: Trajectory, larger: Trajectory, toolkit: Toolkit) -> Iterator[Row]:
     works = [partial(to_prompt, [run], toolkit) for run in (larger, usual)]
     ours, baseline = cpu_seconds(*works)
     yield Row(f"To prompt, ten times the {name}: time", 1000 * ours, 1000 * baseline, "ms", "a tenth", at_most=12)
-    ours, baseline = map(_peak_megabytes, works)
+    ours, baseline = map(peak_megabytes, works)
     yield Row(f"To prompt, ten times the {name}: memory", ours, baseline, "MB", "a tenth", at_most=12)
 
 
-def measure() -> Iterator[Row]:
+def measure() -> Iterator[Row | Absent]:
     toolkit = Toolkit.load(Settings(judge="anthropic:claude-sonnet-5-5"))
     logs = (read_chat_log(loads(path.read_bytes()), id=path.stem) for path in sorted(MAGENTIC_ONE.glob("*.json")))
     if runs := [run for found in logs for run in found or ()]:
         yield from _against_a_pass("Magentic-One runs", runs, toolkit, 25)
+    else:
+        yield Absent("Trajectory to prompt, Magentic-One runs", NO_MAGENTIC_ONE)
     huge = log_run(10_000_000)
     yield from _against_a_pass("a run with one 10 MB log", [huge], toolkit, 3)
     yield from _growth("bytes (10 MB)", log_run(1_000_000), huge, toolkit)

@@ -4,6 +4,7 @@ import json
 import random
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import count
 
 from otel_trajeval.traces.span import Origin, Span
@@ -28,24 +29,47 @@ def agent_traces(number: int, steps: int = USUAL_STEPS, *, seed: int = 0) -> Ite
     return (agent_trace(steps, seed=seed * 1_000_003 + index) for index in range(number))
 
 
-def agent_trace(steps: int = USUAL_STEPS, *, seed: int = 0) -> list[Span]:
+def agent_trace(steps: int = USUAL_STEPS, *, seed: int = 0, history: int = HISTORY_MESSAGES) -> list[Span]:
     """Model and tool calls in turn, `steps` of them made odd so that the run ends in an answer, and then the root."""
-    run = _Run(random.Random(seed))
+    run = _Run(random.Random(seed), history)
     for _ in range(steps // 2):
         run.use_a_tool()
     run.call_model({"type": "text", "content": run.prose(60)}, "stop")
     return [*run.spans, run.root()]
 
 
+def long_trace(steps: int, *, seed: int = 0) -> list[Span]:
+    """With a short history, so that 10,000 steps stay within `max_trace_bytes` and are evaluated whole."""
+    return agent_trace(steps, seed=seed, history=4)
+
+
+def trace_with_log(size: int, *, seed: int = 0) -> list[Span]:
+    """A usual run whose last tool returns a log of about `size` bytes."""
+    *earlier, tool, answer, root = agent_trace(seed=seed)
+    tool = replace(tool, attributes={**tool.attributes, "gen_ai.tool.call.result": service_log(size)})
+    return [*earlier, tool, answer, root]
+
+
+def service_log(size: int) -> str:
+    chance = random.Random(1)
+    lines = [
+        f"2026-03-01T10:{number // 60 % 60:02}:{number % 60:02}Z INFO worker-{chance.randrange(8)} served "
+        f"/orders/{chance.randrange(10**6)} for request {chance.getrandbits(48):012x} in {chance.randrange(900)} ms"
+        for number in range(size // 88)
+    ]
+    lines[len(lines) // 2] = "2026-03-01T10:30:00Z ERROR worker-3 connection pool exhausted"
+    return "\n".join(lines)
+
+
 class _Run:
-    def __init__(self, chance: random.Random) -> None:
+    def __init__(self, chance: random.Random, history: int) -> None:
         self.chance = chance
         self.trace_id, self.root_id = chance.randbytes(16).hex(), chance.randbytes(8).hex()
         self.clock = count(_START_NS, _STEP_NS)
         self.system = json.dumps([{"type": "text", "content": "You are a support agent. " + self.prose(560)}])
         self.definitions = json.dumps([self.definition(name) for name in _TOOLS])
         self.task = _message("user", {"type": "text", "content": "Where is my parcel? " + self.prose(40)})
-        self.history: deque[str] = deque(maxlen=HISTORY_MESSAGES)
+        self.history: deque[str] = deque(maxlen=history)
         self.spans: list[Span] = []
 
     def prose(self, words: int) -> str:

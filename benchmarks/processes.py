@@ -1,0 +1,46 @@
+"""What a process and all that it has started use, as Linux reports it."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+_GONE = (FileNotFoundError, ProcessLookupError)
+
+
+def family(pid: int) -> list[int]:
+    children: list[str] = []
+    for path in Path(f"/proc/{pid}/task").glob("*/children"):
+        with suppress(*_GONE):
+            children += path.read_text().split()
+    return [pid, *(member for child in children for member in family(int(child)))]
+
+
+def cpu_of(pid: int) -> float:
+    """In seconds, with that of the children that have ended."""
+    ticks = 0
+    for member in family(pid):
+        with suppress(*_GONE):
+            ticks += sum(map(int, Path(f"/proc/{member}/stat").read_text().rpartition(")")[2].split()[11:15]))
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
+def megabytes_of(pid: int) -> float:
+    """Resident now. Pages that the processes share count once for each."""
+    return _status(pid, "VmRSS") * 1024 / 1e6
+
+
+def peak_megabytes_of(pid: int) -> float:
+    return _status(pid, "VmHWM") * 1024 / 1e6
+
+
+def threads_of(pid: int) -> int:
+    return _status(pid, "Threads")
+
+
+def _status(pid: int, field: str) -> int:
+    total = 0
+    for member in family(pid):
+        # One that has ended, and is not yet waited for, has no memory fields.
+        with suppress(*_GONE, IndexError):
+            total += int(Path(f"/proc/{member}/status").read_text().partition(f"{field}:")[2].split()[0])
+    return total
