@@ -77,7 +77,7 @@ def _read(store: Path) -> None:
 def _report(store: Path, flags: list[str]) -> None:
     with redirect_stdout(io.TextIOWrapper(io.BytesIO(), encoding="utf-8")):
         app(["report", str(store), *flags], standalone_mode=False)
-    gc.unfreeze()
+    gc.enable()
 
 
 if __name__ == "__main__":

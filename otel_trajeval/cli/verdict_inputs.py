@@ -67,13 +67,9 @@ class Loader:
         from otel_trajeval.reports.selection import select
         from otel_trajeval.store.reading import read_entries
 
-        # Verdicts hold no cycles and live until exit, yet the collector would spend more time on them than parsing.
+        # Verdicts hold no cycles and live until the command ends, yet the collector would take longer than parsing.
         gc.disable()
-        try:
-            return select(read_entries(paths, self._settings, self._complain), wanted)
-        finally:
-            gc.freeze()
-            gc.enable()
+        return select(read_entries(paths, self._settings, self._complain), wanted)
 
     def exit_if_bad_input(self) -> None:
         if self._bad_input:

@@ -2,13 +2,14 @@
 
 import sqlite3
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import zstandard
 
 from otel_trajeval.disk.cipher import Cipher
-from otel_trajeval.model import Trajectory
-from otel_trajeval.model.codec import from_json
-from otel_trajeval.text.jsontext import digest, dumps, loads
+from otel_trajeval.model import ToolDefinition, Trajectory
+from otel_trajeval.store.parsing import parse
+from otel_trajeval.text.jsontext import digest, dumps
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,36 +18,49 @@ class Evidence:
     content: bytes
 
 
+@dataclass(frozen=True, slots=True)
+class Setup:
+    """What most runs of an agent share, and so is kept once."""
+
+    system: str
+    tools: tuple[ToolDefinition, ...]
+
+
 def pack(trajectory: Trajectory, cipher: Cipher) -> tuple[Evidence, Evidence]:
-    """The run itself, and its setup: the system prompt and tools, which most runs of an agent share."""
-    setup = {"system": trajectory.system, "tools": trajectory.tools}
+    """The run itself, and its setup."""
+    setup = Setup(trajectory.system, trajectory.tools)
     return _sealed(replace(trajectory, system="", tools=()), cipher), _sealed(setup, cipher)
 
 
-def load_trajectory(database: sqlite3.Connection, cipher: Cipher, verdict_id: int) -> Trajectory | None:
-    """The run that a verdict speaks of, or None if it has since been deleted. Raises ValueError if damaged."""
-    row = database.execute(
-        "SELECT run.digest, run.content, setup.digest, setup.content FROM verdicts"
-        " JOIN evidence AS run ON run.digest = trajectory_digest"
-        " JOIN evidence AS setup ON setup.digest = setup_digest WHERE id = ?",
-        (verdict_id,),
-    ).fetchone()
-    if row is None:
-        return None
-    run, setup = (loads(_text(Evidence(*part), cipher)) for part in (row[:2], row[2:]))
-    return from_json(Trajectory, run | setup)
+class EvidenceReader:
+    def __init__(self, database: sqlite3.Connection, cipher: Cipher) -> None:
+        self._database, self._cipher = database, cipher
+        self._decompressor = zstandard.ZstdDecompressor()
+        self._setup = lru_cache(maxsize=32)(lambda *evidence: parse(Setup, self._text(*evidence)))
+
+    def trajectory(self, verdict_id: int) -> Trajectory | None:
+        """The run that a verdict speaks of, or None if it has since been deleted. Raises ValueError if damaged."""
+        row = self._database.execute(
+            "SELECT run.digest, run.content, setup.digest, setup.content FROM verdicts"
+            " JOIN evidence AS run ON run.digest = trajectory_digest"
+            " JOIN evidence AS setup ON setup.digest = setup_digest WHERE id = ?",
+            (verdict_id,),
+        ).fetchone()
+        if row is None:
+            return None
+        setup = self._setup(*row[2:])
+        return replace(parse(Trajectory, self._text(*row[:2])), system=setup.system, tools=setup.tools)
+
+    def _text(self, expected_digest: str, content: bytes) -> str:
+        try:
+            text = self._decompressor.decompress(self._cipher.open(content)).decode()
+        except zstandard.ZstdError as error:
+            raise ValueError(str(error)) from None
+        if digest(text) != expected_digest:
+            raise ValueError(f"evidence {expected_digest[:12]} does not match its digest")
+        return text
 
 
 def _sealed(value: object, cipher: Cipher) -> Evidence:
     text = dumps(value)
     return Evidence(digest(text), cipher.seal(zstandard.compress(text.encode())))
-
-
-def _text(evidence: Evidence, cipher: Cipher) -> str:
-    try:
-        text = zstandard.decompress(cipher.open(evidence.content)).decode()
-    except zstandard.ZstdError as error:
-        raise ValueError(str(error)) from None
-    if digest(text) != evidence.digest:
-        raise ValueError(f"evidence {evidence.digest[:12]} does not match its digest")
-    return text

@@ -8,12 +8,12 @@ from pathlib import Path
 from otel_trajeval.disk.database import transaction
 from otel_trajeval.errors import InputError, did_you_mean
 from otel_trajeval.model import CATEGORIES, Category, Trajectory
-from otel_trajeval.model.codec import from_json
 from otel_trajeval.settings import Settings
-from otel_trajeval.store.evidence import load_trajectory
+from otel_trajeval.store.evidence import EvidenceReader
+from otel_trajeval.store.parsing import parse
 from otel_trajeval.store.schema import cipher_of, is_store, opened
 from otel_trajeval.store.spreadsheet import read_table
-from otel_trajeval.text.jsontext import dumps, loads
+from otel_trajeval.text.jsontext import dumps
 from otel_trajeval.text.safe import one_line
 
 COLUMNS = ("run", "label", "steps", "category", "note")
@@ -43,17 +43,18 @@ def read_labels(path: Path, settings: Settings) -> list[Label]:
     cipher = cipher_of(settings)
     with opened(path) as database:
         rows = database.execute("SELECT label FROM labels ORDER BY rowid")
-        return [from_json(Label, loads(cipher.open(sealed))) for (sealed,) in rows]
+        return [parse(Label, cipher.open(sealed)) for (sealed,) in rows]
 
 
 def labelled_runs(path: Path, settings: Settings) -> Iterator[tuple[Trajectory, Label]]:
     """The runs in a store that have a label."""
     cipher = cipher_of(settings)
     with opened(path) as database:
+        evidence = EvidenceReader(database, cipher)
         query = "SELECT max(id), label FROM labels JOIN verdicts USING (trajectory_id, run) GROUP BY labels.rowid"
         for verdict_id, sealed in database.execute(query).fetchall():
-            if trajectory := load_trajectory(database, cipher, verdict_id):
-                yield trajectory, from_json(Label, loads(cipher.open(sealed)))
+            if trajectory := evidence.trajectory(verdict_id):
+                yield trajectory, parse(Label, cipher.open(sealed))
 
 
 def save_labels(path: Path, labels: Iterable[Label], settings: Settings) -> None:

@@ -12,9 +12,9 @@ from typing import NamedTuple, cast
 from otel_trajeval.errors import InputError
 from otel_trajeval.model import Trajectory, Verdict
 from otel_trajeval.settings import Settings
-from otel_trajeval.store.evidence import load_trajectory
+from otel_trajeval.store.evidence import EvidenceReader
+from otel_trajeval.store.parsing import parse
 from otel_trajeval.store.schema import FILE, cipher_of, is_store, oldest_kept, opened
-from otel_trajeval.store.verdicts import parse_verdict
 
 OnError = Callable[[InputError], None]
 RunKey = tuple[str, str | None]
@@ -61,8 +61,9 @@ def with_trajectories(entries: Iterable[Entry], settings: Settings) -> Iterator[
             by_store[entry.source].append((entry, entry.row))
     for source, stored in by_store.items():
         with opened(source) as database:
+            evidence = EvidenceReader(database, cipher)
             for entry, row in stored:
-                yield entry, load_trajectory(database, cipher, row)
+                yield entry, evidence.trajectory(row)
 
 
 def _from_store(path: Path, settings: Settings) -> Iterator[Entry]:
@@ -71,7 +72,7 @@ def _from_store(path: Path, settings: Settings) -> Iterator[Entry]:
         # One statement reads one snapshot, whatever a receiver writes meanwhile.
         query = "SELECT id, stored_ns, verdict FROM verdicts WHERE +stored_ns >= ? ORDER BY id"
         for row, stored_ns, sealed in database.execute(query, (oldest_kept(database),)):
-            yield Entry(parse_verdict(cipher.open(sealed)), stored_ns, path, row)
+            yield Entry(parse(Verdict, cipher.open(sealed)), stored_ns, path, row)
 
 
 def _from_lines(path: Path, on_error: OnError) -> Iterator[Entry]:
@@ -98,7 +99,7 @@ def _from_lines(path: Path, on_error: OnError) -> Iterator[Entry]:
 
 def _verdict_on(line: str) -> Verdict:
     """Any program may have written the line, so the numbers that reports compute with are checked."""
-    verdict = parse_verdict(line)
+    verdict = parse(Verdict, line)
     used, judge = verdict.efficiency, verdict.judge
     if not all(0 <= (share or 0) <= 1 for share in (judge.sample_rate, *verdict.scores.values())):
         raise ValueError("a score or the sample rate is not between 0 and 1")

@@ -5,22 +5,19 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
-
-from pydantic import TypeAdapter, ValidationError
 
 from otel_trajeval.disk.database import transaction
 from otel_trajeval.errors import ConfigError, InputError
 from otel_trajeval.model import Evaluation, Trajectory, Verdict
-from otel_trajeval.model.codec import from_json
 from otel_trajeval.settings import Settings
-from otel_trajeval.store.evidence import load_trajectory, pack
+from otel_trajeval.store.evidence import EvidenceReader, pack
+from otel_trajeval.store.parsing import parse
 from otel_trajeval.store.schema import cipher_of, connect, is_store, oldest_kept, opened, store_file
-from otel_trajeval.text.jsontext import dumps, loads
+from otel_trajeval.text.jsontext import dumps
 from otel_trajeval.text.safe import well_formed
 
-__all__ = ["Store", "is_store", "parse_verdict", "stored_trajectories"]
+__all__ = ["Store", "is_store", "stored_trajectories"]
 
 logger = logging.getLogger(__name__)
 
@@ -71,7 +68,7 @@ class Store:
                 (well_formed(trajectory_id), run, evaluation, oldest_kept(self._database)),
             ).fetchone()
         try:
-            return parse_verdict(self._cipher.open(row[0])) if row else None
+            return parse(Verdict, self._cipher.open(row[0])) if row else None
         except ValueError as error:
             raise InputError(f"a stored verdict is damaged ({error}). The run will be judged again.") from None
 
@@ -105,25 +102,11 @@ class Store:
                     logger.warning("expired verdicts could not be deleted, and will be tried again: %s", error)
 
 
-def parse_verdict(text: str | bytes) -> Verdict:
-    """Raises ValueError. Parsing straight into values takes a third off the time of a large report."""
-    try:
-        return _verdict_adapter().validate_json(text)
-    except ValidationError:
-        # The usual way accepts deeper nesting, and words the error.
-        return from_json(Verdict, loads(text))
-
-
-@cache
-def _verdict_adapter() -> TypeAdapter[Verdict]:
-    return TypeAdapter(Verdict)
-
-
 def stored_trajectories(path: Path, settings: Settings) -> Iterator[Trajectory]:
     """Each run once, in the order first stored. No read stays open, so the caller may write to the same store."""
-    cipher = cipher_of(settings)
     with opened(path) as database:
+        evidence = EvidenceReader(database, cipher_of(settings))
         query = "SELECT max(id) FROM verdicts WHERE stored_ns >= ? GROUP BY trajectory_id, run ORDER BY min(id)"
         for (verdict_id,) in database.execute(query, (oldest_kept(database),)).fetchall():
-            if trajectory := load_trajectory(database, cipher, verdict_id):
+            if trajectory := evidence.trajectory(verdict_id):
                 yield trajectory

@@ -73,6 +73,6 @@ def _details(runs: Sequence[Run], settings: Settings) -> tuple[list[str], dict[i
         placed[id(entry)] = one_line(trajectory.task, 140) if trajectory else "", place
         pending.append(details_of(entry.verdict, trajectory))
         if len(pending) == CHUNK_RUNS or place == len(chosen) - 1:
-            chunks.append(base64.b64encode(zlib.compress(dumps(pending).encode())).decode())
+            chunks.append(base64.b64encode(zlib.compress(dumps(pending).encode(), level=3)).decode())
             pending = []
     return chunks, placed

@@ -13,6 +13,9 @@ MAX_STEPS = 300
 STEP_CHARS = 600
 BLAMED_STEP_CHARS = 2400
 _MAX_ITEMS = 50
+_WORD = re.compile(r"\w+")
+_MAX_GAP = 20
+_MAX_TRIES = 1000
 
 
 def details_of(verdict: Verdict, trajectory: Trajectory | None) -> dict[str, Any]:
@@ -101,9 +104,22 @@ def _locate(text: str, quote: str) -> tuple[int, int]:
     quote = max(quote.split(ELLIPSIS), key=len).strip()
     if (start := text.find(quote)) >= 0:
         return start, start + len(quote)
-    words = re.findall(r"\w+", quote)[:80]
-    match = re.search(r"\W{1,20}".join(words), text) if words else None
-    return match.span() if match else (0, 0)
+    words = _WORD.findall(quote)
+    for _ in range(_MAX_TRIES if words else 0):
+        if (start := text.find(words[0], start + 1)) < 0:
+            break
+        if end := _end_of(words, text, start):
+            return start, end
+    return 0, 0
+
+
+def _end_of(words: list[str], text: str, position: int) -> int | None:
+    """Where the words end, if each follows closely on the last."""
+    for word in words:
+        if (found := text.find(word, position, position + _MAX_GAP + len(word))) < 0:
+            return None
+        position = found + len(word)
+    return position
 
 
 def _short(text: str, limit: int = STEP_CHARS) -> str:
