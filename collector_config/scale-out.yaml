@@ -22,10 +22,18 @@ processors:
   memory_limiter:
     check_interval: 1s
     limit_mib: 1024
+  # `routing_key: traceID` hashes a span's id as bytes and a log record's as text, which sends them to different
+  # receivers. An attribute hashes alike in both. If no agent sends messages as logs, that key alone will do.
+  transform/routing:
+    trace_statements:
+      - set(span.attributes["routing.trace_id"], span.trace_id.string)
+    log_statements:
+      - set(log.attributes["routing.trace_id"], log.trace_id.string)
 
 exporters:
   load_balancing:
-    routing_key: traceID # logs would otherwise go by service, and part from their spans
+    routing_key: attributes
+    routing_attributes: [routing.trace_id]
     resolver:
       static:
         hostnames: ${env:RECEIVER_ENDPOINTS:-[127.0.0.1:14317, 127.0.0.1:14327, 127.0.0.1:14337]}
@@ -62,9 +70,9 @@ service:
   pipelines:
     traces:
       receivers: [otlp]
-      processors: [memory_limiter]
+      processors: [memory_limiter, transform/routing]
       exporters: [load_balancing]
     logs: # some instrumentations send the messages as log events
       receivers: [otlp]
-      processors: [memory_limiter]
+      processors: [memory_limiter, transform/routing]
       exporters: [load_balancing]

@@ -121,9 +121,12 @@ class Deployment(ExitStack):
         return backend
 
     def receiver(self, *flags, number=1, **settings):
+        """The second takes the place of ports 14327 and 14328, and so on. Each has a folder of its own."""
         [documented] = _SERVE.findall(self.config.read_text(encoding="utf-8"))
         numbered = documented.replace(":1431", f":143{number}").replace("--data-dir data-1", "")
         command = [*shlex.split(self.addresses.translate(numbered)), *flags]
+        # The Collector sends several requests at once, so a root can overtake its children.
+        settings = {"root_grace_seconds": 2} | settings
         return self.enter_context(Receiver(self.folder / f"receiver-{number}", *command, **settings))
 
     def collector(self, *flags, **variables):
