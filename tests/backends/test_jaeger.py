@@ -13,6 +13,10 @@ pytestmark = pytest.mark.backends
 
 AGENT = "refund-agent"
 REFUND = "anthropic.custom_tool_use issue_refund"
+NARROWER_SEARCHES = [
+    {"trajeval.outcome": "fail", "trajeval.agent.service": AGENT},
+    {"trajeval.failure.category": "policy_violation", "trajeval.failure.rank": "1"},
+]
 
 
 def recorded_span_names():
@@ -55,8 +59,8 @@ def failed_and_correct_runs(config, folder, service, *flags):
         collector.stop()
         assert receiver.stop() == 0
         [failed], [correct] = (jaeger.search(service, search) for search in searches)
-        by_category = jaeger.search(service, {"trajeval.failure.category": "policy_violation"})
-        assert [trace["traceID"] for trace in by_category] == [failed["traceID"]]
+        for search in NARROWER_SEARCHES:
+            assert [trace["traceID"] for trace in jaeger.search(service, search)] == [failed["traceID"]]
         return jaeger.spans(failed["traceID"]), jaeger.spans(correct["traceID"])
 
 
