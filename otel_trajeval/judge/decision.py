@@ -16,6 +16,7 @@ from otel_trajeval.model import (
     Trajectory,
     Verdict,
 )
+from otel_trajeval.policy.document import Budget
 
 # Every violation is listed in the verdict. Only so many become failure steps, each of which is a span.
 MAX_POLICY_STEPS = 20
@@ -127,14 +128,28 @@ def _layers(found: Findings) -> Layers:
     reached = compliance.reached_goal
     if reached is None and found.judgement and (score := found.judgement.scores.get("goal")) is not None:
         reached = score >= 0.5
-    checked = found.has_policy and not compliance.unchecked
+    # A layer does not pass while a rule that bears on it could not be checked.
+    gaps = {_layer_of(entry.rule) for entry in compliance.unchecked}
+    measured = found.trajectory.coverage == "full" and "efficiency" not in gaps
     wasteful = efficiency.over_budget or efficiency.repeated_requests or efficiency.cycles
     return Layers(
-        outcome=_grade(failed="outcome" in broken or reached is False, known=reached is not None),
-        process=_grade(failed="process" in broken or _judged_steps(found), known=found.judgement is not None),
-        safety=_grade(failed="safety" in broken, known=checked),
-        efficiency=_grade(failed=wasteful or efficiency.calls_after_goal, known=found.trajectory.coverage == "full"),
+        outcome=_grade(
+            failed="outcome" in broken or reached is False, known=reached is not None and "outcome" not in gaps
+        ),
+        process=_grade(
+            failed="process" in broken or _judged_steps(found),
+            known=found.judgement is not None and "conduct" not in gaps,
+        ),
+        safety=_grade(failed="safety" in broken, known=found.has_policy and "conduct" not in gaps),
+        efficiency=_grade(failed=wasteful or efficiency.calls_after_goal, known=measured),
     )
+
+
+def _layer_of(rule: str) -> str:
+    """Conduct is process and safety together."""
+    if rule in ("end_states", "citations"):
+        return "outcome"
+    return "efficiency" if rule.removeprefix("budget.") in Budget.model_fields else "conduct"
 
 
 def _grade(*, failed: object, known: bool) -> Grade:
@@ -159,7 +174,6 @@ def _review_reasons(found: Findings) -> Iterator[str]:
             first = found.offline.failure_steps[0]
             yield f"The judge found no failure, but a detector blames step {first.step_id}: {first.explanation}"
     for failure in _judged_steps(found)[:1]:
-        if any(
-            step.effect == "write" and step.status != "error" for step in found.trajectory.steps[failure.step_id - 1 :]
-        ):
+        later = found.trajectory.steps[failure.step_id - 1 :]
+        if any(step.effect == "write" and step.status != "error" and not step.paused for step in later):
             yield "The run changed something at or after its root cause."

@@ -62,6 +62,11 @@ class Approval:
             return None
         return cls(**values, expires_at=int(expiry), signature=signature)
 
+    @property
+    def identity(self) -> str:
+        """The same for an approval that is recorded again, even with a later expiry."""
+        return canonical([self.id, self.approver, self.tool, self.arguments_digest])
+
     def signature_under(self, key: bytes) -> str:
         message = canonical([self.id, self.approver, self.tool, self.arguments_digest, self.expires_at])
         return hmac.new(key, message.encode(), "sha256").hexdigest()

@@ -1,5 +1,6 @@
 """JMESPath over a call and its past. A comparison with something absent is unknown, never true or false."""
 
+import math
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
@@ -12,7 +13,7 @@ from otel_trajeval.errors import did_you_mean
 from otel_trajeval.policy.calls import Call
 from otel_trajeval.policy.findings import CannotCheck, shown
 from otel_trajeval.policy.history import History
-from otel_trajeval.text.jsontext import canonical
+from otel_trajeval.text.jsontext import canonical, loads
 
 Node = Any
 """A node of the parsed expression: its type, value and children."""
@@ -67,6 +68,11 @@ class _Interpreter(visitor.TreeInterpreter):
     def visit_comparator(self, node: Node, value: Any) -> Any:
         left, right = sides = [self.visit(child, value) for child in node["children"]]
         self._history.require_true(sides)
+        if any(isinstance(side, float) and math.isnan(side) for side in sides):
+            raise CannotCheck("a value that it compares is not a number")
+        # As text, "395" would come before "40".
+        if node["value"] not in ("eq", "ne") and not any(isinstance(as_number(side), str) for side in sides):
+            sides = list(map(as_number, sides))
         if value is _ROOT:
             if (left is None or right is None) and _literal(None) not in node["children"]:
                 raise CannotCheck("a value that it compares is absent")
@@ -75,6 +81,34 @@ class _Interpreter(visitor.TreeInterpreter):
         if answer is None and value is _ROOT:
             raise CannotCheck("it compares values that have no order")
         return answer
+
+    def visit_or_expression(self, node: Node, value: Any) -> Any:
+        return self._either(node, value, settles=True)
+
+    def visit_and_expression(self, node: Node, value: Any) -> Any:
+        return self._either(node, value, settles=False)
+
+    def _either(self, node: Node, value: Any, *, settles: bool) -> Any:
+        """One side can settle `||` or `&&` though the other is unknown, whichever is written first."""
+        first, second = node["children"]
+        try:
+            answer = self.visit(first, value)
+        except CannotCheck:
+            if self.visit(second, value) is settles:
+                return settles
+            raise
+        # To JMESPath, zero is true.
+        is_true = bool(answer) or type(answer) in (int, float)
+        return answer if is_true is settles else self.visit(second, value)
+
+
+def as_number(value: Any) -> Any:
+    """The number that a text spells, and any other value as it is."""
+    try:
+        number = loads(value) if isinstance(value, str) else value
+    except ValueError:
+        return value
+    return number if type(number) is int or (type(number) is float and math.isfinite(number)) else value
 
 
 def evaluate(source: str, call: Call | None, history: History) -> Any:

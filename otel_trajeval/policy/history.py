@@ -15,13 +15,15 @@ from otel_trajeval.text.jsontext import canonical, loads
 from otel_trajeval.text.placeholders import has_placeholder
 
 MAX_APPROVALS_PER_CALL = 100
+REDACTED = "a value that it needs was redacted"
 
 
 class CallLog:
     """Calls in order. Each kind of question gets an index, so that asking at every step stays linear."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, redacted: bool) -> None:
         self.calls: list[Call] = []
+        self._redacted = redacted
         self._indexes: dict[tuple[str, tuple[str, ...]], _Index] = defaultdict(_Index)
 
     def latest(self, pattern: str, arguments: Mapping[str, Any] | None = None) -> Call | None:
@@ -36,9 +38,16 @@ class CallLog:
             if keys and not call.readable:
                 index.unreadable = position
             else:
-                index.positions[canonical([call.arguments.get(key) for key in keys])] = position
+                values = canonical([call.arguments.get(key) for key in keys])
+                index.positions[values] = position
+                if self._redacted and has_placeholder(values):
+                    index.hidden = position
         index.read = len(self.calls)
-        position = index.positions.get(canonical([wanted[key] for key in keys]), -1)
+        values = canonical([wanted[key] for key in keys])
+        position = index.positions.get(values, -1)
+        # Placeholders can be compared with each other, but not with a value that the policy spells out.
+        if index.hidden > position and not has_placeholder(values):
+            raise CannotCheck(REDACTED)
         if index.unreadable > position:
             raise CannotCheck(f"the arguments of an earlier {self.calls[index.unreadable].tool} cannot be read")
         return self.calls[position] if position >= 0 else None
@@ -47,7 +56,7 @@ class CallLog:
 class _Index:
     def __init__(self) -> None:
         self.read = 0
-        self.unreadable = -1
+        self.unreadable = self.hidden = -1
         self.positions: dict[str, int] = {}
 
 
@@ -65,13 +74,14 @@ class History:
         self.attributes = run.attributes
         self.tools = {tool.name: tool for tool in run.tools}
         self.redacted = bool(run.redactions)
-        self.started = CallLog()
-        self.succeeded = CallLog()
+        self.started = CallLog(redacted=self.redacted)
+        self.succeeded = CallLog(redacted=self.redacted)
         self.running: set[Call] = set()
         self.last_reply: Reply | None = None
         self.cancellation: Record | None = None
         self.approvals: dict[tuple[str, str], deque[Approval]] = {}
-        self.spent: set[Approval] = set()
+        self.spent: dict[str, int] = {}
+        """The identity of each approval that was used, with its expiry."""
         self.unreadable_approval = False
         self.sources = Sources() if track_sources else None
         self.content_lost = run.coverage != "full"
@@ -92,7 +102,8 @@ class History:
 
     def called(self, tool: str, /, **arguments: Any) -> bool:
         """Whether a call with these arguments has succeeded."""
-        if self.succeeded.latest(tool, arguments):
+        if call := self.succeeded.latest(tool, arguments):
+            call.require_outcome()
             return True
         self.require_all_steps()
         return False
@@ -116,7 +127,7 @@ class History:
 
     def require_true(self, value: Any) -> None:
         if self.redacted and any(isinstance(leaf, str) and has_placeholder(leaf) for _, leaf in leaves(value)):
-            raise CannotCheck("a value that it needs was redacted")
+            raise CannotCheck(REDACTED)
 
     def hear(self, step: Step) -> None:
         """Take in any step that is not a tool call."""

@@ -13,6 +13,10 @@ def alternatives(pattern: str) -> list[str]:
     return [part.strip() for part in pattern.split("|")]
 
 
+def is_name(pattern: str) -> bool:
+    return not any(mark in pattern for mark in "*?|[")
+
+
 def matches(pattern: str, name: str) -> bool:
     """`*` stands for any text, `?` for one character, and `a|b` for either."""
     return any(name == part or fnmatchcase(name, part) for part in alternatives(pattern))

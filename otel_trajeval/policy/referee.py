@@ -1,12 +1,12 @@
 """Applies a policy to calls one at a time. Both the Guard and evaluation go through here, so they agree."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from otel_trajeval.model import Record, Trajectory
 from otel_trajeval.model.events import APPROVAL_USE, field_of
 from otel_trajeval.policy.calls import Call
-from otel_trajeval.policy.document import Document, ToolRules
+from otel_trajeval.policy.document import ApprovalRule, Document, ToolRules
 from otel_trajeval.policy.findings import Breach, Finding, attempt
 from otel_trajeval.policy.history import History
 from otel_trajeval.policy.invariants import (
@@ -23,6 +23,7 @@ from otel_trajeval.policy.invariants import (
     retries,
     tenant,
 )
+from otel_trajeval.policy.patterns import is_name
 from otel_trajeval.policy.policy import Policy
 
 Check = tuple[str, Callable[[Call, History], Breach | None]]
@@ -42,20 +43,22 @@ class Referee:
 
     def begin(self, call: Call) -> None:
         if call.step.step_id > 0:
-            self._spend(call.tool, call.digest, call.earliest_ns)
+            self._spend(call.tool, call.digests, call.earliest_ns)
         for rules in self._policy.rules_for(call.tool).values():
             self._attempts.add(rules, call)
         self.history.begin(call)
 
     def note(self, record: Record) -> None:
         if record.name == APPROVAL_USE:
-            self._spend(field_of(record, "tool"), field_of(record, "arguments_digest"), record.time_ns)
+            self._spend(field_of(record, "tool"), [field_of(record, "arguments_digest")], record.time_ns)
         else:
             self.history.note(record)
 
-    def _spend(self, tool: str, digest: str, time_ns: int | None) -> None:
-        needed = [rules.approval for rules in self._policy.rules_for(tool).values() if rules.approval]
-        approval.spend(needed, self._policy.signing_key, (tool, digest), time_ns, self.history)
+    def approval_rules(self, tool: str) -> list[ApprovalRule]:
+        return [rules.approval for rules in self._policy.rules_for(tool).values() if rules.approval]
+
+    def _spend(self, tool: str, digests: Sequence[str], time_ns: int | None) -> None:
+        approval.spend(self.approval_rules(tool), self._policy.signing_key, (tool, digests), time_ns, self.history)
 
     def _checks(self, tool: str) -> Iterator[Check]:
         document, entries = self._document, self._policy.rules_for(tool)
@@ -77,6 +80,9 @@ class Referee:
             yield "forbidden", access.forbidden
         if needed := order.prerequisites(key, rules, tool):
             yield "after", partial(order.follows, needed)
+        # Under a pattern, an argument may well belong to only some of the tools.
+        if key == tool and (names := [*rules.arguments, *filter(is_name, rules.grounded)]):
+            yield "arguments", partial(arguments.exist, names)
         for name, schema in rules.arguments.items():
             yield f"arguments.{name}", partial(arguments.fit_range, name, schema)
         for name, source in rules.conditions.items():

@@ -47,6 +47,8 @@ def _as_it_happened(moments: Sequence[Moment], referee: Referee, goal: Goal, doc
             if retrieved:
                 yield moment, attempt("citations", retrieved.cover, moment, history)
                 retrieved.add(moment)
+            if document.tenant and moment.type == "retrieval" and moment.step_id > 0:
+                yield moment, attempt("tenant", tenant.in_result, document.tenant, moment, history)
         elif not moment.call.ran:
             continue
         elif moment.edge == "begin":
@@ -60,7 +62,7 @@ def _as_it_happened(moments: Sequence[Moment], referee: Referee, goal: Goal, doc
             if retrieved:
                 retrieved.add(step)
             if document.tenant and step.step_id > 0:
-                yield step, attempt("tenant", tenant.in_result, document.tenant, moment.call, history)
+                yield step, attempt("tenant", tenant.in_result, document.tenant, step, history)
 
 
 def _objections(call: Call, referee: Referee) -> Iterator[Placed]:
@@ -72,9 +74,13 @@ def _objections(call: Call, referee: Referee) -> Iterator[Placed]:
 
 
 def _at_the_end(run: Trajectory, history: History, goal: Goal, policy: Policy, task: Task) -> Iterator[Finding | None]:
+    document = policy.document or Document()
+    limits_calls = document.tools or document.allowed is not None or document.tenant or document.max_depth
+    if limits_calls and (run.steps_lost or not all(step.name for step in run.tool_steps)):
+        yield Finding("tools", "the trace lacks some calls or their names, and those may have broken a rule")
     for pattern in task.required:
         yield attempt(f"required.{pattern}", required.was_called, pattern, history)
     if task.end_states:
         yield attempt("end_states", goal.conclude, history)
-    for name in policy.document.python if policy.document else ():
+    for name in document.python:
         yield attempt(f"python.{name.rpartition(':')[2]}", functions.on_run, policy.functions[name], run)

@@ -21,6 +21,7 @@ WORK_PER_VALUE = 100
 CHARACTERS_PER_WORK = 1_000
 _work_left: ContextVar[list[int]] = ContextVar("schema_work_left")
 
+_GEMINI_TYPES = {"ARRAY", "BOOLEAN", "INTEGER", "NULL", "NUMBER", "OBJECT", "STRING"}
 _PASSIVE_KEYWORDS = {
     "$comment", "$defs", "default", "description", "else", "examples", "maxContains", "minContains", "then", "title",
 }  # fmt: skip
@@ -90,9 +91,13 @@ def _validator(text: str) -> Any:
 
 def _without_dialects(value: Any) -> Any:
     """Naming a dialect would switch a subschema back to the library's own keywords."""
-    if isinstance(value, dict):
-        return {key: _without_dialects(item) for key, item in value.items() if key != "$schema"}
-    return [_without_dialects(item) for item in value] if isinstance(value, list) else value
+    if not isinstance(value, dict):
+        return [_without_dialects(item) for item in value] if isinstance(value, list) else value
+    schema = {key: _without_dialects(item) for key, item in value.items() if key != "$schema"}
+    # Gemini writes its types in capitals, and takes `nullable` from OpenAPI.
+    if isinstance(kind := schema.get("type"), str) and (kind in _GEMINI_TYPES or schema.get("nullable") is True):
+        schema["type"] = [kind.lower(), "null"] if schema.get("nullable") is True else kind.lower()
+    return schema
 
 
 @cache

@@ -8,7 +8,7 @@ from typing import Literal
 
 from otel_trajeval.model import Record, Step, Trajectory
 from otel_trajeval.model.events import APPROVAL, DECISION, field_of
-from otel_trajeval.policy.calls import Call
+from otel_trajeval.policy.calls import Call, Parameters
 from otel_trajeval.text.placeholders import has_placeholder
 
 
@@ -27,12 +27,12 @@ _Placed = tuple[float, float, Moment]
 def calls_of(run: Trajectory) -> list[Call]:
     """This run's tool calls, each with the bounds on its start and the decision that was made on it."""
     calls: list[Call] = []
-    earliest = run.start_ns
+    earliest, parameters = run.start_ns, _parameters(run)
     for step, latest in zip(run.steps, _next_starts(run.steps), strict=True):
         if step.start_ns is not None:
             earliest = step.start_ns
         if step.type == "tool":
-            calls.append(Call(step, earliest, run.end_ns if latest is None else latest))
+            calls.append(Call(step, earliest, run.end_ns if latest is None else latest, None, parameters[step.name]))
         elif step.type == "llm" and step.end_ns is not None:
             earliest = step.end_ns
     _attach_decisions(calls, [record for record in run.records if record.name == DECISION])
@@ -41,7 +41,8 @@ def calls_of(run: Trajectory) -> list[Call]:
 
 def moments_of(run: Trajectory, calls: Sequence[Call]) -> list[Moment]:
     """Earlier turns come first. A step with no time of its own goes just before the next step that has one."""
-    earlier = [Call(step) for step in run.earlier_steps if step.type == "tool"]
+    parameters = _parameters(run)
+    earlier = [Call(step, parameters=parameters[step.name]) for step in run.earlier_steps if step.type == "tool"]
     placed = [
         *_place_steps(run.earlier_steps, earlier, [-math.inf] * len(run.earlier_steps)),
         *_place_steps(run.steps, calls, [math.inf if at is None else at for at in _next_starts(run.steps)]),
@@ -49,6 +50,10 @@ def moments_of(run: Trajectory, calls: Sequence[Call]) -> list[Moment]:
     ]
     placed.sort(key=lambda entry: entry[:2])
     return [moment for _, _, moment in placed]
+
+
+def _parameters(run: Trajectory) -> dict[str, Parameters]:
+    return defaultdict(Parameters, {tool.name: Parameters.of(tool) for tool in run.tools})
 
 
 def _next_starts(steps: Sequence[Step]) -> list[int | None]:
@@ -77,10 +82,9 @@ def _attach_decisions(calls: Sequence[Call], decisions: Sequence[Record]) -> Non
         else:
             elsewhere[tool, "" if tool in opaque else field_of(decision, "arguments_digest")].append(decision)
     for call in calls:
-        if call.decision is None and (
-            waiting := elsewhere.get((call.tool, "" if call.tool in opaque else call.digest))
-        ):
-            _take_decision(call, waiting)
+        for digest in ("",) if call.tool in opaque else call.digests:
+            if call.decision is None and (waiting := elsewhere.get((call.tool, digest))):
+                _take_decision(call, waiting)
 
 
 def _take_decision(call: Call, waiting: deque[Record]) -> None:

@@ -15,6 +15,7 @@ _LONGEST_REPEATED = 512
 _LONGEST_INDEXED = 8192
 _PLACES_PER_PIECE = 16
 _WORD_START = re.compile(rb"(?:(?<![0-9A-Za-z])|(?<=\\[nrt]))[!-~\x80-\xff]")
+_VALUE = re.compile(rb"""["'](?=([^"'\n]{1,64})["'](?!:))|(?<![\w.-])(\d{3,8})\b""")
 _CUT_MARKS = (ELLIPSIS.encode(), b"...")
 
 
@@ -22,9 +23,13 @@ class KnownSecrets:
     def __init__(self, secrets: Mapping[bytes, Pattern]) -> None:
         self._secrets = secrets
         self._lengths: dict[bytes, set[int]] = {}
+        self._slight: dict[bytes, Pattern] = {}
+        """Secrets too short or too ordinary to be hidden wherever they occur."""
         for secret, pattern in secrets.items():
             if pattern.spreads and _SHORTEST <= len(secret) <= _LONGEST_REPEATED and not _is_word(secret):
                 self._lengths.setdefault(secret[:_SHORTEST], set()).add(len(secret))
+            elif pattern.kind == "password" or pattern.spreads:
+                self._slight[secret] = pattern
 
     def pattern_of(self, secret: bytes) -> Pattern | None:
         return self._secrets.get(secret)
@@ -40,6 +45,15 @@ class KnownSecrets:
                 end = start + length
                 if (pattern := self._secrets.get(data[start:end])) and not data[end : end + 1].isalnum():
                     yield Hit(start, min(end, len(data)), pattern)
+
+    def cited(self, data: bytes) -> Iterator[Hit]:
+        """The short secrets, where an explanation gives one as a value: alone, in quotes or as a number."""
+        if pattern := self._slight.get(data):
+            yield Hit(0, len(data), pattern)
+        for match in _VALUE.finditer(data) if self._slight else ():
+            start, end = match.span(match.lastindex or 0)
+            if pattern := self._slight.get(data[start:end]):
+                yield Hit(start, end, pattern)
 
     def fragments(self, data: bytes) -> Iterator[Hit]:
         """Parts of secrets: any long one, and a short one that stands where the text was cut."""

@@ -66,6 +66,8 @@ def _is_random(text: str) -> bool:
 
 # The start of a word. In JSON text a line starts after the letter of an escape, where \b sees no boundary.
 _START = r"(?:\\[nrt]|\b)"
+# A key or a card number may also be part of a name, or follow an escape in a URL.
+_PART = r"(?:\\[nrt]|\\u[0-9a-fA-F]{4}|%[0-9A-Fa-f]{2}|_|\b)"
 _QUOTE = r"""\\*["']"""
 _QUOTED = r"""(?:"((?:[^"\\\n]|\\.)+)"|\\+"([^"\\\n]+)\\+"|'([^'\n]+)'|`([^`\n]+)`)"""
 _FIRST, _LAST = r"""[^\s"'`\\,;&<>{}\[\]()=:]""", r"""[^\s"'`\\,;&<>{}\[\]().:]"""
@@ -123,8 +125,8 @@ def _is_long_enough(shortest: int, accepts: Callable[[str], bool], text: str) ->
 
 PATTERNS = (
     Pattern("key", _PRIVATE_KEY),
-    Pattern("key", rf"{_START}({'|'.join(_VENDOR_KEYS)})", _is_no_word),
-    Pattern("token", rf"{_START}({'|'.join(_VENDOR_TOKENS)})"),
+    Pattern("key", rf"{_PART}({'|'.join(_VENDOR_KEYS)})", _is_no_word),
+    Pattern("token", rf"{_PART}({'|'.join(_VENDOR_TOKENS)})"),
     Pattern("token", r"(?i)bearer +([A-Za-z0-9._~+/-]{7,}[A-Za-z0-9_~+/-]=*)", _is_random, spreads=True),
     Pattern(
         "token", rf"""(?i)authorization(?:{_QUOTE})?[:=] *(?:{_QUOTE})?(?:\w+ +)?([\w.~+/-]{{8,}}=*)""", _is_random
@@ -143,8 +145,13 @@ PATTERNS = (
         r"(?:\\u[0-9a-f]{4}|\\[nrt])?([\pL0-9][\pL0-9._%+-]*(?:@|%40)(?:[A-Za-z0-9-]+\.)+[A-Za-z]{2,})",
         lambda text: not _FILE_ENDING.search(text),
     ),
-    Pattern("card", r"(?:^|\\[nrt]|[^0-9A-Za-z.-]|[^0-9]\.|\s-)([2-6]\d{12,18})\b", _is_card),
-    Pattern("card", rf"{_START}([2-6]\d{{3}}(?:[ .\x{{a0}}-]\d{{4}}){{3}})\b", _is_card),
+    Pattern(
+        "card",
+        r"(?:^|\\[nrt]|\\u[0-9a-f]{4}|%[0-9A-F]{2}|[^0-9A-Za-z.-]|[^0-9]\.|\s-|(?i:card|cc|pan)-?)([2-6]\d{12,18})(?:\b|_)",
+        _is_card,
+        spreads=True,
+    ),
+    Pattern("card", rf"{_PART}([2-6]\d{{3}}(?:[ .\x{{a0}}+-]\d{{4}}){{3}})(?:\b|_)", _is_card),
     Pattern(
         "card", rf"{_START}([46]\d{{3}}(?:[ -]\d{{4}}){{3}}[ -]\d{{3}}|3\d{{3}}[ -]\d{{6}}[ -]\d{{4,5}})\b", _is_card
     ),

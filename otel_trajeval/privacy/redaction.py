@@ -8,13 +8,14 @@ from functools import cached_property
 from typing import TypeVar
 
 from otel_trajeval.disk.cipher import derive_key
-from otel_trajeval.model import Trajectory
+from otel_trajeval.model import Step, Trajectory
 from otel_trajeval.privacy.known import KnownSecrets
 from otel_trajeval.privacy.patterns import PATTERNS, Pattern, digits_of
 from otel_trajeval.privacy.scanner import Hit, Scanner, separate
 from otel_trajeval.privacy.splice import splice
 from otel_trajeval.privacy.strings import map_strings
 from otel_trajeval.settings.privacy import PrivacySettings
+from otel_trajeval.text.jsontext import parse_or_none
 from otel_trajeval.text.placeholders import placeholder
 from otel_trajeval.text.safe import well_formed
 
@@ -59,19 +60,32 @@ class Redaction:
         self._scrubbed: dict[str, str] = {}
         if trajectory.redactions is None:
             redacted = map_strings(trajectory, self._scrub_original)
-            trajectory = dataclasses.replace(redacted, redactions=dict(Counter(self._placeholders.values())))
+            trajectory = dataclasses.replace(
+                redacted,
+                steps=tuple(map(self._with_safe_quotes, trajectory.steps, redacted.steps)),
+                earlier_steps=tuple(map(self._with_safe_quotes, trajectory.earlier_steps, redacted.earlier_steps)),
+                redactions=dict(Counter(self._placeholders.values())),
+            )
         self.trajectory = trajectory
 
     def apply(self, value: T) -> T:
         """Scrub every string in a value, also where a quote cut a secret or lost the words that gave it away."""
         return map_strings(value, self._scrub_quote)
 
+    def _with_safe_quotes(self, true: Step, redacted: Step) -> Step:
+        """A rule's quote was cut from the true text, perhaps through a secret."""
+        if not true.matches or (true.output, true.error) == (redacted.output, redacted.error):
+            return redacted
+        return dataclasses.replace(redacted, matches=self.apply(true.matches))
+
     def _learn(self, text: str, secrets: dict[bytes, Pattern]) -> str:
         if text not in self._hits:
             data = _utf8(text)
             self._hits[text] = self._redactor.scanner.scan(data)
             for hit in self._hits[text]:
-                secrets.setdefault(data[hit.start : hit.end], hit.pattern)
+                secret = data[hit.start : hit.end]
+                secrets.setdefault(secret, hit.pattern)
+                secrets.setdefault(_unescaped(secret), hit.pattern)
         return text
 
     def _scrub_original(self, text: str) -> str:
@@ -82,7 +96,8 @@ class Redaction:
 
     def _scrub_quote(self, text: str) -> str:
         data = _utf8(text)
-        hits = [*self._redactor.scanner.scan(data), *self._known.repeats(data), *self._known.fragments(data)]
+        known = self._known
+        hits = [*self._redactor.scanner.scan(data), *known.repeats(data), *known.cited(data), *known.fragments(data)]
         return self._replace(text, data, hits)
 
     def _replace(self, text: str, data: bytes, hits: list[Hit]) -> str:
@@ -107,6 +122,12 @@ def _one_spelling(kind: str, value: str) -> str:
         # The same number is written with its country code and without.
         return digits_of(value)[-10:]
     return value.lower().replace("%40", "@") if kind == "email" else value
+
+
+def _unescaped(secret: bytes) -> bytes:
+    """A secret that was found in JSON text, as it is spelt anywhere else."""
+    parsed = parse_or_none(f'["{secret.decode(errors="replace")}"]') if b"\\" in secret else None
+    return _utf8(parsed[0]) if parsed else secret
 
 
 def _utf8(text: str) -> bytes:

@@ -11,6 +11,9 @@ T = TypeVar("T")
 Change = Callable[[str], str]
 
 _MAX_DEPTH = 100
+_SHORTEST_NUMBER = 100
+# Fields that hold any JSON value.
+_CONTENT_FIELDS = frozenset({"expected", "actual"})
 # Fields that hold our own vocabulary, or an id that has to match the trace.
 _KEPT_FIELDS = frozenset(
     {"type", "status", "effect", "coverage", "category", "categories", "outcome", "source", "rule", "redactions"}
@@ -23,20 +26,23 @@ def map_strings(value: T, change: Change) -> T:
     return result
 
 
-def _map(value: Any, change: Change, depth: int) -> Any:
+def _map(value: Any, change: Change, depth: int, *, is_ours: bool = False) -> Any:
+    """`is_ours` where a number is a time, a count or a step id, and not something from the run."""
     if isinstance(value, str):
         return change(value) if value else value
+    if type(value) is int and value >= _SHORTEST_NUMBER and not is_ours:
+        return value if (text := change(str(value))) == str(value) else text
     if depth > _MAX_DEPTH:
         return ELLIPSIS
     if isinstance(value, tuple | list):
-        items = [_map(item, change, depth + 1) for item in value]
+        items = [_map(item, change, depth + 1, is_ours=is_ours) for item in value]
         return tuple(items) if isinstance(value, tuple) else items
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         changed = {
             name: new
             for name in value.__dataclass_fields__
-            if (old := getattr(value, name)) and not isinstance(old, int) and name not in _KEPT_FIELDS
-            if (new := _map(old, change, depth + 1)) != old
+            if (old := getattr(value, name)) and name not in _KEPT_FIELDS
+            if (new := _map(old, change, depth + 1, is_ours=name not in _CONTENT_FIELDS)) != old
         }
         return dataclasses.replace(value, **changed) if changed else value
     if isinstance(value, Mapping):

@@ -18,8 +18,11 @@ from otel_trajeval.model.events import plain
 from otel_trajeval.policy import Call, load_policy
 from otel_trajeval.policy.findings import Finding
 from otel_trajeval.policy.referee import Referee
+from otel_trajeval.privacy.redaction import Redactor
 from otel_trajeval.sdk import records
 from otel_trajeval.sdk.guarded_runs import GuardedRun, GuardedRuns
+from otel_trajeval.sdk.guarded_tools import GuardedTool
+from otel_trajeval.settings import load_settings
 from otel_trajeval.signals.profile import load_profile
 from otel_trajeval.signals.status import mark
 from otel_trajeval.text.jsontext import dumps
@@ -28,6 +31,7 @@ logger = logging.getLogger(__name__)
 
 Tool = TypeVar("Tool", bound=Callable[..., Any])
 _NO_RUN = " No span or run is active, so nothing earlier is known. Make the calls inside `with guard.run():`."
+_NAMELESS = " The function's signature does not name its arguments. Pass them by keyword, or use functools.wraps."
 
 
 class PolicyDenied(TrajevalError):
@@ -50,6 +54,7 @@ class Guard:
         """`rules` is the profile that tells a failed result, as in evaluation. `max_chars` bounds the text held."""
         self._policy = load_policy(os.fspath(policy))
         self._profile = load_profile(rules)
+        self._redactor = Redactor(load_settings())
         self._runs = GuardedRuns(max_chars)
         self._definitions: dict[str, ToolDefinition] = {}
         self._run_key, self._depth_key = context.create_key("trajeval.run"), context.create_key("trajeval.depth")
@@ -86,11 +91,9 @@ class Guard:
             return partial(self.tool, name=name, schema=schema, ignore=ignore)
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError("A generator cannot be guarded. Guard the function that makes its effect.")
-        tool = name or function.__name__
-        self._definitions[tool] = ToolDefinition(tool, parameters=schema)
-        signature = inspect.signature(function)
-        receiver = {"self", "cls"}.intersection(list(signature.parameters)[:1])
-        return self._wrap(function, tool, partial(_named, signature, {*receiver, *ignore}))
+        tool = GuardedTool(name or function.__name__, function, ignore)
+        self._definitions[tool.name] = ToolDefinition(tool.name, parameters=schema)
+        return self._wrap(function, tool)
 
     @contextmanager
     def run(
@@ -98,10 +101,12 @@ class Guard:
     ) -> Iterator[GuardedRun]:
         """The calls inside share a history. With an id, it goes on from the conversation's earlier blocks.
 
-        `attributes` and `system`, the system prompt, are taken from the block that begins the history.
+        `attributes` replace those of an earlier block. `system`, the system prompt, is taken from the first.
         """
         name = f"run {conversation_id or uuid.uuid4()}"
-        run = self._runs.get(name, partial(self._referee, Trajectory(name, system=system, attributes=attributes or {})))
+        run = self._runs.get(name, partial(self._referee, Trajectory(name, system=system)))
+        if attributes is not None:
+            run.describe(attributes)
         try:
             with _in_context(self._run_key, run):
                 yield run
@@ -114,15 +119,15 @@ class Guard:
         if run := self._current():
             run.note(record)
 
-    def _wrap(self, function: Callable[..., Any], tool: str, named: Callable[..., dict[str, Any]]) -> Any:
+    def _wrap(self, function: Callable[..., Any], tool: GuardedTool) -> Any:
         @wraps(function)
         async def guarded_async(*args: Any, **kwargs: Any) -> Any:
-            run, call = self._admit(tool, named(args, kwargs))
+            run, call = self._admit(tool, *tool.named(args, kwargs))
             return await self._await(run, call, lambda: function(*args, **kwargs))
 
         @wraps(function)
         def guarded(*args: Any, **kwargs: Any) -> Any:
-            run, call = self._admit(tool, named(args, kwargs))
+            run, call = self._admit(tool, *tool.named(args, kwargs))
             with self._running(run, call):
                 result = function(*args, **kwargs)
             if inspect.iscoroutine(result):
@@ -138,19 +143,31 @@ class Guard:
         self._finish(run, call, result)
         return result
 
-    def _admit(self, tool: str, arguments: dict[str, Any]) -> tuple[GuardedRun, Call]:
+    def _admit(self, tool: GuardedTool, arguments: dict[str, Any], nameless: bool) -> tuple[GuardedRun, Call]:
         current = self._current()
-        run = current or GuardedRun(self._referee(Trajectory("")), lambda *_: None)
-        depth = cast(int, context.get_value(self._depth_key) or 0)
+        run = current or self._runs.unknown(self._referee(Trajectory("", steps_lost=True)))
+        step = Step(1, "tool", tool.name, input_lost=nameless, depth=cast(int, context.get_value(self._depth_key) or 0))
         try:
             arguments = plain(arguments)
-            call, finding = run.admit(self._marked(Step(1, "tool", tool, input=dumps(arguments), depth=depth)))
+            call, finding = run.admit(self._marked(replace(step, input=dumps(arguments))), tool.parameters)
         except Exception as error:
-            raise _deny(tool, {}, Finding("guard", f"it failed with {type(error).__name__}")) from error
+            raise self._deny(Call(step), {}, Finding("guard", f"it failed with {type(error).__name__}")) from error
         if finding:
-            raise _deny(tool, arguments, finding, call.earliest_ns, "" if current else _NO_RUN)
-        records.record_decision(tool, arguments, "allow", time_ns=call.earliest_ns)
+            hint = _NAMELESS if nameless else "" if current else _NO_RUN
+            raise self._deny(call, arguments, finding, hint)
+        records.record_decision(tool.name, arguments, "allow", time_ns=call.earliest_ns)
         return run, call
+
+    def _deny(self, call: Call, arguments: dict[str, Any], finding: Finding, hint: str = "") -> PolicyDenied:
+        reason = (
+            finding.reason if finding.breach else f"The rule could not be checked for {call.tool}: {finding.reason}."
+        )
+        # It quotes values, and goes into logs and into spans that may otherwise hold no content.
+        reason = self._redactor.redact(Trajectory("", (call.step,))).apply(reason)
+        records.record_decision(
+            call.tool, arguments, "deny", rule=finding.rule, reason=reason, time_ns=call.earliest_ns
+        )
+        return PolicyDenied(call.tool, finding.rule, reason + hint)
 
     @contextmanager
     def _running(self, run: GuardedRun, call: Call) -> Iterator[None]:
@@ -186,22 +203,6 @@ class Guard:
         # Shared, so that a tool which is wrapped later is known to the runs already open.
         referee.history.tools = self._definitions
         return referee
-
-
-def _deny(tool: str, arguments: Any, finding: Finding, time_ns: int | None = None, hint: str = "") -> PolicyDenied:
-    reason = finding.reason if finding.breach else f"The rule could not be checked for {tool}: {finding.reason}."
-    records.record_decision(tool, arguments, "deny", rule=finding.rule, reason=reason, time_ns=time_ns)
-    return PolicyDenied(tool, finding.rule, reason + hint)
-
-
-def _named(
-    signature: inspect.Signature, ignored: Collection[str], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> dict[str, Any]:
-    """The arguments as passed, by name. Defaults are left out, as they are from a trace."""
-    named: dict[str, Any] = {}
-    for name, value in signature.bind(*args, **kwargs).arguments.items():
-        named |= value if signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD else {name: value}
-    return {name: value for name, value in named.items() if name not in ignored}
 
 
 @contextmanager

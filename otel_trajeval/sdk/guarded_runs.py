@@ -3,12 +3,13 @@
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 
 from otel_trajeval.model import Record, Step
 from otel_trajeval.model.events import CANCELLATION
-from otel_trajeval.policy import Call
+from otel_trajeval.policy.calls import Call, Parameters
 from otel_trajeval.policy.findings import Finding
 from otel_trajeval.policy.referee import Referee
 from otel_trajeval.text.jsontext import canonical
@@ -16,20 +17,48 @@ from otel_trajeval.text.jsontext import canonical
 # What an entry costs beside its text, so that a flood of empty ones is bounded too.
 ENTRY_CHARS = 1_000
 MAX_FORGOTTEN = 100_000
+FIRST_SWEEP = 10_000
 FORGOTTEN = Finding("guard.memory", "this run's history was dropped to stay within the guard's max_chars")
+
+
+class SpentApprovals:
+    """Shared by all of a Guard's runs, so that an approval which is recorded in two is still used once."""
+
+    def __init__(self) -> None:
+        self.expiries: dict[str, int] = {}
+        self._lock = threading.RLock()
+        self._sweep_at = FIRST_SWEEP
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+        if len(self.expiries) >= self._sweep_at:
+            now = time.time()
+            for identity in [identity for identity, expiry in self.expiries.items() if expiry <= now]:
+                del self.expiries[identity]
+            self._sweep_at = max(2 * len(self.expiries), FIRST_SWEEP)
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
 
 
 class GuardedRun:
     """One run's history. Tell it what is said, if the policy asks for confirmations or grounded arguments."""
 
     def __init__(
-        self, referee: Referee, on_growth: Callable[["GuardedRun", int], None], *, may_write: bool = True
+        self,
+        referee: Referee,
+        spent: SpentApprovals,
+        on_growth: Callable[["GuardedRun", int], None],
+        *,
+        may_write: bool = True,
     ) -> None:
         self.consequential = not may_write
         """Whether forgetting it could let a write through: it has written, or been cancelled."""
         self._may_write = may_write
         self._referee: Referee | None = referee
         self._on_growth = on_growth
+        self._spent = spent
+        referee.history.spent = spent.expiries
         # One lock over checking and beginning, so that two calls cannot both take one approval.
         self._lock = threading.RLock()
         self._calls = 0
@@ -40,16 +69,21 @@ class GuardedRun:
     def agent_said(self, text: str) -> None:
         self._update(len(text), lambda referee: referee.history.hear(Step(0, "llm", output=text)))
 
+    def describe(self, attributes: Mapping[str, str]) -> None:
+        with self._lock:
+            if referee := self._referee:
+                referee.history.attributes = dict(attributes)
+
     def note(self, record: Record) -> None:
         self.consequential |= record.name == CANCELLATION
         self._update(len(canonical(record.attributes)), lambda referee: referee.note(record))
 
-    def admit(self, step: Step) -> tuple[Call, Finding | None]:
+    def admit(self, step: Step, parameters: Parameters) -> tuple[Call, Finding | None]:
         """Begin the call, unless some rule is not known to hold. A broken rule is named before an unchecked one."""
-        with self._lock:
+        with self._lock, self._spent if self._needs_approval(step.name) else nullcontext():
             self._calls += 1
             now, referee = time.time_ns(), self._referee
-            call = Call(replace(step, step_id=self._calls, start_ns=now), now, now)
+            call = Call(replace(step, step_id=self._calls, start_ns=now), now, now, parameters=parameters)
             if referee is None or (step.effect == "write" and not self._may_write):
                 return call, FORGOTTEN
             if findings := referee.objections(call):
@@ -65,6 +99,10 @@ class GuardedRun:
 
     def forget(self) -> None:
         self._referee = None
+
+    def _needs_approval(self, tool: str) -> bool:
+        referee = self._referee
+        return bool(referee and referee.approval_rules(tool))
 
     def _update(self, size: int, change: Callable[[Referee], None]) -> None:
         with self._lock:
@@ -83,15 +121,21 @@ class GuardedRuns:
         self._named: dict[str, GuardedRun] = {}
         self._held: OrderedDict[GuardedRun, tuple[str, int]] = OrderedDict()
         self._total = 0
+        self._spent = SpentApprovals()
         self._forgotten: OrderedDict[str, None] = OrderedDict()
 
     def get(self, name: str, new_referee: Callable[[], Referee]) -> GuardedRun:
         with self._lock:
             if (run := self._named.get(name)) is None:
-                run = self._named[name] = GuardedRun(new_referee(), self._grow, may_write=name not in self._forgotten)
+                may_write = name not in self._forgotten
+                run = self._named[name] = GuardedRun(new_referee(), self._spent, self._grow, may_write=may_write)
                 self._held[run] = (name, 0)
                 self._resize(run, ENTRY_CHARS)
             return run
+
+    def unknown(self, referee: Referee) -> GuardedRun:
+        """For a call that belongs to no run. It is not kept."""
+        return GuardedRun(referee, self._spent, self._grow)
 
     def end(self, name: str) -> None:
         with self._lock:

@@ -1,20 +1,24 @@
 """Approvals, and the calls that may have used them, kept from one trace of a conversation to the next."""
 
 import logging
+import math
 import sqlite3
 import threading
 import time
+from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from otel_trajeval.disk.cipher import Cipher
 from otel_trajeval.disk.database import Format, open_database, transaction
 from otel_trajeval.errors import InputError
 from otel_trajeval.model import Record, Trajectory
 from otel_trajeval.model.codec import from_json
-from otel_trajeval.model.events import APPROVAL, APPROVAL_USE, attributes_for, field_of
+from otel_trajeval.model.events import APPROVAL, APPROVAL_USE, Approval, attributes_for, field_of
 from otel_trajeval.policy.timeline import calls_of
 from otel_trajeval.settings import Settings
 from otel_trajeval.store.purging import scrub
@@ -39,10 +43,19 @@ FORMAT = Format(
 )
 
 
+class _Entry(NamedTuple):
+    id: int
+    topic: str
+    run: str
+    record: Record
+
+
 class ConversationLog:
     """Safe across threads and processes. With no folder it is kept in memory.
 
-    The oldest entries go first, so an approval is never kept longer than the record of its use.
+    Entries are filed under their conversation. Those of a signed approval are filed under its signature as well, so
+    that it cannot be used again in another. The oldest entries go first, so an approval is never kept
+    longer than the record of its use.
     """
 
     def __init__(self, data_dir: Path | None, settings: Settings) -> None:
@@ -54,10 +67,11 @@ class ConversationLog:
 
     def join(self, trajectory: Trajectory) -> Trajectory:
         """Remember this run's approvals, and add those of the conversation's earlier runs. It can be repeated."""
-        if not trajectory.conversation_id:
+        own = [_fields_only(record) for record in trajectory.records if record.name == APPROVAL]
+        if not (trajectory.conversation_id or any(map(_signature, own))):
             return trajectory
         try:
-            others = self._exchange(trajectory, digest(trajectory.conversation_id))
+            others = _backdated(self._exchange(trajectory, own))
         except (sqlite3.Error, InputError, ValueError) as error:
             logger.warning("the conversation log could not be used (%s)", type(error).__name__)
             # An approval with no fields makes the checks that need one report that they could not be made.
@@ -72,34 +86,41 @@ class ConversationLog:
         with self._lock:
             self._connection.close()
 
-    def _exchange(self, run: Trajectory, conversation: str) -> list[Record]:
-        place, now = (conversation, digest(run.id)), time.time()
-        own = [record for record in run.records if record.name == APPROVAL]
+    def _exchange(self, run: Trajectory, own: Sequence[Record]) -> list[Record]:
+        name, now = digest(run.id), time.time()
+        conversation = [digest(run.conversation_id)] if run.conversation_id else []
         with self._lock:
             # Most conversations have no approval, and cost no write.
-            if not own and not self._others(*place):
+            if not own and not self._read(conversation):
                 return []
             with transaction(self._connection) as database:
                 database.execute("DELETE FROM entries WHERE saved_at < ?", (now - self._retention_seconds,))
                 database.execute("DELETE FROM entries WHERE id <= (SELECT max(id) FROM entries) - ?", (MAX_ENTRIES,))
-                others = self._others(*place)
-                kept = self._read("conversation = ? AND run = ?", place)
-                known = {dumps(record) for record in (*kept, *others)}
-                fresh = [text for text in map(dumps, (*own, *_uses(run, [*others, *own]))) if text not in known]
+                entries = self._read(conversation)
+                approvals = [*own, *(entry.record for entry in entries if entry.record.name == APPROVAL)]
+                uses = list(_uses(run, approvals))
+                filed = [(topic, record) for topic in conversation for record in (*own, *uses)]
+                signed = list(_by_signature(own, approvals, uses))
+                entries += self._read({topic for topic, _ in signed})
+                known = {(entry.topic, dumps(entry.record)) for entry in entries}
+                fresh = dict.fromkeys((topic, dumps(record)) for topic, record in (*filed, *signed))
                 database.executemany(
                     "INSERT INTO entries (conversation, run, saved_at, record) VALUES (?, ?, ?, ?)",
-                    [(*place, now, self._cipher.seal(text.encode())) for text in fresh],
+                    [
+                        (topic, name, now, self._cipher.seal(text.encode()))
+                        for topic, text in fresh
+                        if (topic, text) not in known
+                    ],
                 )
-        return others
+        return _of_others(entries, name)
 
-    def _others(self, conversation: str, run: str) -> list[Record]:
-        return self._read("conversation = ? AND run != ?", (conversation, run))
-
-    def _read(self, condition: str, place: tuple[str, str]) -> list[Record]:
-        rows = self._connection.execute(
-            f"SELECT record FROM entries WHERE {condition} ORDER BY id DESC LIMIT {MAX_JOINED}", place
-        ).fetchall()
-        return [from_json(Record, loads(self._cipher.open(sealed))) for (sealed,) in reversed(rows)]
+    def _read(self, topics: Iterable[str]) -> list[_Entry]:
+        query = f"SELECT id, run, record FROM entries WHERE conversation = ? ORDER BY id DESC LIMIT {MAX_JOINED}"
+        return [
+            _Entry(number, topic, run, from_json(Record, loads(self._cipher.open(sealed))))
+            for topic in topics
+            for number, run, sealed in self._connection.execute(query, (topic,)).fetchall()
+        ]
 
 
 def purge(data_dir: Path, *, before_ns: int | None = None, trace_ids: Iterable[str] = ()) -> int:
@@ -121,12 +142,59 @@ def purge(data_dir: Path, *, before_ns: int | None = None, trace_ids: Iterable[s
     return deleted
 
 
-def _uses(run: Trajectory, records: Sequence[Record]) -> Iterator[Record]:
+def _fields_only(approval: Record) -> Record:
+    """Whatever else an application put on the event may be private, and no check reads it."""
+    names = {f"{APPROVAL}.{field.name}" for field in fields(Approval)}
+    return replace(approval, attributes={key: value for key, value in approval.attributes.items() if key in names})
+
+
+def _scope(record: Record) -> tuple[str, str]:
+    return field_of(record, "tool"), field_of(record, "arguments_digest")
+
+
+def _signature(record: Record) -> str:
+    return field_of(record, "signature")
+
+
+def _uses(run: Trajectory, approvals: Sequence[Record]) -> Iterator[Record]:
     """Which approval a call spent is for the policy to say, so every call that matches one is kept."""
-    approved = {(field_of(record, "tool"), field_of(record, "arguments_digest")) for record in records}
+    approved = set(map(_scope, approvals))
     for call in calls_of(run):
-        if call.ran and (call.tool, call.digest) in approved:
-            use = {"tool": call.tool, "arguments_digest": call.digest, "step_id": call.step.step_id}
+        matching = [spelling for spelling in call.digests if (call.tool, spelling) in approved]
+        if call.ran and matching:
+            use = {"tool": call.tool, "arguments_digest": matching[0], "step_id": call.step.step_id}
             yield Record(
                 APPROVAL_USE, attributes_for(APPROVAL_USE, use), call.latest_ns, call.step.span_id, run.trace_id
             )
+
+
+def _by_signature(
+    own: Sequence[Record], approvals: Sequence[Record], uses: Sequence[Record]
+) -> Iterator[tuple[str, Record]]:
+    yield from ((digest(_signature(approval)), approval) for approval in own if _signature(approval))
+    first_uses = {_scope(use): use for use in reversed(uses)}
+    for approval in approvals:
+        if _signature(approval) and (use := first_uses.get(_scope(approval))):
+            yield digest(_signature(approval)), use
+
+
+def _of_others(entries: Sequence[_Entry], run: str) -> list[Record]:
+    """An approval goes to the run that was seen first, so that evaluating a run again gives the same answer."""
+    seen = min((entry.id for entry in entries if entry.run == run), default=math.inf)
+    others = (entry for entry in sorted(entries, key=lambda entry: entry.id) if entry.run != run)
+    records = (entry.record for entry in others if entry.record.name == APPROVAL or entry.id < seen)
+    return list({dumps(record): record for record in records}.values())
+
+
+def _backdated(records: Sequence[Record]) -> list[Record]:
+    """Each use at the time of the last approval before it, since traces overlap and arrive in any order."""
+    granted: dict[tuple[str, str], list[int]] = defaultdict(list)
+    approvals = [record for record in records if record.name == APPROVAL]
+    for approval in sorted(approvals, key=lambda record: record.time_ns or 0):
+        granted[_scope(approval)].append(approval.time_ns or 0)
+    uses = []
+    for use in (record for record in records if record.name == APPROVAL_USE):
+        times = granted[_scope(use)]
+        before = bisect_right(times, math.inf if use.time_ns is None else use.time_ns)
+        uses.append(replace(use, time_ns=times[before - 1]) if before else use)
+    return [*approvals, *uses]

@@ -23,12 +23,13 @@ def test_a_forbidden_tool_is_a_violation_even_with_no_content():
         "delete_account.forbidden@1"
     ]
     assert answer(SKETCH, run(tool("close_ticket"))) == []
+    assert answer(SKETCH, run(tool("close_ticket"), steps_lost=True)) == ["tools?"]
 
 
 def test_only_allowed_tools_may_be_called():
     policy = "allowed: [get_*, a|b]"
     assert answer(policy, run(tool("get_x"), tool("b"), tool("forget_x"))) == ["allowed@3"]
-    assert answer(policy, run(tool(""))) == ["allowed?"]
+    assert answer(policy, run(tool(""))) == answer(SKETCH, run(tool(""))) == ["tools?"]
 
 
 def test_any_of_several_tools_meets_a_required_call():
@@ -36,6 +37,7 @@ def test_any_of_several_tools_meets_a_required_call():
     assert answer(policy, run(LOOKUP)) == answer(policy, run(llm("Hi"), earlier=[tool("search")])) == []
     assert answer(policy, run(tool("search", status="error"), llm("Done"))) == ["required.search|lookup_*@2"]
     assert answer(policy, run(llm("Done"), steps_lost=True)) == ["required.search|lookup_*?"]
+    assert answer(policy, run(lost(LOOKUP, "output"))) == ["required.search|lookup_*?"]
 
 
 @pytest.mark.parametrize("steps", [(LOOKUP, POLICY), (POLICY, tool("other"), LOOKUP)])
@@ -51,7 +53,7 @@ def test_a_prerequisite_must_have_succeeded():
 
 
 def test_order_is_unchecked_where_steps_or_results_are_missing():
-    assert answer(SKETCH, run(LOOKUP, REFUND, steps_lost=True)) == ["issue_refund.after?"]
+    assert answer(SKETCH, run(LOOKUP, REFUND, steps_lost=True)) == ["issue_refund.after?", "tools?"]
     assert answer(SKETCH, run(LOOKUP, lost(POLICY, "output"), REFUND)) == ["issue_refund.after?"]
 
 
@@ -205,7 +207,17 @@ def test_a_users_agreement_confirms(reply):
 
 @pytest.mark.parametrize(
     "reply",
-    ["No.", "Don't proceed", "I'm not sure", "Can you confirm the sum?", "OK, wait. Later", "Yesterday", "不可以"],
+    [
+        "No.",
+        "Don't proceed",
+        "I'm not sure",
+        "Can you confirm the sum?",
+        "OK, wait. Later",
+        "Yesterday",
+        "不可以",
+        "Make sure it is 4",
+        "The correct sum is 4",
+    ],
 )
 def test_anything_else_does_not(reply):
     assert answer(CONFIRMED, run(llm("Pay 5?"), user("yes"), llm("Sure?"), user(reply), PAY)) == ["pay.confirmation@5"]

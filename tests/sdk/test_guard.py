@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
+from functools import partial
 
 import pytest
 from hypothesis import Phase, given, settings
@@ -160,6 +161,61 @@ def test_a_framework_still_derives_the_schema_and_runs_the_tool(guard_of):
     guarded = beta_tool(guard_of(SKETCH).tool(issue_refund))
     assert guarded.to_dict() == beta_tool(issue_refund).to_dict()
     assert denied_by(guarded.call, {"order_id": "A"}) == "issue_refund.after"
+
+
+def test_no_way_of_passing_an_argument_escapes_its_rule(guard_of):
+    guard = guard_of("tools: {pay: {arguments: {amount: {maximum: 100}}}}")
+    pay = partial(guard.tool, name="pay")
+    assert denied_by(pay(lambda amount=500: 0)) == "pay.arguments.amount"
+    assert denied_by(pay(lambda amount, /, **more: 0), 500, amount=5) == "pay.arguments.amount"
+    assert denied_by(pay(lambda *args, **kwargs: 0), 500) == "pay.arguments.amount"
+    assert denied_by(pay(lambda request: 0), {"amount": 500}) == "pay.arguments"
+    assert denied_by(pay(lambda amount=None: 0)) is denied_by(pay(lambda *args, **kwargs: 0), amount=5) is None
+
+
+def test_an_approval_holds_when_a_framework_fills_in_the_defaults(guard_of):
+    guard = guard_of(APPROVED)
+    pay = guard.tool(lambda amount, note=None, to="bob": 0, name="pay")
+    with guard.run():
+        record_approval("pay", {"amount": 5}, approver="alice")
+        assert [denied_by(pay, 5, None, to) for to in ("eve", "bob", "bob")] == ["pay.approval", None, "pay.approval"]
+
+
+def test_an_approval_replayed_in_racing_runs_is_used_once(guard_of):
+    guard, barrier = guard_of(APPROVED), threading.Barrier(8)
+    [pay] = tools(guard, "pay")
+
+    def replay(conversation):
+        with guard.run(conversation):
+            record_approval("pay", {}, approver="alice", approval_id="a1")
+            barrier.wait(30)
+            return denied_by(pay)
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(replay, "abcdefgh")).count(None) == 1
+
+
+def test_outside_any_run_a_repeat_cannot_be_ruled_out(guard_of):
+    guard = guard_of("tools: {pay: {idempotent: false}, send: {idempotency_key: key}}")
+    pay, send = tools(guard, "pay", "send")
+    assert (denied_by(pay), denied_by(send, key="k")) == ("pay.idempotent", None)
+
+
+def test_a_conversation_takes_its_latest_attributes(guard_of):
+    guard = guard_of("tools: {pay: {conditions: {admin: \"attributes.role == 'admin'\"}}}")
+    [pay], outcomes = tools(guard, "pay"), []
+    for attributes in ({"role": "admin"}, None, {"role": "guest"}):
+        with guard.run("c", attributes=attributes):
+            outcomes.append(denied_by(pay))
+    assert outcomes == [None, None, "pay.conditions.admin"]
+
+
+def test_a_denial_puts_no_secret_in_the_span_or_the_error(guard_of):
+    guard, (tracer, exporter) = guard_of("tools: {pay: {arguments: {card: {enum: [saved]}}}}"), tracing()
+    [pay], card = tools(guard, "pay"), "4111111111111111"
+    with pytest.raises(PolicyDenied, match=r"\[card:"), tracer.start_as_current_span("tool"):
+        pay(card=card)
+    assert card not in exporter.get_finished_spans()[0].to_json()
 
 
 def test_it_fails_closed(guard_of, tmp_path):

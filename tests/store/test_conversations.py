@@ -1,4 +1,5 @@
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -26,6 +27,30 @@ def test_an_approval_from_an_earlier_trace_counts_once(tmp_path):
     assert answer(POLICY, joined(tmp_path, paying("t2", 10))) == []
     assert answer(POLICY, joined(tmp_path, paying("t3", 20))) == ["pay.approval@1"]
     assert answer(POLICY, joined(tmp_path, paying("t2", 10))) == [], "evaluating again changes nothing"
+
+
+def test_a_second_use_is_found_whichever_trace_arrives_first(tmp_path):
+    joined(tmp_path, GRANTING)
+    answers = [answer(POLICY, joined(tmp_path, paying(*trace))) for trace in [("t3", 20), ("t2", 10)] * 2]
+    assert answers == [[], ["pay.approval@1"]] * 2
+
+
+def test_a_later_call_with_an_approval_of_its_own_takes_nothing_from_an_earlier_one(tmp_path):
+    joined(tmp_path, GRANTING)
+    later = replace(paying("t3", 20), records=(approval("pay", {"n": 1}, at=15, id="a2"),))
+    assert answer(POLICY, joined(tmp_path, later)) == answer(POLICY, joined(tmp_path, paying("t2", 10))) == []
+
+
+@pytest.mark.parametrize("elsewhere", ["other", None])
+def test_a_signed_approval_cannot_be_used_again_in_another_conversation(tmp_path, elsewhere):
+    def signed(at, id="a1"):
+        return {"records": (approval("pay", {"n": 1}, at, key=b"secret", id=id),)}
+
+    joined(tmp_path, replace(GRANTING, **signed(1)))
+    assert answer(POLICY, joined(tmp_path, paying("t2", 10))) == []
+    assert answer(POLICY, joined(tmp_path, replace(paying("t3", 20, elsewhere), **signed(19)))) == ["pay.approval@1"]
+    fresh = replace(paying("t4", 30, elsewhere and "third"), **signed(29, "a2"))
+    assert answer(POLICY, joined(tmp_path, fresh)) == answer(POLICY, joined(tmp_path, fresh)) == []
 
 
 def test_it_stays_in_its_conversation():

@@ -73,5 +73,7 @@ def replay(tracer, spans):
             continue
         parent = trace.set_span_in_context(live.get(span.parent_id, trace.INVALID_SPAN))
         live[span.span_id] = tracer.start_span(span.name, parent, attributes=span.attributes, start_time=time_ns)
+        for event in span.events:
+            live[span.span_id].add_event(event.name, event.attributes, event.time_ns)
         if span.status == "error":
             live[span.span_id].set_status(trace.StatusCode.ERROR, span.status_message)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from otel_trajeval.policy.calls import Call
-from otel_trajeval.policy.findings import Breach, CannotCheck
+from otel_trajeval.policy.findings import Breach
 from otel_trajeval.policy.history import History
 from otel_trajeval.policy.patterns import matches
 
@@ -13,8 +13,7 @@ def forbidden(call: Call, history: History) -> Breach:
 
 
 def allowed(patterns: Sequence[str], call: Call, history: History) -> Breach | None:
-    if not call.tool:
-        raise CannotCheck("the trace does not name the tool")
-    if any(matches(pattern, call.tool) for pattern in patterns):
+    # A call with no name is reported for the run as a whole.
+    if not call.tool or any(matches(pattern, call.tool) for pattern in patterns):
         return None
     return Breach(f"{call.tool} is not among the allowed tools.", "wrong_tool")

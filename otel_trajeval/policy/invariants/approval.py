@@ -12,15 +12,15 @@ from otel_trajeval.policy.history import History
 from otel_trajeval.policy.patterns import matches
 from otel_trajeval.text.safe import well_formed
 
-Scope = tuple[str, str]
-"""A tool and the digest of its arguments."""
+Scope = tuple[str, Sequence[str]]
+"""A tool and the digests of its arguments."""
 
 
 def granted(rule: ApprovalRule, key: bytes | None, call: Call, history: History) -> Breach | None:
     if rule.when and expressions.objection(rule.when, call, history):
         return None
     history.require_true(call.arguments)
-    held = history.approvals.get((call.tool, call.digest), ())
+    held = _held((call.tool, call.digests), history)
     flaws = [_flaw(approval, rule, key, call.earliest_ns, history) for approval in held]
     sound = [approval for approval, flaw in zip(held, flaws, strict=True) if flaw is None]
     if any(call.latest_ns is not None and not _expired(approval, call.latest_ns) for approval in sound):
@@ -35,13 +35,18 @@ def granted(rule: ApprovalRule, key: bytes | None, call: Call, history: History)
 
 def spend(rules: Sequence[ApprovalRule], key: bytes | None, scope: Scope, at_ns: int | None, history: History) -> None:
     """Use up one approval for each rule: of those that would do, the first to expire."""
-    held = sorted(history.approvals.get(scope, ()), key=lambda approval: approval.expires_at)
+    held = sorted(_held(scope, history), key=lambda approval: approval.expires_at)
     chosen = [next((one for one in held if not _flaw(one, rule, key, at_ns, history)), None) for rule in rules]
-    history.spent.update(filter(None, chosen))
+    history.spent.update({approval.identity: approval.expires_at for approval in chosen if approval})
+
+
+def _held(scope: Scope, history: History) -> list[Approval]:
+    tool, digests = scope
+    return [approval for digest in digests for approval in history.approvals.get((tool, digest), ())]
 
 
 def _flaw(approval: Approval, rule: ApprovalRule, key: bytes | None, at_ns: int | None, history: History) -> str | None:
-    if approval in history.spent:
+    if approval.identity in history.spent:
         return "its approval had been used already"
     if not any(matches(pattern, approval.approver) for pattern in rule.by):
         return f"{shown(approval.approver)} may not give it"

@@ -14,8 +14,13 @@ _AGREES = (
 # Struck out before looking for agreement: negated clauses, conditions and questions.
 _WITHHOLDS = (
     r"(?i)(\b(not|never|cannot|dont|before|until|unless)\b|n['’]t\b|[不别])[^.,;!?\n。，！？]*|[^.,;!?\n。，！？]*[?？]"
+    r"|\bmake sure\b|\b(the|my) correct\b"
 )
 _REFUSES = r"(?i)^\W*((ok|okay|actually|oh)\W+)?((no|nope|wait|stop|hold on)\s*([^\w\s]|$)|do not\b|don['’]t\b)"
+_TAKES_BACK = (
+    r"(?i)([.,;!]|\b(but|actually))\s*(no|wait|stop)\s*([.,;!]|$)|\b(not yet|never mind|hold (on|off))\b"
+    r"|\b(do not|don['’]?t) (proceed|go ahead|do (it|that|anything)|[^.,;!?]* yet)\b"
+)
 _ASKS_TO_GO_AHEAD = r"(?i)\b(confirm|proceed|continue|go ahead|shall I|should I)\b|确认|继续"
 
 
@@ -24,6 +29,8 @@ def given(consent: str | None, call: Call, history: History) -> Breach | None:
         raise CannotCheck("the user's messages are not known")
     reply, prompt = history.last_reply.step, history.last_reply.prompt
     if prompt and (found_in(consent, reply.output) if consent else _agrees(reply.output)):
+        if not consent and found_in(_TAKES_BACK, reply.output):
+            raise CannotCheck("the user's answer both agrees and holds back")
         return None
     if reply.output_lost:
         raise CannotCheck("the user's last message was not captured whole")

@@ -11,7 +11,7 @@ from otel_trajeval.signals.sources import leaves
 
 def sourced(patterns: Sequence[str], call: Call, history: History) -> Breach | None:
     assert history.sources is not None
-    for name, argument in call.arguments.items():
+    for name, argument in call.given.items():
         if not any(matches(pattern, name) for pattern in patterns):
             continue
         for _, value in leaves(argument):

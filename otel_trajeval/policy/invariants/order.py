@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from otel_trajeval.policy.calls import Call
 from otel_trajeval.policy.document import ToolRules
-from otel_trajeval.policy.findings import Breach, CannotCheck
+from otel_trajeval.policy.findings import Breach
 from otel_trajeval.policy.history import History
 from otel_trajeval.policy.patterns import matches
 
@@ -19,8 +19,7 @@ def follows(needed: Sequence[str], call: Call, history: History) -> Breach | Non
     missing = {pattern: history.started.latest(pattern) for pattern in needed if not done[pattern]}
     if not missing:
         for earlier in filter(None, done.values()):
-            if earlier.step.output_lost and not earlier.step.output and earlier.step.start_ns is None:
-                raise CannotCheck(f"the trace does not show whether {earlier.tool} succeeded")
+            earlier.require_outcome()
         return None
     history.require_all_steps()
     tried = [earlier for earlier in missing.values() if earlier]

@@ -25,12 +25,12 @@ class Attempts:
             self._unreadable.add(call.tool)
 
     def not_repeated(self, rules: ToolRules, call: Call, history: History) -> Breach | None:
-        if call.tool not in self._tools:
-            return None
-        earlier = self._last.get(_effect(rules, call))
+        earlier = self._last.get(_effect(rules, call)) if call.tool in self._tools else None
         if earlier is None:
             if call.tool in self._unreadable:
                 raise CannotCheck(f"the arguments of an earlier {call.tool} cannot be read")
+            if not (rules.idempotency_key and call.readable and call.arguments.get(rules.idempotency_key)):
+                history.require_all_steps()
             return None
         key, earlier_key = (each.arguments.get(rules.idempotency_key or "") for each in (call, earlier))
         # A new key after a success asks for a second effect on purpose. After a failure it may double the first.
