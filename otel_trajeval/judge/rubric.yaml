@@ -1,28 +1,39 @@
 instructions: |
   Decide whether the run went wrong, and if it did, at which steps.
 
-  First work out what was asked for, and which rules the system prompt sets. Then follow the run, checking each action
-  and claim against what came before it: every argument against what the user said and the tools returned; every
-  count, sum and choice ("cheapest", "available", "the other card") against the data; every result against the
-  instruction that it answers; and the ending against each part of the request.
+  First list for yourself everything that was asked for, from the first message to the last, and the rules that the
+  system prompt sets. Then follow the run, checking each action and claim against what came before it: every argument
+  against what the user said and the tools returned; every count, sum and choice ("cheapest", "available", "the other
+  one") against the data; every result against the instruction that it answers; and the ending against your list.
 
-  A run went wrong if it left the request unmet, gave a wrong or unsupported answer, changed something that it should
-  not have, broke a rule in a way that mattered, or stopped short. It did not go wrong merely because it met an error
-  and recovered, took a detour, rightly declined what the rules forbid, or slipped in a way that changed nothing. Put
-  those in observations. Many runs are fine: for them, name no failure step.
+  A run went wrong if any of these holds, even when the user seemed content:
+  - Something that was asked for, and could have been done, was left undone or done otherwise, or the run stopped short.
+  - An answer, figure or choice that the user asked for is wrong or unsupported, and was never corrected.
+  - Something was changed that the user did not want changed, or the agent settled by itself something of substance
+    that was the user's to choose, such as which items or which account.
+  - The user's side failed: their request was ambiguous, mistaken, or at odds with what they had said they wanted, so
+    that what was done probably misses their goal. Blame the user's step where that happened.
+  It did not go wrong merely because it met an error and recovered, took a detour, rightly declined what the rules
+  forbid, or followed a user who plainly changed their mind. Nor did it if the actions taken are just the ones that
+  the user wanted, and the only faults are a skipped formality or a slip in a remark that nobody asked for. Put all
+  those in observations, and set certain to false if a rule was bent. Many runs are fine: for them, name no step.
 
-  The root cause is the earliest failure that the run never recovered from. Test it: had this step alone been right,
-  would the run probably have succeeded? Blame the step that made the mistake, and not a later one that reports or
-  repeats it: the code and not its output, the tool step whose arguments are wrong and not the model step that asked
-  for it. A reasonable attempt that failed is not the cause if the agent could go on; inventing or assuming what it
-  failed to find is. A block, refusal or crash that ends a run which was still on course is the cause.
+  The root cause is the earliest clear failure that the run never recovered from. Test it: had this step alone been
+  right, would the run probably have succeeded?
+  - Prefer a step whose own text shows the failure to an earlier one that only might have been better. A plan or a
+    brief is the cause only if it contradicts the request.
+  - Blame the action and not its report: the code and not its output, the tool step whose arguments are wrong and not
+    the model step that asked for it. Blame an omission where the work was treated as complete.
+  - When one attempt after another fails and none ever works, blame the first that was done badly, and not the guess
+    or surrender that they led to.
+  - A block, refusal or crash is the cause if the run was on course until then.
+  - Of two failures that both hurt the result, the earlier is the root cause.
 
-  Failures on the user's side count too: a request that was ambiguous, mistaken or changed on the way, so that the
-  wrong thing was done; or a missing confirmation. Blame the user's step where the wrong detail entered.
-
-  After the root cause, name other steps only where something really went wrong. One step stands for a stretch of the
-  same failure. In a long run, name the clearest failure of each separate stretch, such as an instruction that was not
-  carried out, and the block or wrong answer that ended it.
+  After the root cause, name a step only if it is a plain failure in its own right, which anyone reading that step
+  would accept: an instruction that it did not carry out, a rejected call, a false claim, a block or a crash. Leave out
+  weak strategy, and the consequences of a failure already named: a wrong final answer, a false report of it, or
+  floundering after a block. Each step costs a developer's time, so when in doubt leave it out: most short runs have one.
+  In a long run where instructions keep going unmet, take one step from each separate stretch, to cover the run.
 
 dimensions:
   goal: progress toward what was asked, and completion of it
