@@ -47,12 +47,17 @@ def _content_size(span: Span) -> int:
 
 
 def _has_better(ours: _Sighting, group: list[_Sighting]) -> bool:
-    """One instrumentor never records a call twice, so equal replies from one scope are different calls."""
     position = bisect_left(group, ours.span.start_ns, key=lambda sighting: sighting.span.start_ns)
     return any(
         other.worth > ours.worth
         and other.span.trace_id != ours.span.trace_id
-        and other.span.origin.scope_name != ours.span.origin.scope_name
+        and not _are_samples(other, ours)
         and overlap(other.span, ours.span)
         for other in group[max(position - _NEIGHBOURS, 0) : position + _NEIGHBOURS]
     )
+
+
+def _are_samples(other: _Sighting, ours: _Sighting) -> bool:
+    """Equal lone calls from one instrumentor are one question asked twice. The console exporter names no scope."""
+    is_in_a_run, scope = other.worth[0], ours.span.origin.scope_name
+    return not is_in_a_run and bool(scope) and other.span.origin.scope_name == scope

@@ -31,15 +31,15 @@ def without_duplicates(observations: Sequence[Observation]) -> list[Observation]
 def _unmerged(observations: Sequence[Observation]) -> list[Observation]:
     """Those that are left, with what was below the others now below them."""
     for seen in observations:
-        if seen.merged_into:
-            seen.merged_into = seen.merged_into.merged_into or seen.merged_into
+        while seen.merged_into and seen.merged_into.merged_into:
+            seen.merged_into = seen.merged_into.merged_into
         if seen.parent:
             seen.parent = seen.parent.merged_into or seen.parent
     return [seen for seen in observations if not seen.merged_into]
 
 
-def overlap(first: Span, second: Span) -> bool:
-    return first.start_ns < second.end_ns + _CLOCK_SLACK_NS and second.start_ns < first.end_ns + _CLOCK_SLACK_NS
+def overlap(first: Span, second: Span, *, slack_ns: int = _CLOCK_SLACK_NS) -> bool:
+    return first.start_ns < second.end_ns + slack_ns and second.start_ns < first.end_ns + slack_ns
 
 
 def _merge_nested(outer: Observation, inner: list[Observation]) -> None:
@@ -49,8 +49,11 @@ def _merge_nested(outer: Observation, inner: list[Observation]) -> None:
             if seen.name == outer.name:
                 _absorb(outer, seen)
         return
-    if outer.kind == "model" and len(inner) > 1 and outer.usage == total_usage(inner):
-        outer.usage = None
+    if outer.kind == "model" and len(inner) > 1:
+        _merge_side_by_side(inner, set())
+        inner = [seen for seen in inner if not seen.merged_into]
+        if len(inner) > 1 and outer.usage == total_usage(inner):
+            outer.usage = None
     if same := next((seen for seen in reversed(inner) if _may_be_same(outer, seen)), None):
         _absorb(outer, same, prefer_other=len(inner) > 1 and outer.kind == "model")
 
@@ -62,20 +65,34 @@ def total_usage(observations: Sequence[Observation]) -> Usage:
 
 def _merge_side_by_side(observations: list[Observation], parents: Set[Observation | None]) -> None:
     """Two instrumentations of one call need not know of each other, and then their spans only overlap in time."""
-    if len({(seen.kind, _producer(seen)) for seen in observations}) == len({seen.kind for seen in observations}):
+    if not _may_hold_twins(observations):
         return
     producers = {seen: {_producer(seen)} for seen in observations}
     recent: defaultdict[Hashable, deque[Observation]] = defaultdict(lambda: deque(maxlen=_RECENT))
     for seen in sorted(observations, key=lambda seen: seen.span.start_ns):
         marks = list(_marks(seen))
         candidates = (other for mark in marks for other in reversed(recent[mark]))
-        others = (other for other in candidates if _producer(seen) not in producers[other])
+        others = (other for other in candidates if _producer(seen) not in producers[other] or _repeats(other, seen))
         if twin := next((other for other in others if _are_twins(other, seen, parents)), None):
             producers[twin].add(_producer(seen))
             _absorb(twin, seen)
         else:
             for mark in marks:
                 recent[mark].append(seen)
+
+
+def _may_hold_twins(observations: Sequence[Observation]) -> bool:
+    ids = [response_id for seen in observations for response_id in seen.response_ids]
+    producers = {(seen.kind, _producer(seen)) for seen in observations}
+    return len(set(ids)) < len(ids) or len(producers) > len({kind for kind, _ in producers})
+
+
+def _repeats(first: Observation, second: Observation) -> bool:
+    """Spans that seem to have one producer need firmer evidence: one reply's id, at one time, to one prompt."""
+    if set(first.response_ids).isdisjoint(second.response_ids) or not overlap(first.span, second.span, slack_ns=0):
+        return False
+    ours, theirs = ([m.text for m in seen.content.inputs if m.role != "system"] for seen in (first, second))
+    return ours == theirs or not ours or not theirs
 
 
 def _producer(seen: Observation) -> tuple[str, str, bool]:
@@ -174,5 +191,5 @@ def _absorb(kept: Observation, other: Observation, *, prefer_other: bool = False
 
 def _richness(seen: Observation) -> tuple[bool, bool, bool]:
     has_prompt = any(message.text for message in seen.content.inputs)
-    is_whole = not seen.source.cut and not seen.span.dropped_attributes
+    is_whole = not seen.source.cut and not seen.source.dropped_attributes
     return bool(seen.reply and _has_content(seen.reply)), has_prompt, has_prompt and is_whole

@@ -1,5 +1,6 @@
 """The envelopes that frameworks put around a tool's arguments and result."""
 
+import re
 from typing import Any
 
 from otel_trajeval.ingest.parts import ToolResult, is_block, is_private, result_text
@@ -7,6 +8,13 @@ from otel_trajeval.ingest.payloads import first_of, label_of, repr_as_json, salv
 
 _CALL_KEYS = {"args", "kwargs", "sanitize_inputs_outputs"}
 _MCP_KEYS = {"content", "isError", "structuredContent", "meta", "_meta"}
+_THINKING_MARKERS = ('"thinking"', '"reasoning', "'thinking'", "'reasoning", '"thought": true', '"thought":true')
+# In JSON that was cut, or in the repr of a framework's objects. A closing quote is optional, so each is scanned once.
+_UNPARSED_THINKING = re.compile(
+    r"""["'](?:thinking|reasoning_content|reasoning["'], ?["'](?:content|text))["']: ?"""
+    r"""(?:"(?:[^"\\]++|\\.)*+"?|'(?:[^'\\]++|\\.)*+'?)""",
+    re.DOTALL,
+)
 
 
 def keyword_arguments(value: Any) -> Any:
@@ -30,7 +38,7 @@ def blocks_or_text(value: Any) -> Any:
 
 
 def mentions_thinking(text: str) -> bool:
-    return any(marker in text for marker in ('"thinking"', '"reasoning', "'thinking'", "'reasoning"))
+    return any(marker in text for marker in _THINKING_MARKERS)
 
 
 def opened_result(value: Any, parsed: Any) -> ToolResult:
@@ -48,7 +56,7 @@ def opened_result(value: Any, parsed: Any) -> ToolResult:
         elif "isError" in parsed and parsed.keys() <= _MCP_KEYS:
             value, failed = parsed.get("content") or parsed.get("structuredContent", ""), parsed["isError"] is True
     text = result_text(value)
-    return ToolResult(text and _without_thinking(repr_as_json(text)), label_of(call_id), is_error=failed)
+    return ToolResult(text and without_thinking(repr_as_json(text)), label_of(call_id), is_error=failed)
 
 
 def _llama_index(output: dict[str, Any]) -> Any:
@@ -57,11 +65,12 @@ def _llama_index(output: dict[str, Any]) -> Any:
     return "\n".join(filter(None, map(text_of, texts))) or first_of(output, "content", "raw_output")
 
 
-def _without_thinking(text: str) -> str:
-    """A sub-agent that runs as a tool can return its whole conversation."""
+def without_thinking(text: str) -> str:
+    """A guardrail may be given a whole conversation, and a sub-agent that runs as a tool may return one."""
     if not mentions_thinking(text):
         return text
-    parsed = structure_of(text)
+    if (parsed := structure_of(text)) is None:
+        return _UNPARSED_THINKING.sub("[thinking]", text) if text.startswith(("{", "[")) else text
     try:
         public = _public(parsed)
         return text if public == parsed else text_of(public) or ""
@@ -74,5 +83,5 @@ def _public(value: Any, *, is_content: bool = False) -> Any:
         return [_public(item) for item in value if not (is_content and isinstance(item, dict) and is_private(item))]
     if isinstance(value, dict):
         kept = (key for key in value if key != "reasoning_content")
-        return {key: _public(value[key], is_content=key in ("content", "parts")) for key in kept}
+        return {key: _public(value[key], is_content=key in ("content", "parts", "output")) for key in kept}
     return value

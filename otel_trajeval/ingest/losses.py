@@ -82,7 +82,7 @@ def _limits(observations: Sequence[Observation]) -> Iterator[str]:
     if limit or any(seen.source.cut for seen in observations):
         at = f" at {limit} characters" if limit else ""
         yield f"Attribute values were truncated{at}. Raise or unset OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT."
-    if count := sum(seen.span.dropped_attributes > 0 for seen in observations):
+    if count := sum(seen.source.dropped_attributes for seen in observations):
         yield (
             f"Attributes were dropped from {_count(count, 'span')}, and recovered from other calls where possible. "
             "Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT."

@@ -151,7 +151,7 @@ def _message(role: Role, parts: list[Part], name: str | None, index: int | None)
             texts.append(part)
         elif part is None:
             lost = True
-    text = _spoken("\n".join(texts)) if role == "assistant" else "\n".join(texts)
+    text = spoken("\n".join(texts)) if role == "assistant" else "\n".join(texts)
     lost = lost or (not parts and role in ("system", "user"))
     return Message(role, text, tuple(calls.values()), tuple(results), name, index=index, lost=lost)
 
@@ -160,6 +160,9 @@ def _squeezed(arguments: str | None) -> str | None:
     return arguments and arguments.replace(" ", "")
 
 
-def _spoken(text: str) -> str:
-    """Open-weight reasoning models put their thinking at the head of the reply."""
-    return text.partition("</think>")[2].lstrip() if text[:32].lstrip().startswith("<think>") else text
+def spoken(text: str) -> str:
+    """Open-weight reasoning models begin the reply with their thinking. Its opening tag may be in the prompt."""
+    if text[:32].lstrip().startswith("<think>"):
+        return text.partition("</think>")[2].lstrip()
+    thinking, closed, rest = text.partition("\n</think>")
+    return rest.lstrip() if closed and "<think>" not in thinking else text

@@ -61,7 +61,7 @@ def is_private(block: Mapping[str, Any]) -> bool:
     kind = first_of(block, "type", "block_type", "part_kind")
     if isinstance(kind, str):
         return kind.startswith(_PRIVATE)
-    return bool(block.get("thought")) or "reasoningContent" in block
+    return block.get("thought") is True or "reasoningContent" in block
 
 
 def is_block(value: Any) -> bool:

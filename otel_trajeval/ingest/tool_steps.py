@@ -36,7 +36,7 @@ def complete_call(draft: Draft, seen: Observation) -> None:
     draft.name = draft.name or seen.name
     draft.call_id = draft.call_id or call.id or result.id
     draft.recipient = seen.content.recipient
-    if call.arguments is not None and (draft.input_lost or _was_edited(draft.input, call)):
+    if call.arguments is not None and (draft.input_lost or not draft.input or _was_edited(draft.input, call)):
         draft.input, draft.input_lost = repr_as_json(call.arguments), call.cut
     _take_result(draft, result)
     if seen.ending.paused and not draft.answered:

@@ -46,10 +46,43 @@ def test_a_client_that_retries_inside_one_span_shows_its_failed_attempt():
     assert (run.task, run.final_output) == ("Refund order 7.", "Done.")
 
 
-def test_parallel_calls_with_equal_replies_and_ids_stay_apart():
-    top, same = root(), TOKENS | {"gen_ai.response.id": "r"}
+@pytest.mark.parametrize(
+    ("more", "second_prompt", "second_start", "calls"),
+    [
+        ({}, TASK, 1, 2),
+        ({"gen_ai.response.id": "r"}, said("user", "Refund order 8."), 1, 2),
+        ({"gen_ai.response.id": "r"}, TASK, 1.5, 2),
+        ({"gen_ai.response.id": "r"}, TASK, 1.1, 1),
+    ],
+)
+def test_one_producers_equal_replies_are_one_call_only_with_one_id_prompt_and_time(
+    more, second_prompt, second_start, calls
+):
+    top, same = root(), TOKENS | more
 
-    assert outline(read(top, chat(1, top, [TASK], DONE, same), chat(1, top, [TASK], DONE, same))).count("llm") == 2
+    run = read(top, chat(1, top, [TASK], DONE, same), chat(second_start, top, [second_prompt], DONE, same))
+
+    assert outline(run).count("llm") == calls
+
+
+def test_two_records_side_by_side_within_a_third_are_one_step():
+    outer = chat(1, None, [TASK], DONE, TOKENS, until=9)
+
+    run = read(outer, chat(2, outer, [TASK], DONE, TOKENS, scope="one"), chat(2.1, outer, more=TOKENS, scope="sdk"))
+
+    assert (outline(run), run.usage.output_tokens) == (["user", "llm"], 2)
+
+
+def test_a_trimmed_history_is_read_as_a_whole_one_is():
+    top, history = root(), [TASK]
+    whole, trimmed = [top], [top]
+    for turn in range(1, 7):
+        reply = asks((f"c{turn}", "look", {"id": turn})) if turn < 6 else DONE
+        whole.append(chat(turn, top, history, reply))
+        trimmed.append(replace(chat(turn, top, [TASK, *history[1:][-4:]], reply), span_id=whole[-1].span_id))
+        history = [*history, reply, told(f"c{turn}", f"found {turn}")]
+
+    assert read(*trimmed) == read(*whole)
 
 
 def test_a_failed_call_and_the_sdks_own_span_beside_it_are_one_step():

@@ -37,7 +37,7 @@ def _model(source: Source) -> Content:
     request, response = mapping_of(request), mapping_of(response)
     config, reply = mapping_of(request.get("config")), mapping_of(response.get("content"))
     return Content(
-        inputs=source.salvaged_messages(request.get("contents"), request_cut),
+        inputs=source.salvaged_messages(request.get("contents"), request_cut, is_prompt=True),
         outputs=source.salvaged_messages([{**reply, "role": "model"}] if reply else [], response_cut),
         system=source.instructions(config.get("system_instruction")),
         tools=list_of(config.get("tools")),

@@ -21,11 +21,12 @@ _OPERATIONS: dict[str | None, Kind] = {
     "invoke_agent": "agent",
 }
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+_PROVIDER_KEYS = ("gen_ai.provider.name", "gen_ai.system")
 # The scope chooses only the advice. It never decides how a span is read.
 _SETTINGS = {
     "pydantic": "InstrumentationSettings(include_content=True)",
     "agent_framework": "ENABLE_SENSITIVE_DATA=true",
-    "gcp.vertex": f"{_CAPTURE}=true and ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS=true",
+    "gcp.vertex.agent": f"{_CAPTURE}=true and ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS=true",
     "autogen": "an instrumentor for the model client, such as OpenInference's (AutoGen itself records no content)",
     "strands": "OTEL_SEMCONV_STABILITY_OPT_IN without gen_ai_unredacted_attributes",
     "com.anthropic.sdk": "ANTHROPIC_OPEN_TELEMETRY_TRACES_CONTENT_MODE=content",
@@ -109,11 +110,13 @@ def _other_step(source: Source) -> Content:
 
 
 def _content_setting(source: Source) -> str:
-    scope = source.span.origin.scope_name
+    scope, attributes = source.span.origin.scope_name, source.attributes
     if scope in ("ai", "gen_ai"):
         return "recordInputs and recordOutputs in the AI SDK's telemetry options"
     default = f"{_CAPTURE}=span_only with OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental"
-    return next((setting for marker, setting in _SETTINGS.items() if marker in scope), default)
+    # The console exporter keeps no scope, but some frameworks sign their spans.
+    signature = "pydantic" if "logfire.json_schema" in attributes else first_of(attributes, *_PROVIDER_KEYS)
+    return next((setting for marker, setting in _SETTINGS.items() if marker in f"{scope} {signature}"), default)
 
 
 DIALECT = Dialect("genai", _kind, _read, _content_setting)

@@ -6,7 +6,7 @@ from typing import Any
 from otel_trajeval.ingest.dialects.source import Source
 from otel_trajeval.ingest.envelopes import blocks_or_text
 from otel_trajeval.ingest.messages import Message
-from otel_trajeval.ingest.payloads import first_of, structure_of
+from otel_trajeval.ingest.payloads import first_of, mapping_of, structure_of
 
 _ROLES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 _CHOICE = "gen_ai.choice"
@@ -40,6 +40,9 @@ def event_message(name: str, fields: Mapping[str, Any]) -> dict[str, Any]:
     """An event's fields as a message dict."""
     # A choice has its content under `message`. Gemini's instrumentation has a whole message under `content`.
     inner = first_of(fields, "message", "content")
+    # A span event cannot hold a map, so there the message is JSON text.
+    if name == _CHOICE and "role" in (message := mapping_of(inner)):
+        inner = message
     if isinstance(inner, dict) and (name == _CHOICE or "parts" in inner):
         return {"role": _ROLES.get(name, "assistant"), **inner}
     return {**fields, "role": _ROLES.get(name, "assistant"), "content": blocks_or_text(inner)}

@@ -16,7 +16,9 @@ _SPOILT_BY_FLATTENING = re.compile(r'"type": ?"(?:reasoning|thinking|tool_result
 
 def read_model_call(source: Source) -> Content:
     attributes = source.attributes
-    inputs, outputs = _flattened(source, "llm.input_messages."), _flattened(source, "llm.output_messages.")
+    inputs, outputs = (
+        source.flattened(f"llm.{side}_messages.", "openinference", _message) for side in ("input", "output")
+    )
     request, response = attributes.get("input.value"), attributes.get("output.value")
     system: list[Message] = []
     if _prefers_raw(source, inputs, request) and (raw := _raw_prompt(source, request)):
@@ -39,11 +41,6 @@ def read_model_call(source: Source) -> Content:
 def _langchain_agent(metadata: Any) -> str | None:
     is_named = isinstance(metadata, str) and "lc_agent_name" in metadata
     return label_of(mapping_of(metadata).get("lc_agent_name")) if is_named else None
-
-
-def _flattened(source: Source, prefix: str) -> list[Message]:
-    items = indexed(source.attributes, prefix)
-    return [message for fields in items for message in source.message("openinference", fields, _message)]
 
 
 def _message(_: str, fields: Attributes) -> dict[str, Any]:
@@ -71,7 +68,7 @@ def _message(_: str, fields: Attributes) -> dict[str, Any]:
 def _prefers_raw(source: Source, flattened: list[Message], raw: Any) -> bool:
     if not isinstance(raw, str):
         return False
-    return not flattened or source.span.dropped_attributes > 0 or bool(_SPOILT_BY_FLATTENING.search(raw))
+    return not flattened or source.dropped_attributes or bool(_SPOILT_BY_FLATTENING.search(raw))
 
 
 def _raw_prompt(source: Source, request: Any) -> list[Message]:

@@ -7,7 +7,6 @@ from otel_trajeval.ingest.dialects.indexed import indexed
 from otel_trajeval.ingest.dialects.source import Source
 from otel_trajeval.ingest.dialects.stated import stated
 from otel_trajeval.ingest.envelopes import blocks_or_text, keyword_arguments
-from otel_trajeval.ingest.messages import Message
 from otel_trajeval.ingest.payloads import first_of, label_of, mapping_of
 from otel_trajeval.traces.span import Attributes
 
@@ -29,8 +28,8 @@ def _read(source: Source, kind: Kind) -> Content:
     attributes = source.attributes
     if kind == "model":
         return Content(
-            inputs=_messages(source, "gen_ai.prompt.", "user"),
-            outputs=_messages(source, "gen_ai.completion.", "assistant"),
+            inputs=source.flattened("gen_ai.prompt.", "user", _message),
+            outputs=source.flattened("gen_ai.completion.", "assistant", _message),
             tools=indexed(attributes, "llm.request.functions."),
             agent=label_of(attributes.get("traceloop.association.properties.lc_agent_name")),
         )
@@ -42,11 +41,6 @@ def _read(source: Source, kind: Kind) -> Content:
         outputs=stated(source, first_of(mapping_of(answered), "outputs") or answered, "assistant"),
         agent=label_of(attributes.get("traceloop.entity.name")) if kind == "agent" else None,
     )
-
-
-def _messages(source: Source, prefix: str, default_role: str) -> list[Message]:
-    items = indexed(source.attributes, prefix)
-    return [message for fields in items for message in source.message(default_role, fields, _message)]
 
 
 def _message(default_role: str, fields: Attributes) -> dict[str, Any]:

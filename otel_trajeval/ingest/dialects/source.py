@@ -1,11 +1,13 @@
 """One span as a dialect sees it, with the means to read values that may have been cut."""
 
+import re
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from otel_trajeval.ingest.envelopes import opened_result
+from otel_trajeval.ingest.dialects.indexed import indexed
+from otel_trajeval.ingest.envelopes import opened_result, without_thinking
 from otel_trajeval.ingest.messages import Message, parse_messages
 from otel_trajeval.ingest.parts import ToolCall, ToolResult, parts_of
 from otel_trajeval.ingest.payloads import label_of, list_of, readable, salvage, structure_of, text_of
@@ -13,6 +15,9 @@ from otel_trajeval.text.jsontext import parse_or_none
 from otel_trajeval.traces.span import Attributes, LogRecord, Span
 
 _THREADS_REMEMBERED = 4
+_WORDS = ("content", "text", "thinking", "signature", "reasoning", "summary", "data")
+_JSON_OPENING = re.compile(r'\[\s*\{|\{\s*"')
+_LIST_OF_PARTS = re.compile(r'\[\s*\{\s*"')
 
 
 @dataclass(slots=True)
@@ -35,11 +40,18 @@ class Source:
     shared: Shared = field(default_factory=Shared)
     cut: bool = False
     """Something that was read had lost its tail."""
+    lost_head: bool = False
+    """A flattened list had lost its first attributes."""
+
+    @property
+    def dropped_attributes(self) -> bool:
+        """Jaeger and the console exporter do not keep the span's own count."""
+        return self.span.dropped_attributes > 0 or self.lost_head
 
     def structure(self, value: Any) -> tuple[Any, bool]:
         """A JSON object or array, salvaged if need be, and whether it was cut. None for other text."""
         parsed = structure_of(value)
-        if parsed is None and isinstance(value, str) and value.startswith(("[{", '{"')):
+        if parsed is None and isinstance(value, str) and _JSON_OPENING.match(value):
             self.cut = True
             return salvage(value), True
         return parsed, False
@@ -48,13 +60,14 @@ class Source:
         """A list of messages, or a single one, given as JSON text or as structure."""
         return self.salvaged_messages(*self.structure(value))
 
-    def salvaged_messages(self, items: Any, cut: bool) -> list[Message]:
+    def salvaged_messages(self, items: Any, cut: bool, *, is_prompt: bool = False) -> list[Message]:
         """Messages found inside a value. If that was cut, the last message is marked as incomplete."""
         items = [items] if isinstance(items, dict) else list_of(items)
         if not cut:
-            return parse_messages(items, start=None)
-        messages = parse_messages(items[:-1], start=None)
-        last = parse_messages([_without_unknown_part(item) for item in items[-1:]], start=None)
+            return self._parsed(items)
+        messages = self._parsed(items[:-1])
+        kept = [_without_unknown_part(item, opens_prompt=is_prompt and not messages) for item in items[-1:]]
+        last = parse_messages(kept, start=None)
         return [*messages, *last[:-1], *map(_incomplete, last[-1:])]
 
     def history(self, value: Any) -> list[Message]:
@@ -71,6 +84,13 @@ class Source:
         if not self.cut:
             self.shared.histories.appendleft((value[:-1], messages))
         return messages
+
+    def flattened(self, prefix: str, label: str, build: Callable[[str, Attributes], Any]) -> list[Message]:
+        """Messages recorded as attributes such as `prefix.3.role`. Each is read as by `message`."""
+        items = indexed(self.attributes, prefix)
+        if len(items) > 1 and not any(key.startswith(f"{prefix}0.") for key in self.attributes):
+            self.lost_head = True
+        return [message for fields in items for message in self.message(label, fields, build)]
 
     def message(self, label: str, fields: Attributes, build: Callable[[str, Attributes], Any]) -> list[Message]:
         """A message recorded as loose fields, which `build` makes into a dict the first time that a run shows them."""
@@ -90,7 +110,7 @@ class Source:
         """A system prompt, given as plain text or as parts."""
         if not value:
             return []
-        is_parts = not isinstance(value, str) or value.startswith('[{"')
+        is_parts = not isinstance(value, str) or _LIST_OF_PARTS.match(value)
         parts, cut = self.structure(value) if is_parts else (value, self.is_cut(value))
         if isinstance(parts, dict):
             parts = parts.get("parts", parts)
@@ -103,7 +123,7 @@ class Source:
         if unwrap and (envelope := self._maybe_cut(arguments, cut)) is not None:
             arguments = unwrap(envelope)
         text = text_of(arguments)
-        return ToolCall(label_of(name) or "", text and readable(text), label_of(id), cut)
+        return ToolCall(label_of(name) or "", text and without_thinking(readable(text)), label_of(id), cut)
 
     def result(self, value: Any, unwrap: Callable[[Any], Any] | None = None) -> ToolResult:
         """`unwrap` takes the result out of an envelope of the dialect's own. The common ones are opened anyway."""
@@ -117,6 +137,17 @@ class Source:
     def is_cut(self, value: Any) -> bool:
         return isinstance(value, str) and len(value) == self.shared.length_limit
 
+    def _parsed(self, items: list[Any]) -> list[Message]:
+        """A trimmed history repeats messages too. Items with no role are read in the light of their neighbours."""
+        if len(items) < 2 or not all(isinstance(item, dict) and "role" in item for item in items):
+            return parse_messages(items, start=None)
+        messages: list[Message] = []
+        for item in items:
+            if (key := text_of(item)) is None or key not in self.shared.parsed:
+                self.shared.parsed[key] = parse_messages([item], start=None)
+            messages += self.shared.parsed[key]
+        return messages
+
     def _maybe_cut(self, value: Any, cut: bool) -> Any:
         return self.structure(value)[0] if cut else structure_of(value)
 
@@ -126,12 +157,17 @@ class Source:
         return _incomplete(message) if marked == message else marked
 
 
-def _without_unknown_part(item: Any) -> Any:
+def _without_unknown_part(item: Any, opens_prompt: bool) -> Any:
     """Some producers write a part's type last. Cut off from it, a model's text could be its private thinking."""
-    if isinstance(item, dict) and item.get("role") not in ("user", "system"):
-        parts = item.get("parts")
-        if isinstance(parts, list) and parts and isinstance(parts[-1], dict) and parts[-1].keys() <= {"content"}:
-            return item | {"parts": parts[:-1]}
+    if not isinstance(item, dict) or item.get("role") in ("user", "system"):
+        return item
+    if opens_prompt and "role" not in item:
+        return item
+    key = "parts" if "parts" in item else "content"
+    parts = item.get(key)
+    last = parts[-1] if isinstance(parts, list) and parts else None
+    if parts and isinstance(last, dict) and "type" not in last and not last.keys().isdisjoint(_WORDS):
+        return item | {key: parts[:-1]}
     return item
 
 

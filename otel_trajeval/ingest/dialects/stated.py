@@ -3,7 +3,7 @@
 from typing import Any
 
 from otel_trajeval.ingest.dialects.source import Source
-from otel_trajeval.ingest.messages import Message, Role
+from otel_trajeval.ingest.messages import Message, Role, spoken
 from otel_trajeval.ingest.payloads import first_of, text_of
 
 _KEYS = {"user": ("task", "input", "question", "query"), "assistant": ("output", "answer", "result", "raw")}
@@ -23,4 +23,5 @@ def stated(source: Source, value: Any, role: Role) -> list[Message]:
     if parsed is not None:
         value = first_of(parsed, *_KEYS[role]) if isinstance(parsed, dict) else None
     text = text_of(value) if isinstance(value, str) else None
+    text = spoken(text) if text and role == "assistant" else text
     return [Message(role, text, lost=cut or source.is_cut(value))] if text else []

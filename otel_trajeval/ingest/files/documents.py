@@ -11,7 +11,9 @@ from otel_trajeval.text.jsontext import loads
 from otel_trajeval.text.safe import well_formed
 
 _SPACE = re.compile(r"[\s\ufeff]*")
-_OPENING = re.compile(r'\{\s*(?:["}]|$)|\[\s*(?:[\[\]{"\d]|$)')
+_OPENING = re.compile(r'\{\s*(?:["}]|$)|\[\s*+(?:[\[\]{"]|[\d\s,.]*+\]?\s*$)')
+# The console exporter's first line can follow a prompt that the application left open.
+_CONSOLE_SECOND_LINE = ('    "name": ', '    "body": ')
 _UNFINISHED_TOKEN = re.compile(r"[\w.+\\-]{0,12}\s*")
 
 
@@ -51,6 +53,8 @@ def documents(text: IO[str]) -> Iterator[Document | Flaw]:
     while lines.next:
         # Files that were joined keep their byte-order marks.
         block, number = lines.take().lstrip("\ufeff \t"), lines.number
+        if block.endswith("{\n") and not _OPENING.match(block) and lines.next.startswith(_CONSOLE_SECOND_LINE):
+            block = "{\n"
         if not _OPENING.match(block):
             yield Flaw("text", f"line {number} is not JSON")
         elif (whole := _parsed(block, number)) is not None:
@@ -61,21 +65,26 @@ def documents(text: IO[str]) -> Iterator[Document | Flaw]:
 
 
 def _spread_over_lines(block: str, number: int, lines: _Lines) -> Iterator[Document | Flaw]:
-    if block.rstrip().endswith(("{", "[", ",")) or not lines.next.startswith("{"):
-        # An indented document ends at the first bracket in the margin. Any other takes the rest of the file.
-        for endings in (("}", "]"), ()):
-            block = _extended(block, lines, endings)
-            if (whole := _parsed(block, number)) is not None:
-                yield whole
-                return
+    # An indented document ends at the first bracket in the margin. Any other goes on until the next begins.
+    for endings in (("}", "]"), ()):
+        block = _extended(block, lines, endings)
+        if (whole := _parsed(block, number)) is not None:
+            yield whole
+            return
     lines.skip_blank()
-    yield from _one_by_one(block.rstrip(), number, is_last=not lines.next)
+    # A writer that died within a document and began again has left a sound one after it.
+    head, _, tail = block.rpartition("\n{") if block.startswith("{") else ("", "", "")
+    sound = _parsed("{" + tail, number + head.count("\n") + 1) if head else None
+    yield from _one_by_one((head if sound else block).rstrip(), number, is_last=not (sound or lines.next))
+    if sound:
+        yield sound
 
 
 def _extended(block: str, lines: _Lines, endings: tuple[str, ...]) -> str:
-    parts, size = [block], len(block)
-    while lines.next:
+    parts, size, last = [block], len(block), block.rstrip()
+    while lines.next and (last.endswith(("[", ",", ":")) or not lines.next.startswith("{")):
         parts.append(lines.take())
+        last = parts[-1].rstrip() or last
         size += len(parts[-1])
         if size > MAX_DOCUMENT_BYTES:
             raise Unreadable(TOO_LARGE)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,14 +36,13 @@ def read_files(
     on_warning: Callable[[str], None],
 ) -> Iterator[Run]:
     """The runs in files, folders and standard input (`-`), in input order. One bad file does not stop the rest."""
-    return _Reading(settings, on_error, on_warning).runs(map(Path, paths))
+    with closing(Shelf(settings)) as shelf:
+        yield from _Reading(shelf, on_error, on_warning).runs(map(Path, paths))
 
 
 class _Reading:
-    def __init__(
-        self, settings: ReadingSettings, on_error: Callable[[InputError], None], on_warning: Callable[[str], None]
-    ) -> None:
-        self._shelf = Shelf(settings)
+    def __init__(self, shelf: Shelf, on_error: Callable[[InputError], None], on_warning: Callable[[str], None]) -> None:
+        self._shelf = shelf
         self._on_error, self._on_warning = on_error, on_warning
         self._errors = 0
         self._folder_of_stem: dict[str, Path] = {}
@@ -86,10 +86,10 @@ class _Reading:
         if isinstance(item, Flaw):
             tally.add_flaw(item)
         elif isinstance(item, Telemetry):
+            self._shelf.add(item)
             if not tally.trace_ids and (item.spans or item.logs):
                 self._waiting.append(tally)
             tally.add_telemetry(item)
-            self._shelf.add(item)
         elif tally.source.in_folder and not (item.task or item.system or item.final_output or item.trace_id):
             tally.add_flaw(Flaw("foreign", "holds tool calls with no task or answer"))
         elif tally.source.must_be_data or not tally.flaws["text"]:

@@ -3,45 +3,31 @@
 import pickle
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from os import SEEK_END
+from tempfile import SpooledTemporaryFile
 
 import zstandard
 
-from otel_trajeval.ingest.files.content import Telemetry
+from otel_trajeval.ingest.files.content import Telemetry, Unreadable
 from otel_trajeval.ingest.runs import read_spans
 from otel_trajeval.ingest.survey import survey
 from otel_trajeval.model import Trajectory
 from otel_trajeval.settings.reading import ReadingSettings
 from otel_trajeval.traces.span import LogRecord, Span
 
-_LOOSE_RECORDS = 2000
+_IN_MEMORY_BYTES = 8 << 20
 
 Found = tuple[Trajectory, tuple[Span, ...]]
 
 
-@dataclass(slots=True)
-class _Held:
-    """One trace's records. All but the latest are compressed, so a large file takes a fraction of its size."""
-
-    loose: list[Span | LogRecord] = field(default_factory=list)
-    packed: list[bytes] = field(default_factory=list)
-
-    def pack(self) -> None:
-        self.packed.append(zstandard.compress(pickle.dumps(self.loose), 1))
-        self.loose = []
-
-    def records(self) -> Iterator[Span | LogRecord]:
-        for batch in self.packed:
-            # These are bytes that `pack` made in this process, never a file's.
-            yield from pickle.loads(zstandard.decompress(batch))
-        yield from self.loose
-
-
 class Shelf:
+    """Records wait compressed: in memory while they are few, and then in a temporary file that has no name."""
+
     def __init__(self, settings: ReadingSettings) -> None:
         self._settings = settings
-        self._traces: defaultdict[str, _Held] = defaultdict(_Held)
-        self._loose: list[_Held] = []
+        self._file = SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
+        self._compressor = zstandard.ZstdCompressor(level=1)
+        self._places: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
         # Traces that share a conversation or a model call have to be read together.
         self._keys_of: defaultdict[str, set[Hashable]] = defaultdict(set)
         self._traces_with: defaultdict[Hashable, list[str]] = defaultdict(list)
@@ -49,40 +35,54 @@ class Shelf:
         self._used: set[str] = set()
 
     def add(self, telemetry: Telemetry) -> None:
-        if len(self._loose) > _LOOSE_RECORDS:
-            for held in self._loose:
-                if held.loose:
-                    held.pack()
-            self._loose.clear()
+        """Raises Unreadable."""
+        by_trace: defaultdict[str, list[Span | LogRecord]] = defaultdict(list)
         for span in telemetry.spans:
-            self._hold(span)
-            self._relate(span)
+            by_trace[span.trace_id].append(span)
         for log in telemetry.logs:
             if log.trace_id:
-                self._hold(log)
+                by_trace[log.trace_id].append(log)
+        for trace_id, records in by_trace.items():
+            place = self._put(records)
+            self._places[trace_id].append(place)
+        for span in telemetry.spans:
+            self._relate(span)
 
     def take(self, trace_id: str) -> list[Found]:
         """The runs that begin in a trace, each with the spans of all its traces. Nothing may be added afterwards."""
-        if trace_id in self._traces:
+        if trace_id in self._places:
             self._read(self._related(trace_id))
         return self._found.pop(trace_id, [])
 
     def gave_a_run(self, trace_id: str) -> bool:
         return trace_id in self._used
 
-    def _hold(self, record: Span | LogRecord) -> None:
-        held = self._traces[record.trace_id]
-        held.loose.append(record)
-        self._loose.append(held)
+    def close(self) -> None:
+        self._file.close()
+
+    def _put(self, records: list[Span | LogRecord]) -> tuple[int, int]:
+        try:
+            place = self._file.seek(0, SEEK_END), self._file.write(self._compressor.compress(pickle.dumps(records)))
+            self._file.flush()
+        except OSError:
+            raise Unreadable("its spans cannot wait in the temporary folder. Set TMPDIR to one with room") from None
+        return place
+
+    def _records(self, trace_id: str) -> Iterator[Span | LogRecord]:
+        for start, size in self._places.pop(trace_id):
+            self._file.seek(start)
+            # These are bytes that `_put` made in this process, never an input's.
+            yield from pickle.loads(zstandard.decompress(self._file.read(size)))
 
     def _relate(self, span: Span) -> None:
         facts = survey(span.attributes)
         keys: set[Hashable] = set(facts.call_keys)
         if facts.conversation_id and self._settings.group_by == "conversation":
             keys.add(("conversation", facts.conversation_id))
-        for key in keys - self._keys_of[span.trace_id]:
-            self._keys_of[span.trace_id].add(key)
-            self._traces_with[key].append(span.trace_id)
+        for key in keys:
+            if key not in self._keys_of[span.trace_id]:
+                self._keys_of[span.trace_id].add(key)
+                self._traces_with[key].append(span.trace_id)
 
     def _related(self, trace_id: str) -> list[str]:
         group, seen = [trace_id], {trace_id}
@@ -93,7 +93,7 @@ class Shelf:
         return group
 
     def _read(self, group: list[str]) -> None:
-        records = [record for trace_id in group for record in self._traces.pop(trace_id).records()]
+        records = [record for trace_id in group for record in self._records(trace_id)]
         spans = [record for record in records if isinstance(record, Span)]
         logs = [record for record in records if isinstance(record, LogRecord)]
         by_trace: defaultdict[str | None, dict[str, Span]] = defaultdict(dict)

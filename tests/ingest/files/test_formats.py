@@ -77,6 +77,20 @@ def test_console_output_is_read_from_among_the_applications_own(tmp_path):
     assert [(span.status, span.events[0].name) for span in run.spans if not span.parent_id] == [("ok", "done")]
 
 
+@pytest.mark.parametrize("chatter", ["[2026-01-01 10:00:00] Asking\nthe model\n", "[1/3] Asking\n", "You: "])
+def test_the_applications_own_output_costs_no_span_and_is_no_error(chatter, tmp_path):
+    trace_a_run(ConsoleSpanExporter(out=(out := io.StringIO())))
+    outcome = read_bytes(tmp_path, (chatter + out.getvalue().replace("\n}\n", f"\n}}\n{chatter}")).encode())
+    assert ([len(run.spans) for run in outcome.runs], outcome.errors) == ([4], [])
+
+
+def test_a_console_span_that_was_broken_off_loses_no_other(tmp_path):
+    trace_a_run(ConsoleSpanExporter(out=(out := io.StringIO())))
+    (path := tmp_path / "console.txt").write_text('{\n    "name": "lost",\n' + out.getvalue())
+    outcome = read(path)
+    assert ([len(run.spans) for run in outcome.runs], len(outcome.errors)) == ([4], 1)
+
+
 def test_a_jaeger_download_keeps_parents_status_and_events(tmp_path):
     def tags(values):
         return [{"key": key, "value": value} for key, value in values.items()]

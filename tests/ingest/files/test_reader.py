@@ -7,6 +7,7 @@ import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks.measure import peak_megabytes
 from otel_trajeval.ingest.files import documents, shelf
 from tests.support.paths import FIXTURES, SHARED, needs_shared
 from tests.support.trace_files import TOLD, read, told
@@ -95,18 +96,37 @@ def test_a_half_written_end_is_a_warning(data, write):
     assert ["cut off" in warning for warning in outcome.warnings] == [True]
 
 
-def test_a_broken_line_in_the_middle_is_an_error_that_loses_no_other_line(write):
-    outcome = read(write("t.jsonl", LINES[0], LINES[1][:99] + b"\n", *LINES[1:]))
+@pytest.mark.parametrize("broken", [LINES[1][:99], b"{", b'{"resourceSpans":', b'{"resourceSpans":[', b'{"a":1,'])
+def test_a_broken_line_in_the_middle_is_an_error_that_loses_no_other_line(broken, write):
+    outcome = read(write("t.jsonl", LINES[0], broken + b"\n", *LINES[1:]))
     assert outcome.trajectories == read(CLEAN).trajectories
     assert ["line 2" in error for error in outcome.errors] == [True]
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_the_order_and_spread_of_spans_over_files_change_nothing(seed, write, monkeypatch):
-    monkeypatch.setattr(shelf, "_LOOSE_RECORDS", 1)
+    monkeypatch.setattr(shelf, "_IN_MEMORY_BYTES", 1)
     lines = random.Random(seed).sample(LINES * 2, len(LINES) * 2)
     outcome = read(*(write(f"{number}.json", line) for number, line in enumerate(lines)))
     assert (outcome.trajectories, outcome.errors) == (read(CLEAN).trajectories, [])
+
+
+def test_memory_does_not_grow_with_a_file_of_lines(write, monkeypatch):
+    def peak(traces):
+        noise = random.Random(0)
+        attribute = ({"key": "body", "value": {"stringValue": noise.randbytes(50_000).hex()}} for _ in range(traces))
+        spans = (WEB_SPAN | {"traceId": f"{n + 1:032x}", "attributes": [a]} for n, a in enumerate(attribute))
+        path = write("t.jsonl", DATA, *({"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]} for span in spans))
+        return peak_megabytes(lambda: read(path))
+
+    monkeypatch.setattr(shelf, "_IN_MEMORY_BYTES", 1)
+    assert peak(200) < 1.5 * peak(20)
+
+
+def test_a_temporary_folder_that_cannot_be_used_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(shelf, "_IN_MEMORY_BYTES", 1)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "missing"))
+    assert ["TMPDIR" in error for error in read(CLEAN).errors] == [True]
 
 
 def test_runs_come_in_input_order(write):
