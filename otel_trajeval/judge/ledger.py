@@ -14,7 +14,7 @@ from otel_trajeval.settings.evaluation import SpendSettings
 FILE = "spend.sqlite"
 FORMAT = Format(
     "spend ledger",
-    b"TJsp",
+    b"TJld",
     (("CREATE TABLE spend (day TEXT PRIMARY KEY, usd REAL NOT NULL, tokens INTEGER NOT NULL)",),),
 )
 
