@@ -26,7 +26,7 @@ from otel_trajeval.text.jsontext import digest, dumps, loads
 
 logger = logging.getLogger(__name__)
 
-FILE_NAME = "conversations.sqlite3"
+FILE_NAME = "conversations.sqlite"
 MAX_ENTRIES = 200_000
 MAX_JOINED = 2_000
 FORMAT = Format(
