@@ -44,6 +44,8 @@ def _as_it_happened(moments: Sequence[Moment], referee: Referee, goal: Goal, doc
             goal.watch(history)
         elif isinstance(moment, Step):
             history.hear(moment)
+            if moment.type == "handoff":
+                yield from _hand_over(Call(moment), referee)
             if retrieved:
                 yield moment, attempt("citations", retrieved.cover, moment, history)
                 retrieved.add(moment)
@@ -71,6 +73,15 @@ def _objections(call: Call, referee: Referee) -> Iterator[Placed]:
         # A malformed call that the tool itself refused is a tool error, from which the agent may recover.
         if not (finding.rule == arguments.SCHEMA_RULE and call.step.status == "error"):
             yield call.step, finding
+
+
+def _hand_over(call: Call, referee: Referee) -> Iterator[Placed]:
+    """To the model a handoff is a tool. It can be forbidden, ordered or required, and needs no place in `allowed`."""
+    for step, finding in _objections(call, referee):
+        if finding and finding.rule.endswith((".forbidden", ".after")):
+            yield step, finding
+    referee.history.begin(call)
+    referee.history.finish(call)
 
 
 def _at_the_end(run: Trajectory, history: History, goal: Goal, policy: Policy, task: Task) -> Iterator[Finding | None]:

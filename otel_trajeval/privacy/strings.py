@@ -11,7 +11,7 @@ T = TypeVar("T")
 Change = Callable[[str], str]
 
 _MAX_DEPTH = 100
-_SHORTEST_NUMBER = 100
+_SMALLEST_SECRET, _LARGEST_SECRET = 100, 10**40
 # Fields that hold any JSON value.
 _CONTENT_FIELDS = frozenset({"expected", "actual"})
 # Fields that hold our own vocabulary, or an id that has to match the trace.
@@ -30,8 +30,9 @@ def _map(value: Any, change: Change, depth: int, *, is_ours: bool = False) -> An
     """`is_ours` where a number is a time, a count or a step id, and not something from the run."""
     if isinstance(value, str):
         return change(value) if value else value
-    if type(value) is int and value >= _SHORTEST_NUMBER and not is_ours:
-        return value if (text := change(str(value))) == str(value) else text
+    if isinstance(value, int):
+        is_kept = is_ours or not _SMALLEST_SECRET <= value < _LARGEST_SECRET
+        return value if is_kept or (text := change(str(value))) == str(value) else text
     if depth > _MAX_DEPTH:
         return ELLIPSIS
     if isinstance(value, tuple | list):

@@ -57,6 +57,13 @@ def test_a_schema_in_geminis_spelling_is_applied():
     assert answer("tools: {pay: {}}", gemini) == ["schema@2"]
 
 
+def test_a_handoff_can_be_forbidden_ordered_or_required():
+    handed = run(Step(0, "handoff", "transfer_to_billing", recipient="billing"))
+    assert answer("tools: {transfer_*: {forbidden: true}}", handed) == ["transfer_*.forbidden@1"]
+    assert answer("tools: {transfer_*: {after: [login]}}", handed) == ["transfer_*.after@1"]
+    assert answer("required: [transfer_to_billing]\nallowed: [login]", handed) == []
+
+
 def conditional(source):
     return f'tools: {{pay: {{conditions: {{c: "{source}"}}}}}}'
 
