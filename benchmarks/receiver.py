@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from statistics import median
@@ -19,6 +20,7 @@ import grpc
 
 from benchmarks.measure import Row, show
 from benchmarks.workload import agent_traces
+from otel_trajeval.traces import names
 from otel_trajeval.traces.envelopes import TRACES
 from otel_trajeval.traces.span import Span
 from tests.support.backend import eventually
@@ -55,7 +57,7 @@ def cpu_of(*pids: int) -> float:
 
 
 def _speed() -> Iterator[Row]:
-    """The whole receiver's row counts its workers too, and the one before it counts all that they leave to it."""
+    """The second row's traces carry a verdict, so they are assembled and forwarded and not evaluated."""
     rates: dict[str, list[float]] = {"discard": [], "ingest": [], "forward": [], "whole": []}
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -70,8 +72,11 @@ def _speed() -> Iterator[Row]:
             rates["discard"].append(3 * len(spans) / seconds)
             [seconds] = _cpu_during(lambda: [[ingest_pid]], send, ingest, requests)
             rates["ingest"].append(len(spans) / seconds)
+            others = agent_traces(TRACES_A_ROUND, seed=ROUNDS + 1 + turn)
+            judged = list(batches(chain.from_iterable(map(_with_verdict, others))))
+            [seconds] = _cpu_during(lambda: [[whole.process.pid]], _evaluate, whole, judged)
+            rates["forward"].append(len(spans) / seconds)
             own, workers = _cpu_during(lambda: [[whole.process.pid], whole.children()], _evaluate, whole, requests)
-            rates["forward"].append(len(spans) / own)
             rates["whole"].append(len(spans) / (own + workers))
         assert whole.metric("verdicts_total", outcome="not_evaluated") == 0
         assert whole.metric("verdicts_total") == TRACES_A_ROUND * (ROUNDS + 1)
@@ -88,6 +93,11 @@ def _cpu_during(
     before = [cpu_of(*pids) for pids in groups()]
     work(*given)
     return [cpu_of(*pids) - earlier for pids, earlier in zip(groups(), before, strict=True)]
+
+
+def _with_verdict(trace: list[Span]) -> list[Span]:
+    *steps, root = trace
+    return [*steps, replace(root, attributes={**root.attributes, names.OUTCOME: "pass"})]
 
 
 def _evaluate(receiver: Receiver, requests: Sequence[bytes]) -> None:
