@@ -61,12 +61,12 @@ def _growth(name: str, folder: Path, usual: Iterable[list[Span]], larger: Iterab
 def measure() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        path = write(folder / "traces", agent_traces(500))
+        path = write(folder / "traces", agent_traces(200))
         ours, baseline = cpu_seconds(partial(read, path), partial(_parse, path))
-        yield Row("Reading 500 traces of OTLP/JSON", 1000 * ours, 1000 * baseline, "ms", "parsing the JSON")
+        yield Row("Reading 200 traces of OTLP/JSON", 1000 * ours, 1000 * baseline, "ms", "parsing the JSON")
         size = path.stat().st_size / 1e6
         yield Row("The same: memory", peak_megabytes(partial(read, path)), size, "MB", "the file")
-        yield from _growth("traces (500)", folder, agent_traces(50), agent_traces(500))
+        yield from _growth("traces (200)", folder, agent_traces(20), agent_traces(200))
         yield from _growth("bytes (10 MB)", folder, [with_large_result(10**6)], [with_large_result(10**7)])
         yield from _growth("steps (1,000)", folder, [agent_trace(100)], [agent_trace(1000)])
         yield from _growth("steps (10,000)", folder, [agent_trace(1000)], [agent_trace(10_000)])

@@ -3,12 +3,14 @@
 import pickle
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
+from contextlib import suppress
 from os import SEEK_END
 from tempfile import SpooledTemporaryFile
 
 import zstandard
 
-from otel_trajeval.ingest.files.content import Telemetry, Unreadable
+from otel_trajeval.errors import InputError
+from otel_trajeval.ingest.files.content import Telemetry
 from otel_trajeval.ingest.runs import read_spans
 from otel_trajeval.ingest.survey import survey
 from otel_trajeval.model import Trajectory
@@ -35,7 +37,7 @@ class Shelf:
         self._used: set[str] = set()
 
     def add(self, telemetry: Telemetry) -> None:
-        """Raises Unreadable."""
+        """Raises InputError if the temporary file fails, since every trace may then be incomplete."""
         by_trace: defaultdict[str, list[Span | LogRecord]] = defaultdict(list)
         for span in telemetry.spans:
             by_trace[span.trace_id].append(span)
@@ -58,14 +60,17 @@ class Shelf:
         return trace_id in self._used
 
     def close(self) -> None:
-        self._file.close()
+        # What could not be written is no longer wanted.
+        with suppress(OSError):
+            self._file.close()
 
     def _put(self, records: list[Span | LogRecord]) -> tuple[int, int]:
         try:
             place = self._file.seek(0, SEEK_END), self._file.write(self._compressor.compress(pickle.dumps(records)))
             self._file.flush()
-        except OSError:
-            raise Unreadable("its spans cannot wait in the temporary folder. Set TMPDIR to one with room") from None
+        except OSError as error:
+            cause = f"Spans cannot wait in the temporary folder ({error.strerror})."
+            raise InputError(f"{cause} Set TMPDIR to a folder with room.") from None
         return place
 
     def _records(self, trace_id: str) -> Iterator[Span | LogRecord]:

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.measure import peak_megabytes
+from otel_trajeval.errors import InputError
 from otel_trajeval.ingest.files import documents, shelf
 from tests.support.paths import FIXTURES, SHARED, needs_shared
 from tests.support.trace_files import TOLD, read, told
@@ -126,7 +127,8 @@ def test_memory_does_not_grow_with_a_file_of_lines(write, monkeypatch):
 def test_a_temporary_folder_that_cannot_be_used_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(shelf, "_IN_MEMORY_BYTES", 1)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "missing"))
-    assert ["TMPDIR" in error for error in read(CLEAN).errors] == [True]
+    with pytest.raises(InputError, match="TMPDIR"):
+        read(CLEAN)
 
 
 def test_runs_come_in_input_order(write):
