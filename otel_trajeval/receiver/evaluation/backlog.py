@@ -102,7 +102,8 @@ class Backlog:
         while len(bundle) < BUNDLE_JOBS and size < BUNDLE_BYTES:
             recall = self._put_off and (len(bundle) < seats or not self.may_ask_model(self._put_off[0]))
             queue = self._put_off if recall else self._ready
-            if not queue:
+            # A large run goes alone. It would be read, and given back, once for each run ahead of it in a bundle.
+            if not queue or (bundle and size + queue[0].size > BUNDLE_BYTES):
                 break
             bundle.append(heapq.heappop(queue))
             size += bundle[-1].size
