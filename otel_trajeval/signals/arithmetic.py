@@ -2,15 +2,23 @@
 
 import re
 from collections import defaultdict, deque
+from collections.abc import Iterable
 from itertools import accumulate, combinations, islice
 
-from otel_trajeval.signals.figures import NUMBER_WORDS, number_words_in, numbers_in
+from otel_trajeval.signals.figures import numbers_in
+from otel_trajeval.signals.spelled import HEAD, days_in, minutes_in, spelled_numbers
 
 # The more operands are allowed, the more wrong numbers are explained by chance.
 _OPERANDS = 200
 _FEW = 16
 _KEYED = re.compile(r"""\b([A-Za-z_]{1,30}+)["']?: ?["']?[$€£¥]?(\d{1,12}(?:\.\d{1,6})?)""")
 _QUANTITY = re.compile(r"qty|quantity|count|units|nights|days|hours|seats|passengers|guests", re.IGNORECASE)
+_IMPLIED_COUNTS = {
+    2: re.compile(r"\b(?:both|twice|half|double)\b|一半", re.IGNORECASE),
+    12: re.compile(r"monthly|yearly|annual|per (?:month|year)|每[月年]", re.IGNORECASE),
+}
+_NEXT_ROW = re.compile(r"\},\s{0,20}\{")
+_MOMENTS = 8
 _PERCENT = re.compile(r"(?<![\d.])(\d{1,3}(?:\.\d{1,3})?) ?(?:%|percent)")
 
 
@@ -23,6 +31,11 @@ class Arithmetic:
         self._counts: set[float] = set()
         self._digits: set[float] = set()
         self._rates: deque[float] = deque(maxlen=12)
+        self._days: deque[int] = deque(maxlen=_MOMENTS)
+        self._minutes: deque[int] = deque(maxlen=_MOMENTS)
+        self._rows = 0
+        self._over_pages: dict[str, float] = {}
+        """Each column's sum, over the results that had it one after another. The empty name counts their rows."""
 
     @property
     def counts_in_tens(self) -> bool:
@@ -36,9 +49,14 @@ class Arithmetic:
                 (self._counts if from_user else self._digits).add(number)
             elif 0 < number < 1:
                 self._rates.append(number)
-        self._counts.update(
-            count for count in map(NUMBER_WORDS.__getitem__, number_words_in(text)) if from_user or count < 10
-        )
+        for number in spelled_numbers(text):
+            if number > 12:
+                self.remember(number)
+            if 1 < number <= (100 if from_user else 9):
+                self._counts.add(number)
+        self._counts.update(count for count, cue in _IMPLIED_COUNTS.items() if cue.search(text, 0, HEAD))
+        self._days.extend(days_in(text))
+        self._minutes.extend(minutes_in(text))
         if "%" in text or "percent" in text:
             self._rates.extend(float(rate) / 100 for rate in _PERCENT.findall(text))
         self._add_columns(text)
@@ -61,20 +79,30 @@ class Arithmetic:
             return any(abs(value - target) <= 0.51 * 10**-decimals for value in values)
 
         few = [*islice(reversed(self._totals), 6), *islice(reversed(self._recent), _FEW)]
+        nights = {gap for gap in _gaps(self._days) if 1 < gap <= 31}
+        marked_up = [a * (1 + rate) for rate in set(self._rates) for a in few]
         return (
-            is_target(*self._totals)
+            is_target(*self._totals, *self._over_pages.values(), self._rows)
             or any(is_known(target - a, target + a) for a in operands if a != target / 2)
-            or any(is_known(target / count, target * count) for count in self._counts | self._digits)
+            or any(is_known(target / count, target * count) for count in self._counts | self._digits | nights)
+            or any(round(a * b, 2) == target for a, b in combinations(few, 2) if 10 not in (a, b))
+            or any(target in (round(a * n, 2), round(a / n, 2)) for n in self._counts | nights for a in marked_up)
             or any(is_target(a * rate, a * (1 + rate), a * (1 - rate)) for rate in set(self._rates) for a in few)
             or any(is_known(target - a - b, target - abs(a - b)) for a, b in combinations(few, 2))
             or any(is_known(target / n - a, target / n + a, target - n * a) for n in self._counts for a in few)
             or (decimals > 0 and any(is_target(*_ratios(a, b)) for a, b in combinations(filter(None, few), 2)))
         )
 
+    def measures(self, target: float, ranges: Iterable[tuple[float, float]]) -> bool:
+        """Whether it is the time between two dates or hours, or such a time or a number is in one of the ranges."""
+        gaps = _gaps(self._days) | _gaps(self._minutes)
+        return target in gaps or any(low <= a <= high for low, high in ranges for a in (*self._recent, *gaps))
+
     def _add_columns(self, text: str) -> None:
         columns: dict[str, list[float]] = defaultdict(list)
         for key, number in _KEYED.findall(text):
             columns[key].append(float(number))
+        self._add_page(text, {key: sum(values) for key, values in columns.items() if not key.lower().endswith("id")})
         quantities = [values for key, values in columns.items() if _QUANTITY.search(key)]
         self._counts.update(
             count for values in quantities for count in values if count.is_integer() and 1 < count <= 100
@@ -85,7 +113,19 @@ class Arithmetic:
                 for counts in quantities[:2]:
                     self._totals.append(sum(value * count for value, count in zip(values, counts, strict=False)))
 
+    def _add_page(self, text: str, sums: dict[str, float]) -> None:
+        if breaks := len(_NEXT_ROW.findall(text)):
+            self._rows = breaks + 1
+            page = {"": self._rows, **dict(islice(sums.items(), _FEW))}
+            earlier = self._over_pages if page.keys() == self._over_pages.keys() else {}
+            self._over_pages = {key: earlier.get(key, 0) + value for key, value in page.items()}
+
+
+def _gaps(moments: Iterable[int]) -> set[int]:
+    return {abs(a - b) for a, b in combinations(moments, 2)}
+
 
 def _ratios(a: float, b: float) -> tuple[float, ...]:
     product = a * b if not (a.is_integer() or b.is_integer()) else 0.0
-    return product, a / b, b / a, 100 * a / b, 100 * b / a, 100 * abs(a - b) / a, 100 * abs(a - b) / b
+    shares = a / b, b / a, abs(a - b) / a, abs(a - b) / b
+    return product, *shares, *(100 * share for share in shares if share < 1)

@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from otel_trajeval.text.similarity import words
-
 _NUMBER = r"\d{1,3}(?:,\d{3}){1,5}(?!\d)(?:\.\d{1,18})?|\d{1,18}(?:\.\d{1,18})?"
 _ANY_NUMBER = re.compile(rf"(?=\d)(?<!\d)(?:{_NUMBER})(?!\d)", re.ASCII)
 _DECIMAL_COMMA = re.compile(r"(?=\d)(?<![\d.,])(\d{1,3}(?:\.\d{3}){0,4}|\d{1,12}),(\d\d?)(?!\d)", re.ASCII)
@@ -19,21 +17,6 @@ _FIGURE = re.compile(
     r"(?P<unit> ?(?:USD|EUR|GBP|dollars|euros|美元|元))?(?![\w]|[.,:/-]\d)",
     re.ASCII | re.IGNORECASE,
 )
-NUMBER_WORDS = {
-    word: value
-    for names in (words("one two three four five six seven eight nine ten eleven twelve"), "一二三四五六七八九十")
-    for value, word in enumerate(names, 1)
-} | {
-    "两": 2,
-    "both": 2,
-    "twice": 2,
-    "dozen": 12,
-    "fifteen": 15,
-    "twenty": 20,
-    "thirty": 30,
-    "fifty": 50,
-    "hundred": 100,
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,12 +38,6 @@ def numbers_in(text: str) -> list[float]:
     if "," in text:
         found += [float(f"{whole.replace('.', '')}.{part}") for whole, part in _DECIMAL_COMMA.findall(text)]
     return found
-
-
-def number_words_in(text: str) -> set[str]:
-    """Only the head is read: a person spells out numbers, and a long result does not."""
-    head = text[:4000]
-    return NUMBER_WORDS.keys() & (words(head) if head.isascii() else [*words(head), *head])
 
 
 def roundings(value: float) -> Iterator[float]:

@@ -6,7 +6,9 @@ from typing import Any
 
 from otel_trajeval.model import Step, Trajectory
 from otel_trajeval.signals.arithmetic import Arithmetic
-from otel_trajeval.signals.figures import NUMBER_WORDS, number_words_in, numbers_in, roundings
+from otel_trajeval.signals.figures import numbers_in, roundings
+from otel_trajeval.signals.spelled import HEAD, spelled_numbers
+from otel_trajeval.signals.units import in_other_units
 from otel_trajeval.text.jsontext import dumps, parse_or_none
 from otel_trajeval.text.placeholders import PLACEHOLDER
 from otel_trajeval.text.similarity import words
@@ -18,6 +20,7 @@ _PLACEHOLDER = re.compile(rf"{PLACEHOLDER}|\[redacted\]|__redacted__", re.IGNORE
 _NUMERIC = re.compile(r"[-+]?[$€£¥]?\d[\d,]{0,20}(?:\.\d{1,12})?", re.ASCII)
 _UNITS = (0.01, 1e3, 1e4, 1e6, 1e8, 1e9, 1e12)
 _MEDIA = re.compile(r"\[(?:image|audio|video|file|document)\]")
+_PHONE = re.compile(r"\d(?:[ ().-]{0,2}\d){9,14}", re.ASCII)
 _RUN = re.compile(r"\d+|[^\W\d_]+")
 
 
@@ -57,14 +60,13 @@ class Sources:
         if number == 0 or self._in_huge(f"{number:f}".rstrip("0").rstrip(".")):
             return True
         for text, _ in self._unread("numbers"):
-            stated = {*numbers_in(text), *(NUMBER_WORDS[word] for word in number_words_in(text))}
+            stated = {*numbers_in(text), *spelled_numbers(text)}
             self._unscaled += stated
             self._tenfold.update(round(value * 10, 6) for value in stated if value % 1)
             self._numbers.update(stated, *(roundings(value) for value in stated if value % 1))
         if number in self._numbers or not derived:
             return number in self._numbers
-        for text, from_user in self._unread("arithmetic"):
-            self._arithmetic.add(text, from_user=from_user)
+        self._read_operands()
         # Among many numbers some sum gives 395 by chance. Beside 39.5, a slipped point is the likelier story.
         if number in self._tenfold and not self._arithmetic.counts_in_tens:
             return False
@@ -85,8 +87,19 @@ class Sources:
         self._unscaled.clear()
         return number in self._scaled
 
+    def has_measure(self, number: float, decimals: int, following: str) -> bool:
+        """Whether it is a source in another unit, or the time between two dates. Its unit opens `following`."""
+        self._read_operands()
+        margin = 0.51 * 10**-decimals
+        ranges = in_other_units(number - margin, number + margin, following)
+        return bool(ranges) and self._arithmetic.measures(number, ranges)
+
     def has_text(self, text: str) -> bool:
         return all(map(self._has_word, words(_PLACEHOLDER.sub(" ", text))))
+
+    def _read_operands(self) -> None:
+        for text, from_user in self._unread("arithmetic"):
+            self._arithmetic.add(text, from_user=from_user)
 
     def _has_word(self, word: str) -> bool:
         if word in self._words or self._in_huge(word):
@@ -94,6 +107,10 @@ class Sources:
         for text, _ in self._unread("words"):
             found = set(words(text))
             self._words.update(found, *(_RUN.findall(token) for token in found if not token.isalpha()))
+            # An unbroken run of digits may be an id, in which every digit counts.
+            self._words.update(_dialled(phone) for phone in _PHONE.findall(text, 0, HEAD) if not phone.isdigit())
+        if len(word) <= 13 and _PHONE.fullmatch(word) and _dialled(word) in self._words:
+            return True
         return word in self._words or all(run in self._words for run in _RUN.findall(word))
 
     def _has_leaf(self, value: Any) -> bool:
@@ -101,7 +118,7 @@ class Sources:
             if not (_NUMERIC.fullmatch(value) and (numbers := numbers_in(value))):
                 return self.has_text(value)
             # Digits alone may be an identifier, which no sum can explain.
-            if value.isdigit():
+            if value.lstrip("+").isdigit():
                 return self.has_text(value) or (len(value) < 16 and self.has_number(numbers[0], derived=len(value) < 5))
             return self.has_number(numbers[0])
         if isinstance(value, bool) or not isinstance(value, int | float):
@@ -168,6 +185,11 @@ def leaves(value: Any) -> Iterator[tuple[str, Any]]:
             pending.extend((key, inner) for inner in reversed(item))
         else:
             yield key, item
+
+
+def _dialled(phone: str) -> str:
+    """A telephone number without its punctuation, or the country code that an agent may add."""
+    return "tel:" + "".join(filter(str.isdigit, phone))[-10:]
 
 
 def _unescaped(text: str) -> str:

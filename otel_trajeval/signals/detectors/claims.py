@@ -38,7 +38,7 @@ def false_claims(run: Trajectory) -> Iterator[Finding]:
             last_write = None
         elif step.type in ("tool", "agent", "handoff"):
             last_write = step if step.effect == "write" and not step.paused else last_write
-            last_tests = step if _RUNS_TESTS.search(f"{step.name} {step.input[:200]}") else last_tests
+            last_tests = step if _runs_tests(step) else last_tests
             could_have_acted = could_have_acted or _may_have_acted(step)
         elif step.step_id in answers:
             if last_write and last_write.status == "error" and not NEGATED.search(step.output):
@@ -47,6 +47,10 @@ def false_claims(run: Trajectory) -> Iterator[Finding]:
                 yield from _claims(step, (_TESTS_PASS,), "the last run of the tests failed")
             elif not could_have_acted:
                 yield from _claims(step, (_I_DID,), "no call that could have done it succeeded")
+
+
+def _runs_tests(step: Step) -> bool:
+    return bool(_RUNS_TESTS.search(f"{step.name} {step.input[:200]}") or re.search(r"\d passed", step.output[-200:]))
 
 
 def _has_writes_to_offer(run: Trajectory) -> bool:

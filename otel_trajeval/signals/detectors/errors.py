@@ -21,6 +21,10 @@ _OUTAGE = re.compile(
 _NOT_THERE = re.compile(
     r"not found|no such|does not exist|no \w+ (?:found|with)|unknown|未找到|找不到|不存在", re.IGNORECASE
 )
+_TAKEN = re.compile(r"sold out|out of stock|fully booked|already (?:taken|booked)|no seats|售罄|已满", re.IGNORECASE)
+_TEST_REPORT = re.compile(r"\b\d+ failed\b|^FAILED \(")
+_WANTS_REPORT = re.compile(r"failing test|reproduc|\brun (?:\w+ ){0,2}tests?\b", re.IGNORECASE)
+_WANTS_REPAIR = re.compile(r"\b(?:fix|pass|green|repair|implement|resolve|make)", re.IGNORECASE)
 _TROUBLE = re.compile(
     r"\b(?:issue|problem|trouble|unavailable|invalid|timed out|down|try again|apolog\w+)\b|稍后", re.IGNORECASE
 )
@@ -62,7 +66,12 @@ class _Future:
     def recovery(self, step: Step) -> int | None:
         if step.type not in _CALLS:
             return self.speech
-        return self.retried.get(step.step_id) or self.worked.get(_attempt(step))
+        if again := self.retried.get(step.step_id) or self.worked.get(_attempt(step)):
+            return again
+        if step.effect == "write":
+            return self.worked.get((step.name, None)) if _TAKEN.search(quote_of(step)) else None
+        # It looked for a thing, found none, and made it.
+        return self.changed.get(subject_of(step)) if _NOT_THERE.search(quote_of(step)) else None
 
 
 def errors(run: Trajectory) -> Iterator[Finding]:
@@ -75,6 +84,9 @@ def errors(run: Trajectory) -> Iterator[Finding]:
         if step.status == "error" and step.type != "guardrail":
             if recovery := future.recovery(step):
                 yield _recovered(step, recovery)
+            elif _is_wanted_result(step, run.task[:MAX_PROSE], future):
+                explanation = f"{_failure(step)}, which the agent was asked to find out, and reported."
+                yield Finding(step, Weight.NOTE, "negative_result", _category(step), explanation, quote_of(step))
             else:
                 yield (failure := _unrecovered(step, future))
                 yield from _causes(run, failure, earlier_writes.get(step.step_id))
@@ -83,6 +95,13 @@ def errors(run: Trajectory) -> Iterator[Finding]:
 
 def _attempt(step: Step) -> tuple[str, str | None]:
     return step.name, subject_of(step) if step.effect == "write" else None
+
+
+def _is_wanted_result(step: Step, task: str, future: _Future) -> bool:
+    """Failing tests are the answer for a user who asked only to have them run or written."""
+    if not (_TEST_REPORT.search(quote_of(step)) and future.words and _owns_up(future.words)):
+        return False
+    return bool(_WANTS_REPORT.search(task)) and not _WANTS_REPAIR.search(task)
 
 
 def _recovered(step: Step, recovery: int) -> Finding:

@@ -48,9 +48,12 @@ def _unsourced(step: Step, sources: Sources) -> Iterator[Finding]:
 def _is_supported(figure: Figure, text: str, sources: Sources) -> bool:
     if not figure.is_money and figure.scale == 1 and _LABEL.search(text[max(figure.start - 30, 0) : figure.start]):
         return True
+    end = figure.start + len(figure.text)
+    if not figure.is_money and sources.has_measure(figure.value, figure.decimals, text[end : end + 30]):
+        return True
     if not (figure.is_money or figure.decimals or figure.scale != 1):
         # Years, and counts small enough to be made by eye, need no source. A period does, where the sources give some.
-        if period := _PERIOD.match(text, figure.start + len(figure.text)):
+        if period := _PERIOD.match(text, end):
             return (
                 figure.value <= 12 or sources.has_number(figure.value, derived=False) or not sources.has_text(period[1])
             )
