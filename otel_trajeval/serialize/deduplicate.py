@@ -4,17 +4,22 @@ Units count as the same when they differ only in line breaks, quotation marks, a
 So a sentence with any other change, such as a number or a negation, always stays.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from otel_trajeval.serialize.notation import NEWLINE, mark
+from otel_trajeval.serialize.notation import CUT, NEWLINE, mark
 from otel_trajeval.serialize.parts import Kind, Part
 from otel_trajeval.serialize.units import Opening
+from otel_trajeval.text.jsontext import digest
 
 MIN_PASSAGE = 60
 _MIN_ARGUMENTS = 400
 _DECORATION = ('"', "`", "“", "”")
 _FILLERS = (" the ", " a ", " an ", " please ")
+_QUOTED_VALUE = re.compile(r': ?"(-?\d[\d.]*+|true|false|null)"')
+"""In JSON these quotation marks set a string apart from a number."""
+_CUT_OPENING = CUT[:-1]
 
 _Place = tuple[Part, list[str], int]
 
@@ -27,7 +32,7 @@ def deduplicate(parts: Sequence[Part]) -> dict[Part, Part]:
     result = {}
     for part in parts:
         is_bulk = part.kind in (Kind.NOTES, Kind.RESULT)
-        keys = _keys(part.units)
+        keys = _keys(part)
         seen = anywhere if is_bulk else in_statements
         if _may_refer(part) and not seen.keys().isdisjoint(keys):
             result[part] = replace(part, units=list(_referring(part, keys, seen)))
@@ -43,8 +48,11 @@ def _may_refer(part: Part) -> bool:
     return part.kind not in (Kind.USER, Kind.PROPOSAL, Kind.PIVOT) and part.length >= least
 
 
-def _keys(units: list[str]) -> list[str]:
-    text = "\0".join(units).replace(NEWLINE, " ")
+def _keys(part: Part) -> list[str]:
+    text = _QUOTED_VALUE.sub(r": '\1'", "\0".join(part.units)).replace(NEWLINE, " ")
+    if _CUT_OPENING in text:
+        # What was cut may differ, so a cut repeats another only where the whole texts were the same.
+        text = text.replace(_CUT_OPENING, _CUT_OPENING + digest(part.recorded)[:16])
     for decoration in _DECORATION:
         text = text.replace(decoration, "")
     for filler in _FILLERS:

@@ -64,6 +64,11 @@ def _odd_lines(run: list[str]) -> Iterable[int]:
         values = set(column)
         if 1 < len(values) <= min(_MIN_RUN, len(run) // 3):
             yield from map(column.index, values)
+        elif len(values) > 1:
+            # The lines differ only in digits, so the longest value is the greatest.
+            usual = sorted(map(len, column))[len(column) * 9 // 10]
+            if len(longest := max(column, key=len)) > usual:
+                yield column.index(longest)
 
 
 def excerpt(text: str, limit: int, wanted: Sequence[str]) -> list[str]:

@@ -127,13 +127,13 @@ class Outliner:
         asked = self._compact(step.input, quotes, records=True).units
         if asked:
             kind = Kind.ARGUMENTS if is_call else Kind.RESULT
-            yield Part(asked, kind, source, " ", step.status, shown_quotes, emphasis)
+            yield Part(asked, kind, source, " ", step.status, shown_quotes, emphasis, step.input)
         text = step.output if not step.error or step.error in step.output else f"{step.error}\n{step.output}"
         given_back = self._compact(text, quotes, records=is_call)
         if given_back.units:
             kind = Kind.RESULT if is_call else self._kind(step, given_back)
             lead = f"{RESULT} " if asked else " "
-            yield Part(given_back.units, kind, source, lead, step.status, shown_quotes, emphasis)
+            yield Part(given_back.units, kind, source, lead, step.status, shown_quotes, emphasis, text)
 
     def _kind(self, step: Step, text: Compacted) -> Kind:
         if step.step_id in (self._task_step, self._final_step):

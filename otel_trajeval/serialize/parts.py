@@ -35,6 +35,8 @@ class Part:
     quotes: tuple[str, ...] = ()
     """What a rule or the policy rests on."""
     emphasis: float = 1.0
+    recorded: str = ""
+    """The text before it was compacted."""
 
     @property
     def length(self) -> int:

@@ -50,3 +50,21 @@ def test_a_user_and_a_proposal_are_always_shown_in_their_own_words():
     )
 
     assert "⟦as in" not in serialize(trajectory, budget=5000).text
+
+
+def charges(odd):
+    return "\n".join(f"INFO charged account {1000 + n} amount {odd if n == 25 else 100 + n}" for n in range(50))
+
+
+def test_a_change_in_lines_that_were_folded_is_not_called_a_repeat():
+    assert "similar lines" in second(charges(125), charges(521))
+    assert second(charges(125), charges(125)).endswith("⟦→⟧ ⟦as in 1⟧")
+
+
+def test_a_number_far_larger_than_its_neighbours_is_not_folded():
+    assert "amount 9999" in second(charges(125), charges(9999))
+
+
+def test_a_string_that_became_a_number_is_not_called_a_repeat():
+    record = {"account": "x" * 70}
+    assert "limit: 100" in second(record | {"limit": "100"}, record | {"limit": 100})
