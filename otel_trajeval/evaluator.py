@@ -3,7 +3,7 @@
 import logging
 import sqlite3
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -45,21 +45,30 @@ class Evaluator:
         self._conversations = ConversationLog(settings.data_dir, settings) if has_policy else None
         self._store = Store(settings) if settings.store else None
 
+    def load_judges(self) -> None:
+        """Import the judges' SDKs now, and not at the first call."""
+        for client in self._clients.values():
+            client.load()
+
     def evaluate(self, trajectory: Trajectory) -> Evaluation:
         return self.conclude(self.prepare(trajectory))
 
     def evaluate_each(
-        self, items: Iterable[T], trajectory_of: Callable[[T], Trajectory]
+        self,
+        items: Iterable[T],
+        trajectory_of: Callable[[T], Trajectory],
+        verdicts_of: Callable[[T], Sequence[Verdict]] = lambda _: (),
     ) -> Iterator[tuple[T, Evaluation]]:
         """Each item with its evaluation, in order, with several model calls under way at once."""
+        cases = ((item, self.prepare(trajectory_of(item), verdicts_of(item))) for item in items)
         if not self._clients:
-            yield from ((item, self.evaluate(trajectory_of(item))) for item in items)
+            yield from ((item, self.conclude(case)) for item, case in cases)
             return
         pending: deque[tuple[T, Future[Evaluation]]] = deque()
         pool = ThreadPoolExecutor(self._concurrency)
         try:
-            for item in items:
-                pending.append((item, pool.submit(self.conclude, self.prepare(trajectory_of(item)))))
+            for item, case in cases:
+                pending.append((item, pool.submit(self.conclude, case)))
                 while pending and (pending[0][1].done() or len(pending) > 4 * self._concurrency):
                     yield pending[0][0], pending.popleft()[1].result()
             yield from ((item, future.result()) for item, future in pending)
@@ -67,11 +76,11 @@ class Evaluator:
             # Calls under way are paid for, so they are awaited and stored. The rest are not started.
             pool.shutdown(cancel_futures=True)
 
-    def prepare(self, trajectory: Trajectory) -> Case:
+    def prepare(self, trajectory: Trajectory, earlier: Sequence[Verdict] = ()) -> Case:
         """The half that needs a core. The case can be pickled, and concluded by another process's evaluator."""
         if self._conversations and trajectory.redactions is None:
             trajectory = self._conversations.join(trajectory)
-        return pipeline.prepare(trajectory, self._toolkits.of(trajectory.service))
+        return pipeline.prepare(trajectory, self._toolkits.of(trajectory.service), earlier)
 
     def conclude(self, case: Case, *, judge: bool = True) -> Evaluation:
         """The half that waits, on the model and the disk. Without `judge`, the model call is given up."""
@@ -115,9 +124,10 @@ class Evaluator:
         """A model's verdict on this same run under these same settings, which need not be bought again."""
         if not (self._store and case.prompt):
             return None
-        prints = case.fingerprints
+        prints = {name: case.fingerprints[name] for name in ("run", "evaluation")}
         try:
-            verdict = self._store.find(case.trajectory.id, run=prints["run"], evaluation=prints["evaluation"])
+            if verdict := self._store.find(case.trajectory.id, **prints):
+                self._store.bring_forward(case.trajectory.id, **prints)
         except (TrajevalError, sqlite3.Error, OSError) as error:
             self._on_store_error(f"the store could not be read: {error}")
             return None

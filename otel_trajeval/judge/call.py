@@ -61,5 +61,8 @@ class JudgeError(Exception):
 
 
 class Model(Protocol):
+    def load(self) -> None:
+        """Import the SDK and make its client, which takes seconds the first time."""
+
     def ask(self, prompt: Prompt, *, deadline: float) -> Completion:
         """Make one request, which ends by `deadline` on the monotonic clock. Raises JudgeError."""

@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from weakref import WeakValueDictionary
 
@@ -10,7 +11,7 @@ from otel_trajeval.disk.places import state_dir
 from otel_trajeval.errors import ConfigError
 from otel_trajeval.judge.breaker import Breaker
 from otel_trajeval.judge.cache import ReplyCache
-from otel_trajeval.judge.call import Bill, Completion, JudgeError, Prompt
+from otel_trajeval.judge.call import NOT_BILLED, Bill, Completion, JudgeError, Prompt
 from otel_trajeval.judge.ledger import Ledger
 from otel_trajeval.judge.providers import connect
 from otel_trajeval.judge.suppression import untraced
@@ -51,6 +52,12 @@ class JudgeClient:
         self._breaker = Breaker(settings.breaker_failures, settings.breaker_seconds)
         self._lock = threading.Lock()
         self._asking: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
+
+    def load(self) -> None:
+        """Import now what the first call would. If that fails, the call fails too, and says why."""
+        self._cost(Bill(Usage()))
+        with suppress(JudgeError), _as_judge_errors(bill=NOT_BILLED):
+            self._model.load()
 
     def ask(
         self, prompt: Prompt, *, check: Callable[[str], object] = str, run_id: str | None = None
@@ -106,11 +113,13 @@ class JudgeClient:
 
     def _call(self, prompt: Prompt) -> Completion:
         """Try again only where the provider turned the request away, so that one run is never charged twice."""
+        with _as_judge_errors(bill=NOT_BILLED):
+            self._model.load()
         deadline = time.monotonic() + self._settings.judge_timeout_seconds
         backoffs = iter(BACKOFF_SECONDS)
         while True:
             try:
-                with untraced():
+                with untraced(), _as_judge_errors(bill=None):
                     completion = self._model.ask(prompt, deadline=deadline)
             except JudgeError as error:
                 backoff = next(backoffs, None)
@@ -136,3 +145,14 @@ class JudgeClient:
     def _cost(self, bill: Bill) -> float | None:
         model, prices = self._settings.judge_model, self._settings.prices
         return cost_of(model, bill.usage, prices, cache_read=bill.cache_read, cache_write=bill.cache_write)
+
+
+@contextmanager
+def _as_judge_errors(*, bill: Bill | None) -> Iterator[None]:
+    """An SDK can fail in ways of its own, as on a proxy variable that it cannot use. Its message may hold a key."""
+    try:
+        yield
+    except JudgeError:
+        raise
+    except Exception as error:
+        raise JudgeError("api_error", f"the SDK raised {type(error).__name__}", bill=bill, outage=True) from None

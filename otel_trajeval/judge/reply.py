@@ -72,6 +72,9 @@ def read_reply(text: str, trajectory: Trajectory, shown: Serialized, rubric: Rub
         raise JudgeError("invalid_reply", f"the reply cited no real step: step {cited} of {len(trajectory.steps)}")
     steps = tuple(_failure_step(blame, shown) for blame in list(real.values())[:max_steps])
     scores = {name: _score(reply.scores.get(name)) for name in rubric.dimensions}
+    given = [score for score in scores.values() if score is not None]
+    if not steps and reply.root_cause.strip() and sum(given) < len(given) / 2:
+        raise JudgeError("invalid_reply", "the reply gave a root cause and low scores, and cited no step")
     return Judgement(
         failure_steps=steps,
         root_cause=reply.root_cause if steps else "",

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from importlib import import_module
 from typing import Protocol
 
 from opentelemetry.sdk.trace import ReadableSpan
@@ -10,7 +11,7 @@ from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 from otel_trajeval.errors import TrajevalError
 from otel_trajeval.sdk.pacing import Pacer
 from otel_trajeval.settings import Settings
-from otel_trajeval.traces.envelopes import LOGS
+from otel_trajeval.traces.envelopes import LOGS, TRACES
 from otel_trajeval.traces.names import ASSEMBLED
 from otel_trajeval.traces.otlp import logs_to_proto
 from otel_trajeval.traces.readable import from_readable
@@ -50,6 +51,9 @@ class OtlpDestination:
         self._sender = Sender(settings.receiver, _for_receiver(settings))
         self._is_receiver = bool(settings.receiver)
         self._pacer = pacer
+        # Left to the first export, the import could be under way at a fork, and the child would wait on it for ever.
+        protocol = "grpc" if self._sender.destination(TRACES).protocol == "grpc" else "http"
+        import_module(f"otel_trajeval.traces.sender.over_{protocol}")
 
     def send(self, items: Sequence[ReadableSpan | LogRecord]) -> None:
         # Logs go first, since a root's arrival closes its trace.

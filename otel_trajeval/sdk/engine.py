@@ -1,5 +1,6 @@
 """The background half of a processor, in one process: inbox → assembler → evaluation → outbox."""
 
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -67,6 +68,7 @@ class Engine:
             self._evaluating.start(check=check)
         self._outbox.start()
         start_thread("assemble", self._run)
+        _at_worker_exit(self.shutdown)
 
     def for_child(self) -> "Engine":
         """An engine for a forked process. The traces that were open at the fork are the parent's to evaluate."""
@@ -105,14 +107,16 @@ class Engine:
         began, seconds = time.monotonic(), self._plan.settings.shutdown_seconds
         self._pacer.is_awaited = True
         self._evaluating.begin_ending()
-        self._ask(self._close_all, began + seconds * EVALUATING_TIME)
-        if not self._evaluating.wait(began + seconds * JUDGING_TIME):
+        try:
+            self._ask(self._close_all, began + seconds * EVALUATING_TIME)
+            self._evaluating.wait(began + seconds * JUDGING_TIME)
+        finally:  # Ctrl-C gives up the judge, and not the spans that wait for it.
             self._evaluating.give_up_judging()
             self._evaluating.wait(began + seconds * EVALUATING_TIME)
-        self._evaluating.stop()
-        if not self._outbox.flush(began + seconds, last=True):
-            self._trouble.report("the last export did not finish within shutdown_seconds")
-        self._evaluating.close(began + seconds)
+            self._evaluating.stop()
+            if not self._outbox.flush(began + seconds, last=True):
+                self._trouble.report("the last export did not finish within shutdown_seconds")
+            self._evaluating.close(began + seconds)
 
     def _ask(self, action: Callable[[], None], deadline: float) -> bool:
         """Have the assembler's thread run `action`, once it has emptied the inbox."""
@@ -171,3 +175,9 @@ class Engine:
     def _pass_on(self, items: list[Item]) -> None:
         if self._plan.owns_spans:
             self._outbox.put([item for item in items if isinstance(item[0], ReadableSpan)])
+
+
+def _at_worker_exit(action: Callable[[], None]) -> None:
+    """A forked `multiprocessing` worker ends without running `atexit`, so its provider is never shut down."""
+    if (multiprocessing := sys.modules.get("multiprocessing")) and multiprocessing.parent_process():
+        multiprocessing.util.Finalize(None, action, exitpriority=100)

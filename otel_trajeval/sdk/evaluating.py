@@ -49,7 +49,8 @@ class Evaluating:
 
     def start(self, *, check: bool) -> None:
         if check:
-            _ = self.evaluator
+            # On a thread of ours, the import would take the GIL for seconds, and a fork would inherit its lock held.
+            self.evaluator.load_judges()
         for _ in range(self._judges):
             start_thread("judge", partial(self._work, self._slow))
         self._preparing = start_thread("prepare", partial(self._work, self._quick))
@@ -81,8 +82,9 @@ class Evaluating:
 
     def give_up_judging(self) -> None:
         """Conclude what waits on the model without it, on the one thread that never does."""
-        self._has_given_up = True
-        self._quick.put(self._conclude_waiting)
+        if self.jobs():
+            self._has_given_up = True
+            self._quick.put(self._conclude_waiting)
 
     def stop(self) -> None:
         """Send what is still held, and start no more work."""

@@ -1,10 +1,11 @@
 """What a processor was asked to do, checked before any thread starts."""
 
+import inspect
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from opentelemetry.sdk.trace.export import SpanExporter
 
@@ -12,8 +13,10 @@ from otel_trajeval.errors import ConfigError
 from otel_trajeval.model import Verdict
 from otel_trajeval.sdk.trouble import logger
 from otel_trajeval.settings import Settings, load_settings
+from otel_trajeval.settings.evaluation import EvaluationSettings
 
 OnVerdict = Callable[[Verdict], object]
+_S = TypeVar("_S", bound=EvaluationSettings)
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,11 @@ def make_plan(
         )
     if on_verdict is not None and not callable(on_verdict):
         raise ConfigError("on_verdict: expected a function that takes a Verdict.")
+    if inspect.iscoroutinefunction(on_verdict):
+        raise ConfigError(
+            "on_verdict: it is called on a thread with no event loop, so it cannot be async. "
+            "Use a plain function that calls asyncio.run_coroutine_threadsafe."
+        )
     given = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in given.items()}
     settings = _with_absolute_paths(load_settings(Path(config) if config else None, **given))
     if not settings.receiver:
@@ -61,9 +69,11 @@ def make_plan(
     return Plan(settings, None, None)
 
 
-def _with_absolute_paths(settings: Settings) -> Settings:
+def _with_absolute_paths(settings: _S) -> _S:
     """They are opened again by child processes, and the application may have changed its directory by then."""
     changes: dict[str, Any] = {key: value.absolute() for key, value in settings if isinstance(value, Path)}
     if settings.rules and Path(settings.rules).is_file():
         changes["rules"] = str(Path(settings.rules).absolute())
+    if isinstance(settings, Settings):
+        changes["services"] = {name: _with_absolute_paths(own) for name, own in settings.services.items()}
     return settings.model_copy(update=changes)

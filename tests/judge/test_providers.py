@@ -125,3 +125,20 @@ def test_a_hosted_model_with_no_key_stops_start_up(provider, monkeypatch, tmp_pa
     monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
     with pytest.raises(ConfigError, match=f"Set {provider.upper()}_API_KEY"):
         Evaluator(load_settings(judge=f"{provider}:some-model"))
+
+
+@both
+def test_an_absurd_token_count_breaks_neither_the_ledger_nor_the_store(provider, tmp_path):
+    settings = {"data_dir": tmp_path / "data", "store": tmp_path / "store", "max_tokens_per_day": 10**6}
+    with ModelServer(Reply(judgement(), input_tokens=10**30)) as server:
+        statuses = [verdict_from(server, refund_run(amount), provider, **settings).judge.status for amount in (1, 2)]
+    assert statuses == ["ok", "spend_refused"]
+
+
+@both
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # from the half-made client
+def test_an_sdk_that_cannot_start_is_a_failed_judge(provider, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", __file__)
+    with ModelServer() as server:
+        verdict = verdict_from(server, refund_run(39.5), provider)
+    assert (verdict.outcome, verdict.judge.status, server.requests) == ("not_evaluated", "api_error", [])

@@ -98,3 +98,8 @@ def test_a_mistake_in_a_rubric_names_its_line(tmp_path, text, message):
     (tmp_path / "rubric.yaml").write_text(text)
     with pytest.raises(ConfigError, match=message):
         load_rubric(tmp_path / "rubric.yaml")
+
+
+def test_a_reply_that_describes_a_failure_and_cites_no_step_is_no_pass():
+    verdict = verdict_on(judgement(7) | {"failure_steps": []})
+    assert (verdict.judge.status, verdict.failure_steps[0].source) == ("invalid_reply", "offline")

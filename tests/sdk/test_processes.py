@@ -9,7 +9,8 @@ from textwrap import dedent
 import pytest
 
 from tests.support.backend import Backend
-from tests.support.model_server import ModelServer
+from tests.support.judging import judge_settings
+from tests.support.model_server import ModelServer, Reply
 from tests.support.paths import EXAMPLES, ROOT
 
 PRELUDE = """
@@ -68,6 +69,54 @@ def test_a_forked_child_evaluates_its_own_runs_and_none_of_its_parents(backend):
     """
     script(backend, body)
     assert len({span.trace_id for span in backend.verdicts}) == len(backend.verdicts) == 2
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_multiprocessing_worker_loses_no_verdict_when_it_ends(backend):
+    body = """
+    import multiprocessing
+    provider = TracerProvider()
+    provider.add_span_processor(TrajectoryProcessor())
+    worker = multiprocessing.get_context("fork").Process(target=short_run, args=[provider.get_tracer("shop")])
+    worker.start()
+    worker.join()
+    """
+    assert script(backend, body).stderr == ""
+    assert len(backend.verdicts) == 1
+
+
+@pytest.mark.parametrize("provider", ["anthropic", "openai"])
+def test_no_large_import_is_left_to_our_threads_where_a_fork_would_inherit_its_lock(backend, provider):
+    with ModelServer() as model:
+        body = f"""
+        provider = TracerProvider()
+        provider.add_span_processor(TrajectoryProcessor(**{judge_settings(model, provider)}))
+        before = set(sys.modules)
+        short_run(provider.get_tracer("shop"))
+        provider.shutdown()
+        print(*set(sys.modules) - before)
+        """
+        late = script(backend, body).stdout.split()
+    assert not [name for name in late if name == "grpc" or name.startswith((provider, "genai_prices"))]
+    assert [span.name for span in backend.spans] == ["verdict: pass"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+def test_ctrl_c_during_shutdown_gives_up_the_judge_and_no_span(backend):
+    with ModelServer(Reply(delay=600)) as model:
+        body = f"""
+        import contextlib, signal
+        provider = TracerProvider()
+        settings = {judge_settings(model, delivery="annotate", shutdown_seconds=120)}
+        provider.add_span_processor(TrajectoryProcessor(**settings))
+        short_run(provider.get_tracer("shop"))
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        signal.alarm(2)
+        with contextlib.suppress(KeyboardInterrupt):
+            provider.shutdown()
+        """
+        script(backend, body)
+    assert (len(backend.spans), len(backend.verdicts)) == (2, 1)
 
 
 @pytest.mark.parametrize("mishap", ["sys.executable = '/missing/python'", "sys.frozen = True"])

@@ -183,6 +183,8 @@ def test_a_flush_says_when_the_export_failed_and_later_ones_go_on():
         ({"policy": "missing.yaml"}, "missing.yaml"),
         ({"exporter": "http://127.0.0.1:1"}, "SpanExporter"),
         ({"on_verdict": "print"}, "function"),
+        ({"on_verdict": asyncio.sleep}, "async"),
+        ({"judge": "openai:m", "judge_url": "http://127.0.0.1:port/v1"}, "judge_url"),
         ({"receiver": "127.0.0.1:1", "delivery": "annotate"}, "annotate"),
     ],
 )

@@ -26,6 +26,9 @@ class AnthropicModel:
         if not (self._endpoint.key or os.environ.get("ANTHROPIC_AUTH_TOKEN") or self._client.credentials):
             raise missing_key(settings, "ANTHROPIC")
 
+    def load(self) -> None:
+        _ = self._client.messages.with_streaming_response
+
     def ask(self, prompt: Prompt, *, deadline: float) -> Completion:
         import anthropic
 

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
+from urllib.parse import urlsplit
 
 from otel_trajeval.errors import ConfigError
 from otel_trajeval.judge.call import NOT_BILLED, JudgeError
@@ -15,6 +16,7 @@ from otel_trajeval.text.jsontext import loads
 from otel_trajeval.text.safe import one_line
 
 MAX_RESPONSE_BYTES = 8 * 1024 * 1024
+_MOST_TOKENS = 10**9
 _NO_KEY = "no-key-needed"
 
 
@@ -26,12 +28,23 @@ class Endpoint:
     @classmethod
     def of(cls, settings: EvaluationSettings, prefix: str) -> "Endpoint":
         url = settings.judge_url or os.environ.get(f"{prefix}_BASE_URL") or None
+        if url and not _has_address(url):
+            place = "judge_url" if settings.judge_url else f"{prefix}_BASE_URL"
+            raise ConfigError(f"{place}: its host or port cannot be read. Write it as in http://127.0.0.1:8080/v1.")
         given = settings.judge_api_key.get_secret_value() if settings.judge_api_key else None
         key = (given or os.environ.get(f"{prefix}_API_KEY", "")).strip()
         if not (key.isascii() and key.isprintable()):
             raise ConfigError(f"judge {settings.judge}: the key holds a character that no key has. Copy it again.")
         # The SDKs refuse to start without a key, and a local server ignores it.
         return cls(url, key or (_NO_KEY if url else None))
+
+
+def _has_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
 
 
 def missing_key(settings: EvaluationSettings, prefix: str) -> ConfigError:
@@ -84,7 +97,7 @@ def unexpected_response() -> JudgeError:
 
 def count(usage: Any, key: str) -> int:
     value = usage.get(key) if isinstance(usage, dict) else None
-    return value if isinstance(value, int) and value > 0 else 0
+    return min(value, _MOST_TOKENS) if isinstance(value, int) and value > 0 else 0
 
 
 def _refused(response: Any, endpoint: Endpoint) -> JudgeError:

@@ -26,6 +26,9 @@ class OpenAIModel:
         if not self._endpoint.key:
             raise missing_key(settings, "OPENAI")
 
+    def load(self) -> None:
+        _ = self._client.chat.completions.with_streaming_response
+
     def ask(self, prompt: Prompt, *, deadline: float) -> Completion:
         import openai
 
@@ -82,8 +85,9 @@ def _completion(response: Any) -> Completion:
 
 
 def _bill(usage: Any) -> Bill | None:
-    tokens = Usage(count(usage, "prompt_tokens"), count(usage, "completion_tokens"))
-    if not tokens.input_tokens:
+    if not (read := count(usage, "prompt_tokens")):
         return None
+    # Some servers charge for thinking, and count it only in the total.
+    tokens = Usage(read, max(count(usage, "completion_tokens"), count(usage, "total_tokens") - read))
     details = usage.get("prompt_tokens_details")
     return Bill(tokens, count(details, "cached_tokens"), count(details, "cache_write_tokens"))
