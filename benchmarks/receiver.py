@@ -3,7 +3,6 @@
 Each server is a process of its own, and only its CPU time counts: not the sender's, nor the backend's.
 """
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -13,12 +12,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain, islice
-from pathlib import Path
 from statistics import median
 
 import grpc
 
 from benchmarks.measure import Row, show
+from benchmarks.processes import cpu_of, peak_megabytes_of
 from benchmarks.workload import agent_traces
 from otel_trajeval.traces import names
 from otel_trajeval.traces.envelopes import TRACES
@@ -51,11 +50,6 @@ def send(address: str, requests: Iterable[bytes]) -> None:
             export(request, timeout=120)
 
 
-def cpu_of(*pids: int) -> float:
-    fields = (Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in pids)
-    return sum(int(stat[11]) + int(stat[12]) for stat in fields) / os.sysconf("SC_CLK_TCK")
-
-
 def _speed() -> Iterator[Row]:
     """The second row's traces carry a verdict, so they are assembled and forwarded and not evaluated."""
     rates: dict[str, list[float]] = {"discard": [], "ingest": [], "forward": [], "whole": []}
@@ -68,17 +62,17 @@ def _speed() -> Iterator[Row]:
         for turn in range(ROUNDS + 1):
             spans = list(chain.from_iterable(agent_traces(TRACES_A_ROUND, seed=turn)))
             requests = list(batches(spans))
-            [seconds] = _cpu_during(lambda: [[discard_pid]], send, discard, requests * 3)
+            seconds = cpu_during(discard_pid, send, discard, requests * 3)
             rates["discard"].append(3 * len(spans) / seconds)
-            [seconds] = _cpu_during(lambda: [[ingest_pid]], send, ingest, requests)
+            seconds = cpu_during(ingest_pid, send, ingest, requests)
             rates["ingest"].append(len(spans) / seconds)
             others = agent_traces(TRACES_A_ROUND, seed=ROUNDS + 1 + turn)
             judged = list(batches(chain.from_iterable(map(_with_verdict, others))))
-            [seconds] = _cpu_during(lambda: [[whole.process.pid]], _evaluate, whole, judged)
+            seconds = cpu_during(whole.process.pid, evaluate, whole, judged)
             rates["forward"].append(len(spans) / seconds)
-            own, workers = _cpu_during(lambda: [[whole.process.pid], whole.children()], _evaluate, whole, requests)
-            rates["whole"].append(len(spans) / (own + workers))
-        assert whole.metric("verdicts_total", outcome="not_evaluated") == 0
+            seconds = cpu_during(whole.process.pid, evaluate, whole, requests)
+            rates["whole"].append(len(spans) / seconds)
+        assert whole.metric("verdicts_total", outcome="notevaluated") == 0
         assert whole.metric("verdicts_total") == TRACES_A_ROUND * (ROUNDS + 1)
     # The first round pays for imports and for starting the workers.
     rate = {name: median(values[1:]) for name, values in rates.items()}
@@ -87,12 +81,10 @@ def _speed() -> Iterator[Row]:
     yield Row("All of that with the offline judge", rate["whole"], rate["discard"], UNIT, DISCARDING)
 
 
-def _cpu_during(
-    groups: Callable[[], Sequence[Sequence[int]]], work: Callable[..., None], *given: object
-) -> list[float]:
-    before = [cpu_of(*pids) for pids in groups()]
+def cpu_during(pid: int, work: Callable[..., None], *given: object) -> float:
+    before = cpu_of(pid)
     work(*given)
-    return [cpu_of(*pids) - earlier for pids, earlier in zip(groups(), before, strict=True)]
+    return cpu_of(pid) - before
 
 
 def _with_verdict(trace: list[Span]) -> list[Span]:
@@ -100,12 +92,12 @@ def _with_verdict(trace: list[Span]) -> list[Span]:
     return [*steps, replace(root, attributes={**root.attributes, names.OUTCOME: "pass"})]
 
 
-def _evaluate(receiver: Receiver, requests: Sequence[bytes]) -> None:
+def evaluate(receiver: Receiver, requests: Sequence[bytes]) -> None:
     send(receiver.grpc, requests)
-    _wait(lambda: receiver.metric("spool_bytes") == 0)
+    wait(lambda: receiver.metric("spool_bytes") == 0)
 
 
-def _wait(condition: Callable[[], bool]) -> None:
+def wait(condition: Callable[[], bool]) -> None:
     """Seldom, since each look at the metrics costs the receiver CPU time."""
     eventually(lambda: time.sleep(0.5) or condition(), timeout=900)
 
@@ -119,13 +111,9 @@ def _memory() -> Row:
         Receiver(folder, "--forward", backend, idle_seconds=3000) as receiver,
     ):
         send(receiver.grpc, batches(spans))
-        _wait(lambda: receiver.metric("open_traces") == OPEN_TRACES)
-        peak = sum(map(_peak_megabytes, (receiver.process.pid, *receiver.children())))
+        wait(lambda: receiver.metric("open_traces") == OPEN_TRACES)
+        peak = peak_megabytes_of(receiver.process.pid)
     return Row(f"Receiver memory, {OPEN_TRACES:,} open traces", peak, 200, "MB", "the limit", at_most=1)
-
-
-def _peak_megabytes(pid: int) -> float:
-    return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
 @contextmanager

@@ -127,15 +127,15 @@ def soak(seconds: float) -> list[Check]:
 
 
 def _play(load: Load, receiver: Receiver, seconds: float) -> list[Sample]:
-    samples, ends = [], time.monotonic() + seconds
+    samples, began = [], time.monotonic()
     with ThreadPoolExecutor(len(STREAMS)) as pool:
         players = [pool.submit(load.play, stream) for stream in STREAMS]
         try:
-            while time.monotonic() < ends and not any(player.done() and player.exception() for player in players):
-                time.sleep(1)
+            while len(samples) < seconds and not any(player.done() and player.exception() for player in players):
+                time.sleep(max(began + len(samples) + 1 - time.monotonic(), 0))
                 samples.append(_sample(receiver, len(load.spans)))
                 if len(samples) % 60 == 0:
-                    _show_progress(len(samples) // 60, samples[-60:])
+                    _show_progress(len(samples) // 60, samples[-60:], receiver.metric("waiting_runs"))
         finally:
             load.stopping.set()
     sent = (f"{player.result():,} {stream.name}" for player, stream in zip(players, STREAMS, strict=True))
@@ -156,10 +156,10 @@ def _megabytes_in(folder: Path) -> float:
     return size / 1e6
 
 
-def _show_progress(minute: int, samples: Sequence[Sample]) -> None:
+def _show_progress(minute: int, samples: Sequence[Sample], waiting: float) -> None:
     memory, disk, threads = (_level(samples, resource) for resource in ("memory", "disk", "threads"))
     levels = f"memory {memory:.0f} MB, disk {disk:.1f} MB, {threads:.0f} threads"
-    print(f"minute {minute}: {levels}, {samples[-1].spans:,} spans", flush=True)
+    print(f"minute {minute}: {levels}, {samples[-1].spans:,} spans, {waiting:,.0f} runs waiting", flush=True)
 
 
 def _drain(receiver: Receiver) -> None:
