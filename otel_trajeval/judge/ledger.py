@@ -40,7 +40,8 @@ class Ledger:
         try:
             with self._lock, transaction(self._database):
                 spent = self._database.execute("SELECT usd, tokens FROM spend WHERE day = ?", (day,)).fetchone()
-                self._check(*(spent or (0.0, 0)), usd, tokens)
+                spent_usd, spent_tokens = spent or (0.0, 0)
+                self._check(spent_usd, spent_tokens, usd, tokens)
                 self._add(day, usd, tokens)
         except sqlite3.Error as error:
             raise JudgeError("spend_refused", f"the spend ledger cannot be written ({error})") from None

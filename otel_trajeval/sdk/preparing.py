@@ -43,7 +43,10 @@ class Child:
         # An entry for the working directory is left out, since the application may have moved.
         command = [sys.executable, *_FLAGS, *filter(None, paths)]
         try:
-            self._process = subprocess.Popen(command, PIPE_BYTES, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            # In a session of its own, Ctrl-C cannot reach it, not even while it starts.
+            self._process = subprocess.Popen(
+                command, PIPE_BYTES, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
+            )
         except (OSError, RuntimeError) as error:
             raise ChildError(describe(error)) from None
         self._pacer = pacer
@@ -82,7 +85,7 @@ class Child:
 
 def serve() -> None:
     """The child's whole life."""
-    # Ctrl-C reaches the whole process group, and the application still needs us for its last verdicts.
+    # On Windows Ctrl-C reaches us all the same, and the application still needs us for its last verdicts.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     requests, answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # a stray print must not get into the answers

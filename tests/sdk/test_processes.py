@@ -150,6 +150,24 @@ def test_a_child_process_that_dies_is_replaced(backend):
     assert len(backend.verdicts) == 2
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="finds the child through /proc")
+def test_ctrl_c_does_not_reach_a_child_process_that_is_starting(backend):
+    body = """
+    import pathlib, signal, time
+    os.setsid()
+    signal.signal(signal.SIGINT, lambda *_: None)
+    provider = TracerProvider()
+    provider.add_span_processor(TrajectoryProcessor())
+    short_run(provider.get_tracer("shop"))
+    while not any(path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/children")):
+        time.sleep(0.01)
+    time.sleep(0.05)
+    os.killpg(os.getpid(), signal.SIGINT)
+    """
+    assert script(backend, body).stderr == ""
+    assert len(backend.verdicts) == 1
+
+
 def zero_code(backend, **variables):
     body = """
     import time
