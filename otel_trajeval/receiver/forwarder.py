@@ -9,13 +9,15 @@ from dataclasses import dataclass
 from otel_trajeval.receiver.complaints import complain
 from otel_trajeval.receiver.metrics import Metrics
 from otel_trajeval.receiver.notes import merge_notes
-from otel_trajeval.receiver.spool import Letter, Offer, Spool, Unreadable
+from otel_trajeval.receiver.spool import Aside, Letter, Offer, Spool, Unreadable
 from otel_trajeval.traces.envelopes import LOGS, Signal
 from otel_trajeval.traces.sender import Sender, SendError
 
 TICK_SECONDS = 0.1
 LETTERS_AT_A_TIME = 1000
 ATTEMPTS_WHILE_DRAINING = 3
+FIRST_REST_SECONDS, LONGEST_REST_SECONDS = 1.0, 30.0
+"""How long the requests on which the backend failed stay aside."""
 
 
 @dataclass(frozen=True)
@@ -32,21 +34,38 @@ class Forwarder:
         self._signal, self._sender, self._spool, self._metrics = signal, sender, spool, metrics
         self._draining = threading.Event()
         self._attempts_left = ATTEMPTS_WHILE_DRAINING
+        self._rest = FIRST_REST_SECONDS
+        self._rested_at = time.monotonic()
         metrics.queue_age.labels(signal.name).set_function(lambda: spool.reader.outbox_age(signal))
 
     def run(self) -> None:
         """Once told to drain, it ends when the outbox is empty or the backend is down."""
+        self._spool.offer_again(self._signal, Aside.REFUSED)
         last = False
         while not last:
             last = self._draining.wait(TICK_SECONDS)
             try:
-                while self._send_some():
-                    pass
+                self._send_all()
+                if last or time.monotonic() >= self._rested_at:
+                    self._send_failed()
             except SendError:
                 return
 
     def drain(self) -> None:
         self._draining.set()
+
+    def _send_all(self) -> None:
+        while self._send_some():
+            pass
+
+    def _send_failed(self) -> None:
+        """A backend may answer 500 to one request for ever, or to all of them for minutes. Neither may cost others."""
+        if self._spool.offer_again(self._signal, Aside.FAILED):
+            self._send_all()
+            self._rest = min(2 * self._rest, LONGEST_REST_SECONDS)
+        else:
+            self._rest = FIRST_REST_SECONDS
+        self._rested_at = time.monotonic() + self._rest
 
     def _send_some(self) -> bool:
         """Returns whether there may be more. Small batches travel together, or each would cost a round trip."""
@@ -97,14 +116,18 @@ class Forwarder:
             self._metrics.dropped.labels(signal.name, "unsupported").inc(items)
             self._spool.sent(letters)
             return
-        if len(load) > 1 and [piece for piece, _ in receipt.refused] == [data]:
+        none_taken = [piece for piece, _ in receipt.refused] == [data]
+        if none_taken and len(load) > 1:
             # One sender's bad request must not take the others with it.
             for parcel in load:
                 self._send([parcel])
             return
-        refused = [self._set_aside(piece, error) for piece, error in receipt.refused]
-        self._spool.sent(letters, refused)
-        self._count(items - sum(offer.items for offer in refused), receipt.rejected)
+        untaken = [self._note_untaken(piece, error) for piece, error in receipt.refused]
+        if none_taken and letters[0].trace_id is None:
+            self._spool.set_aside(letters[0], untaken[0][1])
+        else:
+            self._spool.sent(letters, untaken)
+        self._count(items - sum(offer.items for offer, _ in untaken), receipt.rejected)
 
     def _wait(self, error: SendError, pause: float) -> bool:
         """A wrong key, path or certificate is waited out like an outage: it can be mended, and lost spans cannot."""
@@ -122,13 +145,16 @@ class Forwarder:
     def _takes_no_logs(self, error: SendError) -> bool:
         return self._signal is LOGS and error.cause == "unsupported"
 
-    def _set_aside(self, piece: bytes, error: SendError) -> Offer:
+    def _note_untaken(self, piece: bytes, error: SendError) -> tuple[Offer, Aside]:
         signal = self._signal
         offer = Offer(signal, piece, signal.count(signal.request.FromString(piece)))
         self._metrics.forward_failures.labels(signal.name, error.cause).inc()
         self._metrics.set_aside.labels(signal.name).inc(offer.items)
+        if error.cause == "failed":
+            complain(f"the backend failed on some {signal.name}, which will be offered again: {error}")
+            return offer, Aside.FAILED
         complain(f"the backend refused some {signal.name}, which are set aside until the next start: {error}")
-        return offer
+        return offer, Aside.REFUSED
 
     def _count(self, sent: int, rejected: int) -> None:
         name, rejected = self._signal.name, min(max(rejected, 0), sent)

@@ -22,7 +22,7 @@ class Metrics:
         self.refused = counter("refused_requests", "Requests that were not taken.", "reason")
         self.forwarded = counter("forwarded", "Spans and log records that the backend took.", "signal")
         self.forward_failures = counter("forward_failures", "Failed attempts to forward.", "signal", "cause")
-        self.set_aside = counter("set_aside", "Refused by the backend, and kept for the next start.", "signal")
+        self.set_aside = counter("set_aside", "Not taken by the backend, and kept, at each attempt.", "signal")
         self.dropped = counter("dropped", "Spans and log records that will never reach it.", "signal", "reason")
         self.loops = counter("forward_loops", "Times that what we forwarded came back.")
         self.damaged = counter("damaged_requests", "Spooled requests that could not be read back.")

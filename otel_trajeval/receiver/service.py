@@ -66,7 +66,6 @@ class Receiver:
     def start(self) -> None:
         # A request gives up the interpreter several times on its way to the disk, and waits this long to get it back.
         sys.setswitchinterval(0.001)
-        self._spool.offer_again()
         parts: list[_Part] = [self._gatherer, self._upkeep, *self._foremen, *self._forwarders, *self._exporters]
         for part in parts:
             self._spawn(part.run)

@@ -15,6 +15,8 @@ TICK_SECONDS = 1.0
 # Shares of the spool that is kept for evaluation alone.
 HURRY_ABOVE, HURRY_DOWN_TO = 0.5, 0.3
 ABANDON_ABOVE, ABANDON_DOWN_TO = 0.8, 0.6
+OUTAGE_SECONDS = 3600.0
+"""A request on which the backend has failed for longer than this is taken to be at fault, and may make room."""
 
 
 class Upkeep:
@@ -29,11 +31,11 @@ class Upkeep:
 
     def run(self) -> None:
         while not self._stopping.wait(TICK_SECONDS):
-            self._count_lost(self._spool.expire(int(max(time.time() - self._retention_seconds, 0) * 1e9)), "expired")
+            self._count_lost(self._spool.expire(_ago(self._retention_seconds)), "expired")
             used, capacity = self._spool.reader.used_bytes(), self._spool.capacity()
             self.has_room = used < capacity
             if used > capacity * HURRY_ABOVE:
-                self._count_lost(self._spool.drop_set_aside(), "refused")
+                self._count_lost(self._spool.drop_set_aside(_ago(OUTAGE_SECONDS)), "refused")
             self._relieve(self._spool.reader.evaluation_bytes() if used > capacity * HURRY_DOWN_TO else 0, capacity)
             self._spool.tidy()
 
@@ -63,3 +65,7 @@ class Upkeep:
             self._metrics.dropped.labels(signal, reason).inc(count)
             why = "were older than retention_days" if reason == "expired" else "the backend had refused, to make room"
             complain(f"dropped {count:,} spooled items of {signal} that {why}.", kind=f"dropped {signal} {reason}")
+
+
+def _ago(seconds: float) -> int:
+    return int(max(time.time() - seconds, 0) * 1e9)

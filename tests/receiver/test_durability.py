@@ -14,6 +14,7 @@ from otel_trajeval.traces.envelopes import LOGS, TRACES
 from otel_trajeval.traces.otlp import logs_to_proto
 from otel_trajeval.traces.span import LogRecord, Span
 from tests.support.backend import Answer, eventually
+from tests.support.model_server import ModelServer, Reply, judgement
 from tests.support.receiver import Receiver, encoded, ids
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs /proc and prlimit")
@@ -62,6 +63,27 @@ def test_after_a_kill_every_span_is_forwarded_once_and_every_open_trace_judged_o
         assert receiver.metric("verdicts_total") == 1
     assert ids(backend.originals) == ids([*judged, *steps, root, late])
     assert sorted(span.parent_id for span in backend.verdicts) == sorted([judged[-1].span_id, root.span_id])
+
+
+def test_a_kill_during_a_model_call_repeats_that_call_alone_and_each_run_has_one_verdict(tmp_path, backend):
+    saved, interrupted = agent_trace(3, seed=1), agent_trace(3, seed=2)
+    backend.stop()
+    with ModelServer(judgement(), Reply(judgement(), delay=500), judgement()) as model:
+        flags = ("--forward", backend.http_url, "--judge", "openai:scripted", "--judge-url", model.openai_url)
+        with Receiver(tmp_path, *flags, judge_cache=False) as receiver:
+            receiver.send(saved)
+            eventually(lambda: receiver.metric("verdicts_total"))
+            receiver.send(interrupted)
+            eventually(lambda: len(model.requests) == 2)
+            receiver.kill()
+            backend.start()
+            receiver.start()
+            eventually(lambda: receiver.metric("spool_bytes") == 0)
+    assert model.requests[2:] == model.requests[1:2]
+    assert ids(backend.originals) == ids(saved + interrupted)
+    assert [(span.trace_id, span.attributes[names.OUTCOME]) for span in backend.verdicts] == [
+        (trace[0].trace_id, "pass") for trace in (saved, interrupted)
+    ]
 
 
 def test_sigterm_judges_whole_traces_sends_held_spans_and_keeps_open_traces_for_the_next_start(tmp_path, backend):
@@ -124,6 +146,22 @@ def test_a_backend_that_refuses_neither_wedges_the_queue_nor_loses_spans(tmp_pat
         backend.answer = lambda _: None
         receiver.start()
         eventually(lambda: backend.spans == [good, later, bad])
+
+
+@pytest.mark.parametrize(("protocol", "delivery"), [("grpc", "markers"), ("http", "annotate")])
+def test_a_backend_that_answers_500_for_a_while_costs_no_span_and_needs_no_restart(
+    tmp_path, backend, protocol, delivery
+):
+    bad, *good = noise(0, name="bad"), *map(noise, range(1, 4))
+    backend.answer = lambda _: Answer(500)
+    flags = ("--forward", backend.url(protocol), "--delivery", delivery)
+    with Receiver(tmp_path, *flags, max_spool_bytes=100_000) as receiver:
+        for span in (bad, *good):
+            receiver.send([span])
+        eventually(lambda: receiver.metric("set_aside_total") >= 8)
+        backend.answer = lambda export: Answer(500 if b"\x03bad" in export.request.SerializeToString() else 200)
+        eventually(lambda: ids(backend.spans) == ids(good))
+        assert receiver.metric("dropped_total") == 0
 
 
 def test_a_request_that_comes_back_to_its_forwarder_is_refused_and_the_spans_are_kept(tmp_path, backend):

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from otel_trajeval.errors import ConfigError, InputError
-from otel_trajeval.receiver.spool import Offer, Part, Spool, SpoolError, Unreadable, seen
+from otel_trajeval.receiver.spool import Aside, Offer, Part, Spool, SpoolError, Unreadable, seen
 from otel_trajeval.settings import Settings
 from otel_trajeval.traces import names
 from otel_trajeval.traces.envelopes import LOGS, TRACES
@@ -94,6 +94,22 @@ def test_retention_drops_only_what_is_older(tmp_path):
             [2],
             [],
         )
+
+
+def test_to_make_room_a_failed_request_is_dropped_only_when_old_and_evaluation_keeps_its_part(tmp_path):
+    with opened(tmp_path) as spool:
+        spool.add(offer("old", trace_ids=["1"]))
+        between = time.time_ns()
+        spool.add(offer("new"))
+        spool.add(offer("refused"))
+        for letter, why in zip(
+            spool.reader.letters(TRACES, 9), (Aside.FAILED, Aside.FAILED, Aside.REFUSED), strict=True
+        ):
+            spool.set_aside(letter, why)
+        assert spool.drop_set_aside(between) == {"traces": 2}
+        assert [spool.offer_again(TRACES, why) for why in (Aside.REFUSED, Aside.FAILED)] == [False, True]
+        assert [letter.batch_id for letter in spool.reader.letters(TRACES, 9)] == [2]
+        assert [waiting.batch_id for waiting in spool.reader.waiting(0, 9)] == [1]
 
 
 def test_a_key_is_known_for_two_generations_and_then_forgotten(tmp_path, monkeypatch):

@@ -107,4 +107,7 @@ class Backlog:
                 break
             bundle.append(heapq.heappop(queue))
             size += bundle[-1].size
+            # A bundle is read before its first answer, so this run may have taken the blame for another's crash.
+            if bundle[0].crashes:
+                break
         return bundle

@@ -30,9 +30,7 @@ class Judging:
             if not result.verdicts:
                 self._metrics.skipped.labels("no_run").inc()
             self._save(job, result)
-        elif isinstance(result, Failure):
-            self._conclude(job, self._given_up(job, result), judge=False)
-        elif not self._backlog.may_ask_model(job):
+        elif isinstance(result, Failure) or not self._backlog.may_ask_model(job):
             self._conclude(job, result, judge=False)
         elif self._backlog.seat(job):
             self._for_model.put((job, result))
@@ -43,8 +41,10 @@ class Judging:
             job, prepared = self._for_model.get()
             self._conclude(job, prepared, judge=self._backlog.may_ask_model(job))
 
-    def _conclude(self, job: Job, prepared: Prepared, *, judge: bool) -> None:
+    def _conclude(self, job: Job, result: Prepared | Failure, *, judge: bool) -> None:
         try:
+            # This reads what the worker failed on. An error that escaped would stop the receiver at every start.
+            prepared = self._given_up(job, result) if isinstance(result, Failure) else result
             conclusion = conclude(prepared, self._evaluator, self._settings, judge=judge)
         except Exception as error:
             complain(f"trace {job.trace_ids[0]} got no verdict: {describe(error)}. Please report it.", kind="conclude")

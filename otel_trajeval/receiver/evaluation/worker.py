@@ -10,7 +10,6 @@ import signal
 import sys
 import threading
 from collections import deque
-from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -32,21 +31,30 @@ _WITHOUT_THE_MODEL = {"judge_cache": False, "max_usd_per_day": None, "max_tokens
 
 def work(pipe: Connection, spool: Path, settings: Settings) -> None:
     _die_with_parent_alone()
-    with suppress(EOFError, ConnectionError):
-        try:
-            reader = SpoolReader(spool, settings)
-            evaluator = Evaluator(
-                settings.model_copy(update=_WITHOUT_THE_MODEL), on_store_error=partial(complain, kind="store")
-            )
-        except TrajevalError as error:
-            pipe.send(str(error))
-            return
-        pipe.send(None)
-        pending: deque[tuple[Job, Material]] = deque()
-        while True:
-            if jobs := pipe.recv():
-                pending = deque(zip(jobs, read_material(reader, [job.parts for job in jobs]), strict=True))
-            pipe.send(_evaluate(*pending.popleft(), evaluator, settings))
+    try:
+        _answer_jobs(pipe, spool, settings)
+    except (EOFError, ConnectionError):
+        pass
+    except Exception as error:
+        # The usual traceback would end in a message, which may quote a span.
+        sys.exit(f"trajeval: a worker failed: {describe(error)}. Please report it.")
+
+
+def _answer_jobs(pipe: Connection, spool: Path, settings: Settings) -> None:
+    try:
+        reader = SpoolReader(spool, settings)
+        evaluator = Evaluator(
+            settings.model_copy(update=_WITHOUT_THE_MODEL), on_store_error=partial(complain, kind="store")
+        )
+    except TrajevalError as error:
+        pipe.send(str(error))
+        return
+    pipe.send(None)
+    pending: deque[tuple[Job, Material]] = deque()
+    while True:
+        if jobs := pipe.recv():
+            pending = deque(zip(jobs, read_material(reader, [job.parts for job in jobs]), strict=True))
+        pipe.send(_evaluate(*pending.popleft(), evaluator, settings))
 
 
 def _evaluate(job: Job, material: Material, evaluator: Evaluator, settings: Settings) -> Result:

@@ -17,6 +17,8 @@ from otel_trajeval.traces.envelopes import Signal
 from otel_trajeval.traces.otlp_json import request_from_json
 
 _CHUNK = 1 << 20
+_ZSTD_SLICE = 256
+"""Four bytes of zstd give at most 128 KiB, so this gives at most 8 MiB."""
 
 
 def parse(signal: Signal, data: bytes) -> tuple[Any, bytes]:
@@ -61,7 +63,15 @@ def _gunzip(body: bytes) -> Iterator[bytes]:
 
 
 def _unzstd(body: bytes) -> Iterator[bytes]:
-    return iter(partial(zstandard.ZstdDecompressor().stream_reader(body, read_across_frames=True).read, _CHUNK), b"")
+    """Not by zstandard's reader, which takes a frame that is cut short for the end of the data."""
+    decompressor, position = zstandard.ZstdDecompressor(), 0
+    while position < len(body):
+        frame = decompressor.decompressobj()
+        while not frame.eof:
+            if not (piece := body[position : position + _ZSTD_SLICE]):
+                raise EOFError
+            yield frame.decompress(piece)
+            position += len(piece) - len(frame.unused_data)
 
 
 def _inflate(body: bytes) -> Iterator[bytes]:

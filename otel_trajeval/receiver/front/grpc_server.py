@@ -11,7 +11,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from otel_trajeval.receiver.front.addresses import Address
 from otel_trajeval.receiver.front.intake import Intake
-from otel_trajeval.receiver.front.refusal import Refusal
+from otel_trajeval.receiver.front.refusal import Refusal, failing_retryably
 from otel_trajeval.settings.receiver import ReceiverSettings
 from otel_trajeval.traces.envelopes import LOGS, TRACES, Signal
 from otel_trajeval.traces.sender.over_grpc import STATUS_DETAILS
@@ -81,7 +81,7 @@ class _Exports(grpc.GenericRpcHandler):
 
     def _export(self, signal: Signal, data: bytes, context: grpc.ServicerContext) -> bytes:
         try:
-            with self._intake.budget.account() as take:
+            with failing_retryably(), self._intake.budget.account() as take:
                 take(len(data))
                 return bytes(self._intake.take(signal, data).SerializeToString())
         except Refusal as refusal:

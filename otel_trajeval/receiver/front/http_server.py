@@ -18,7 +18,7 @@ from prometheus_client.exposition import choose_encoder
 from otel_trajeval.receiver.front.addresses import Address
 from otel_trajeval.receiver.front.decoding import decompress, json_to_protobuf
 from otel_trajeval.receiver.front.intake import Intake
-from otel_trajeval.receiver.front.refusal import RETRY_SECONDS, Refusal, too_large
+from otel_trajeval.receiver.front.refusal import RETRY_SECONDS, Refusal, failing_retryably, too_large
 from otel_trajeval.traces.envelopes import LOGS, TRACES, Signal
 
 THREADS = 8
@@ -81,7 +81,7 @@ class HttpServer:
             raise Refusal("wrong_method", "the method is not POST.")
         if request.content_type not in (JSON, PROTOBUF, "application/protobuf"):
             raise Refusal("unsupported", f"the Content-Type is unknown. Use {PROTOBUF} or {JSON}.")
-        with self._intake.budget.account() as take:
+        with failing_retryably(), self._intake.budget.account() as take:
             body = await self._read(request, take)
             return await self._loop.run_in_executor(self._threads, self._take, signal, request, body, take)
 
@@ -101,7 +101,7 @@ class HttpServer:
                     body.write(chunk)
         except TimeoutError:
             raise Refusal("busy", f"the body did not arrive within {BODY_SECONDS:g} s. Try again.") from None
-        except (HttpProcessingError, web.RequestPayloadError):
+        except (ConnectionError, HttpProcessingError, web.RequestPayloadError):
             raise Refusal("malformed", "the body is cut short, or wrongly chunked.") from None
         return body.getvalue()
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from otel_trajeval.receiver.complaints import complain, describe
+from otel_trajeval.receiver.complaints import complain
 from otel_trajeval.receiver.front import offers
 from otel_trajeval.receiver.front.access import Access
 from otel_trajeval.receiver.front.budget import Budget
@@ -43,11 +43,6 @@ class Intake:
             return self._take(signal, data)
         except SpoolError as error:
             raise Refusal("spool", f"{error}. Check the backend, the disk and max_spool_bytes.") from None
-        except Refusal:
-            raise
-        except Exception as error:
-            # A sender drops a request after an internal error, and keeps it after this.
-            raise Refusal("busy", f"the receiver failed: {describe(error)}. Please report it.") from None
 
     def note(self, refusal: Refusal) -> None:
         self.metrics.refused.labels(refusal.reason).inc()

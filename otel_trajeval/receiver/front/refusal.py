@@ -1,10 +1,14 @@
 """Why a request is not taken, and how each protocol says so."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Literal
 
 from google.rpc import code_pb2
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
+
+from otel_trajeval.receiver.complaints import describe
 
 Reason = Literal[
     "malformed", "unauthenticated", "not_found", "wrong_method", "too_large", "unsupported", "busy", "spool", "loop"
@@ -41,6 +45,17 @@ class Refusal(Exception):
         if self.retry_hint:
             status.details.add().Pack(self.retry_hint)
         return status
+
+
+@contextmanager
+def failing_retryably() -> Iterator[None]:
+    """A sender drops a request after an internal error, and keeps it after this refusal."""
+    try:
+        yield
+    except Refusal:
+        raise
+    except Exception as error:
+        raise Refusal("busy", f"the receiver failed: {describe(error)}. Try again.") from None
 
 
 def too_large(limit: int) -> Refusal:

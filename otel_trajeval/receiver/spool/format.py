@@ -6,6 +6,7 @@ for evaluation, or a letter in the outbox, which waits for the backend.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 import zstandard
@@ -60,6 +61,15 @@ class Part(NamedTuple):
 
     batch_id: int
     trace_id: str
+
+
+class Aside(IntEnum):
+    """Why a letter is set aside. One that is due has 0."""
+
+    REFUSED = 1
+    """The backend found fault with it."""
+    FAILED = 2
+    """The backend failed on it, which may be the fault of either."""
 
 
 class Letter(NamedTuple):

@@ -10,12 +10,12 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from otel_trajeval.receiver.spool.commits import Commits, SpoolError
-from otel_trajeval.receiver.spool.format import FILE, Letter, Offer, Packing, Part
+from otel_trajeval.receiver.spool.format import FILE, Aside, Letter, Offer, Packing, Part
 from otel_trajeval.receiver.spool.lock import claim
 from otel_trajeval.receiver.spool.reader import SpoolReader
 from otel_trajeval.receiver.spool.seen import Seen
 from otel_trajeval.settings import Settings
-from otel_trajeval.traces.envelopes import LOGS
+from otel_trajeval.traces.envelopes import LOGS, Signal
 
 ROW_BYTES = 100
 """About what a row costs beside its body, so that tiny requests count against the limit too."""
@@ -115,37 +115,58 @@ class Spool:
 
         self._commits.insist(change)
 
-    def sent(self, letters: Iterable[Letter], refused: Iterable[Offer] = ()) -> None:
-        """Take letters out of the outbox. What the backend refused of them is set aside."""
+    def sent(self, letters: Iterable[Letter], untaken: Iterable[tuple[Offer, Aside]] = ()) -> None:
+        """Take letters out of the outbox. What the backend did not take of them is set aside, as new batches."""
         ids = json.dumps([letter.id for letter in letters])
-        packed = [(offer, self._packing.pack(offer.data)) for offer in refused]
+        packed = [(offer, self._packing.pack(offer.data), why) for offer, why in untaken]
 
         def change(database: sqlite3.Connection) -> None:
             database.execute("DELETE FROM outbox WHERE id IN (SELECT value FROM json_each(?))", (ids,))
-            for offer, body in packed:
-                _insert(database, offer, body, set_aside=True)
+            for offer, body, why in packed:
+                _insert(database, offer, body, set_aside=why)
 
         self._commits.insist(change)
 
-    def offer_again(self) -> None:
-        """Return what was set aside to the outbox, unless the disk is full."""
-        with suppress(SpoolError):
-            self._commits.write(
-                lambda database: database.execute("UPDATE outbox SET set_aside = 0 WHERE set_aside = 1")
-            )
+    def set_aside(self, letter: Letter, why: Aside) -> None:
+        """For a letter that is a whole batch. It keeps its age, however often this happens."""
+        query = "UPDATE outbox SET set_aside = ? WHERE id = ?"
+        self._commits.insist(lambda database: database.execute(query, (why, letter.id)))
 
-    def drop_set_aside(self) -> Counter[str]:
-        """Returns how many items of each signal were lost."""
-        if not self.reader.number("SELECT 1 FROM outbox WHERE set_aside = 1 LIMIT 1"):
+    def offer_again(self, signal: Signal, why: Aside) -> bool:
+        """Return letters that were set aside to the outbox, unless the disk is full. Returns whether there were any."""
+        chosen = f"set_aside = {why:d} AND signal = '{signal.name}'"
+        if not self.reader.number(f"SELECT 1 FROM outbox WHERE {chosen} LIMIT 1"):
+            return False
+        with suppress(SpoolError):
+            self._commits.write(lambda database: database.execute(f"UPDATE outbox SET set_aside = 0 WHERE {chosen}"))
+        return True
+
+    def drop_set_aside(self, failed_before_ns: int) -> Counter[str]:
+        """Drop the refused letters, and the failed ones from before a time. Returns the items lost of each signal."""
+        chosen = f"set_aside = {Aside.REFUSED:d} OR (set_aside = {Aside.FAILED:d} AND queued_ns < {failed_before_ns:d})"
+        if not self.reader.number(f"SELECT 1 FROM outbox WHERE {chosen} LIMIT 1"):
             return Counter()
-        return self._commits.insist(lambda database: _drop(database, "SELECT batch_id FROM outbox WHERE set_aside = 1"))
+
+        def change(database: sqlite3.Connection) -> Counter[str]:
+            lost = _items(database, f"id IN (SELECT batch_id FROM outbox WHERE {chosen})")
+            database.execute(f"DELETE FROM outbox WHERE {chosen}")
+            return lost
+
+        return self._commits.insist(change)
 
     def expire(self, before_ns: int) -> Counter[str]:
         """Drop the batches received before a time. Returns how many items of each signal they held."""
         if not 0 < self.reader.number("SELECT received_ns FROM batches ORDER BY id LIMIT 1") < before_ns:
             return Counter()
-        expired = f"SELECT id FROM batches WHERE received_ns < {before_ns:d}"
-        return self._commits.insist(lambda database: _drop(database, expired))
+        expired = f"received_ns < {before_ns:d}"
+
+        def change(database: sqlite3.Connection) -> Counter[str]:
+            lost = _items(database, expired)
+            for table in ("parts", "outbox"):
+                database.execute(f"DELETE FROM {table} WHERE batch_id IN (SELECT id FROM batches WHERE {expired})")
+            return lost
+
+        return self._commits.insist(change)
 
     def tidy(self) -> None:
         """Forget old keys and give free pages back. Once all is quiet, leave no deleted span in the file or its log."""
@@ -159,7 +180,7 @@ class Spool:
             self._commits_when_compacted = commits
 
 
-def _insert(database: sqlite3.Connection, offer: Offer, body: bytes, *, set_aside: bool = False) -> None:
+def _insert(database: sqlite3.Connection, offer: Offer, body: bytes, *, set_aside: int = 0) -> None:
     if not (offer.forward or offer.trace_ids):
         return
     now, size = time.time_ns(), len(body) + ROW_BYTES * (2 + len(offer.trace_ids))
@@ -197,11 +218,5 @@ def _release_with_notes(database: sqlite3.Connection, notes: Mapping[Part, bytes
         _release(database, [part], sealed)
 
 
-def _drop(database: sqlite3.Connection, batch_ids: str) -> Counter[str]:
-    rows = database.execute(f"SELECT id, signal, items FROM batches WHERE id IN ({batch_ids})").fetchall()
-    for table in ("parts", "outbox"):
-        database.executemany(f"DELETE FROM {table} WHERE batch_id = ?", [row[:1] for row in rows])
-    lost: Counter[str] = Counter()
-    for _, signal, items in rows:
-        lost[signal] += items
-    return lost
+def _items(database: sqlite3.Connection, condition: str) -> Counter[str]:
+    return Counter(dict(database.execute(f"SELECT signal, sum(items) FROM batches WHERE {condition} GROUP BY signal")))

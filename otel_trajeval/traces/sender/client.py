@@ -85,7 +85,7 @@ class Sender:
             try:
                 receipt.rejected += self._persist(signal, piece, wait, deadline)
             except SendError as error:
-                if error.cause not in ("too_large", "refused"):
+                if not error.may_be_the_data:
                     raise
                 halves = signal.split(piece, len(piece) // 2) if error.cause == "too_large" else ()
                 if len(halves) > 1:
@@ -120,7 +120,7 @@ class Sender:
             except SendError as error:
                 asked = min(error.retry_after or 0, LONGEST_RETRY_AFTER_SECONDS)
                 pause = max(backoff * _jitter.uniform(0.5, 1), asked)
-                if error.cause in ("too_large", "refused") or not wait(error, pause):
+                if error.may_be_the_data or not wait(error, pause):
                     raise
             backoff = min(backoff * 2, LONGEST_PAUSE_SECONDS)
 

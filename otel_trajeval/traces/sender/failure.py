@@ -4,7 +4,7 @@ from typing import Literal
 
 from otel_trajeval.errors import TrajevalError
 
-Cause = Literal["unavailable", "denied", "unsupported", "too_large", "refused"]
+Cause = Literal["unavailable", "denied", "unsupported", "too_large", "refused", "failed"]
 
 _CURES: dict[Cause, str] = {
     "unavailable": "Check that it is running, and its address, protocol and TLS.",
@@ -12,6 +12,7 @@ _CURES: dict[Cause, str] = {
     "unsupported": "Check the URL's path and --protocol.",
     "too_large": "Raise its limit on the size of a request.",
     "refused": "Its own log should say why.",
+    "failed": "Its own log should say why.",
 }
 
 
@@ -27,3 +28,8 @@ class SendError(TrajevalError):
     def retryable(self) -> bool:
         """Whether the same request may succeed with nothing changed, as OTLP defines it."""
         return self.cause == "unavailable"
+
+    @property
+    def may_be_the_data(self) -> bool:
+        """Whether other requests may well succeed, and so should not wait behind this one."""
+        return self.cause in ("too_large", "refused", "failed")

@@ -21,6 +21,9 @@ _CAUSES: dict[StatusCode, Cause] = {
     StatusCode.UNAUTHENTICATED: "denied",
     StatusCode.PERMISSION_DENIED: "denied",
     StatusCode.UNIMPLEMENTED: "unsupported",
+    StatusCode.INTERNAL: "failed",
+    StatusCode.UNKNOWN: "failed",
+    StatusCode.RESOURCE_EXHAUSTED: "failed",
 }
 _OPTIONS = (
     # By default gRPC would go on failing for up to two minutes after the backend came back.

@@ -13,6 +13,7 @@ from otel_trajeval.traces.sender.destination import Destination
 from otel_trajeval.traces.sender.failure import Cause, SendError
 
 _CAUSES: dict[int, Cause] = {
+    **dict.fromkeys(range(500, 600), "failed"),
     **dict.fromkeys((408, 429, 502, 503, 504), "unavailable"),
     **dict.fromkeys((401, 403, 407), "denied"),
     # A redirect is not followed: it would turn the POST into a GET, or take the headers to another host.
