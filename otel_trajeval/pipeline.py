@@ -1,7 +1,7 @@
 """Trajectory to verdict. Both halves are pure, and the one model call goes between them."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from otel_trajeval.judge.call import Prompt
@@ -35,10 +35,14 @@ class Case:
     """None when no model call is wanted."""
 
 
-def prepare(trajectory: Trajectory, toolkit: Toolkit) -> Case:
+def prepare(trajectory: Trajectory, toolkit: Toolkit, earlier: Sequence[Verdict] = ()) -> Case:
+    """`earlier` holds the verdicts on a stored run, oldest first."""
     settings = toolkit.settings
     marked = mark(trajectory, toolkit.profile, toolkit.policy.effect_of)
     compliance = check(marked, toolkit.policy, prices=settings.prices)
+    alike = [verdict for verdict in earlier if verdict.fingerprints.get("policy") == toolkit.policy.fingerprint]
+    if alike and trajectory.redactions:
+        compliance = _with_breaches_of(alike[-1], compliance)
     offline = judge_offline(marked, max_steps=settings.max_failure_steps)
 
     redaction = toolkit.redactor.redact(marked)
@@ -98,6 +102,15 @@ def conclude(case: Case, toolkit: Toolkit, judgement: Judgement | None, judge: J
     judge = replace(judge, sample_rate=case.judge.sample_rate)
     found = Findings(run, case.compliance, case.offline, judgement, judge, toolkit.settings.policy is not None)
     return decide(found, blank, max_steps=toolkit.settings.max_failure_steps)
+
+
+def _with_breaches_of(earlier: Verdict, compliance: Compliance) -> Compliance:
+    """The earlier check saw the true values, so what it found stands though redaction now hides it."""
+    known = {(found.rule, found.step_ids[:1]) for found in earlier.violations}
+    new = (found for found in compliance.violations if (found.rule, found.step_ids[:1]) not in known)
+    return replace(
+        compliance, violations=(*earlier.violations, *new), state_diff=earlier.state_diff or compliance.state_diff
+    )
 
 
 def _plan(trajectory: Trajectory, toolkit: Toolkit, *, suspicious: bool) -> JudgeRun:

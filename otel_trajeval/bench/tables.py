@@ -11,6 +11,7 @@ from rich.text import Text
 from otel_trajeval.bench.labelled import DataSet
 from otel_trajeval.bench.metrics import METRICS, Rate, groups
 from otel_trajeval.bench.results import Result
+from otel_trajeval.reports.wording import counted
 from otel_trajeval.text.safe import one_line
 
 LEGEND = (
@@ -21,10 +22,11 @@ LEGEND = (
 
 def tables(data: DataSet, results: Sequence[Result]) -> Iterator[RenderableType]:
     failed = [run for run in data.runs if run.truth.failed]
+    failures = sum(len(groups(run.truth.steps)) for run in failed)
     sizes = [sum(len(step.input) + len(step.output) for step in run.trajectory.steps) for run in data.runs]
     yield Text.assemble(
         (one_line(data.name, 80), "bold"),
-        f": {len(failed)} failed runs with {sum(len(groups(run.truth.steps)) for run in failed)} groups of labelled "
+        f": {counted(len(failed), 'failed run')} with {counted(failures, 'group')} of labelled "
         f"steps, and {len(data.runs) - len(failed)} successful. A run averages {fmean(sizes):,.0f} characters.",
     )
     shown = [name for name in METRICS if any(result.metrics[name] for result in results)]

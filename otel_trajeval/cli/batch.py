@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, islice
+from operator import attrgetter
 from pathlib import Path
 
 from otel_trajeval.cli.export import Export
@@ -35,7 +36,7 @@ class Batch:
         with Evaluator(self._settings, on_store_error=self._store_failed) as evaluator:
             runs, total = _counted(iter(inputs))
             with progress("Diagnosing", total) as advance:
-                for run, evaluation in evaluator.evaluate_each(runs, lambda run: run.trajectory):
+                for run, evaluation in evaluator.evaluate_each(runs, attrgetter("trajectory"), attrgetter("verdicts")):
                     self._show(evaluation)
                     self._count(evaluation.verdict)
                     if self._export:

@@ -16,6 +16,7 @@ from otel_trajeval.cli.inputs import Inputs
 from otel_trajeval.cli.terminal import BAD_INPUT, JUDGE_FAILED, complain, console, progress, write_json
 from otel_trajeval.errors import InputError, did_you_mean
 from otel_trajeval.store.labels import labelled_runs, read_labels
+from otel_trajeval.store.reading import sources_at
 from otel_trajeval.store.verdicts import is_store
 from otel_trajeval.text.jsontext import dumps
 from otel_trajeval.text.safe import escape_json_controls
@@ -64,8 +65,8 @@ class Benching:
         try:
             if not path.exists():
                 raise InputError(f"{path}: no such file or folder. Check the path.")
-            if is_store(path):
-                found = [own_data_set(path.resolve().name, labelled_runs(path, self._bench.settings), complain)]
+            if stores := list(filter(is_store, sources_at(path))):
+                found = [own_data_set(path.resolve().name, labelled_runs(stores, self._bench.settings), complain)]
             else:
                 found = list(public_data_sets(path, complain))
             if sets := [data for data in found if data.runs]:

@@ -45,7 +45,7 @@ def calibrate(
     loader = Loader(settings)
     if against is None:
         runs = loader.runs(paths, wanted)
-        reference = read_labels(labels, settings) if labels else list(stored_labels(runs, settings).values())
+        reference = read_labels(labels, settings) if labels else list(stored_labels(runs, paths, settings).values())
         cure = "Label some with `trajeval label`, or give --labels or --against."
     else:
         elsewhere = Path(against).exists()

@@ -44,7 +44,7 @@ def compare(
         if not sides[-1]:
             loader.exit_if_bad_input()
             raise InputError(f"{path}: no verdict to compare. Check the path and the filters.")
-    result = comparison.compare(*sides, max_unevaluated=max_unevaluated)
+    result = comparison.compare(*sides, max_unevaluated=max_unevaluated, all_read=not loader.bad_input)
     if markdown:
         write_file(markdown, as_markdown(comparison_sections(result)))
     if junit:

@@ -8,7 +8,7 @@ from otel_trajeval.cli.terminal import complain
 from otel_trajeval.errors import InputError
 from otel_trajeval.ingest.files import Run, read_files
 from otel_trajeval.settings import Settings
-from otel_trajeval.store.verdicts import is_store, stored_trajectories
+from otel_trajeval.store.verdicts import is_store, stored_runs
 
 
 class Inputs:
@@ -28,8 +28,8 @@ class Inputs:
 
     def _stored(self, path: Path) -> Iterator[Run]:
         try:
-            for trajectory in stored_trajectories(path, self._settings):
-                yield Run(trajectory, path, ())
+            for trajectory, verdicts in stored_runs(path, self._settings):
+                yield Run(trajectory, path, verdicts=verdicts)
         except InputError as error:
             self._report(error)
 

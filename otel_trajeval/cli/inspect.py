@@ -10,6 +10,7 @@ from otel_trajeval.cli.terminal import BAD_INPUT, complain, console, write, writ
 from otel_trajeval.text.safe import printable
 
 if TYPE_CHECKING:
+    from otel_trajeval.ingest.files import Run
     from otel_trajeval.model import Trajectory
     from otel_trajeval.toolkit import Toolkit
 
@@ -38,28 +39,28 @@ def inspect(
     inputs = Inputs(paths, settings)
     show = _show_prompt if prompt else _show_trajectory
     for run in inputs:
-        show(run.trajectory, toolkits.of(run.trajectory.service), output is options.TextOrJson.json)
+        show(run, toolkits.of(run.trajectory.service), output is options.TextOrJson.json)
     if inputs.failed:
         raise Exit(BAD_INPUT)
 
 
-def _show_trajectory(trajectory: "Trajectory", toolkit: "Toolkit", as_json: bool) -> None:
+def _show_trajectory(run: "Run", toolkit: "Toolkit", as_json: bool) -> None:
     from otel_trajeval.reports.timeline import timeline
     from otel_trajeval.signals.status import mark
 
-    marked = mark(trajectory, toolkit.profile, toolkit.policy.effect_of)
+    marked = mark(run.trajectory, toolkit.profile, toolkit.policy.effect_of)
     if as_json:
         write_json(_document(marked))
     else:
         console().print(timeline(marked), "")
 
 
-def _show_prompt(trajectory: "Trajectory", toolkit: "Toolkit", as_json: bool) -> None:
+def _show_prompt(run: "Run", toolkit: "Toolkit", as_json: bool) -> None:
     from otel_trajeval import pipeline
     from otel_trajeval.prices import cost_of
 
     settings = toolkit.settings
-    case = pipeline.prepare(trajectory, toolkit)
+    case = pipeline.prepare(run.trajectory, toolkit, run.verdicts)
     case = case if case.prompt else pipeline.with_prompt(case, toolkit)
     assert case.prompt and case.serialized
     worst = case.prompt.worst_case(settings.judge_max_tokens)
@@ -81,7 +82,7 @@ def _show_prompt(trajectory: "Trajectory", toolkit: "Toolkit", as_json: bool) ->
         f"At most {worst.input_tokens:,} tokens in and {worst.output_tokens:,} out, {price}.\n\n"
     )
     if case.judge.status == "no_content":
-        complain(f"run {trajectory.id} has no message content, so this prompt would not be sent.")
+        complain(f"run {run.trajectory.id} has no message content, so this prompt would not be sent.")
 
 
 def _document(trajectory: "Trajectory") -> dict[str, Any]:

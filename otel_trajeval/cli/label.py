@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 from typer import Argument, Option
 
 from otel_trajeval.cli import options, verdict_inputs
-from otel_trajeval.cli.terminal import complain, console
+from otel_trajeval.cli.terminal import complain, console, write
 from otel_trajeval.cli.verdict_inputs import Loader, filter_from, write_file
 from otel_trajeval.errors import InputError
+from otel_trajeval.text.safe import printable
 
 if TYPE_CHECKING:
     from otel_trajeval.model import Trajectory, Verdict
@@ -50,7 +51,7 @@ def label(
         raise InputError(f"{lines}: labels are kept in a store. Make one with `trajeval diagnose --store DIR`.")
     if import_from:
         console().print(f"Imported {counted(import_labels(import_from, runs, settings), 'label')}.")
-    labels = stored_labels(runs, settings)
+    labels = stored_labels(runs, stores, settings)
     listed = [run for run in runs if every or run.verdict.review_reasons or run.entry.key in labels]
     if export:
         write_file(export, export_labels(listed, labels, settings))
@@ -90,7 +91,7 @@ def _ask_for_label(trajectory: "Trajectory", verdict: "Verdict") -> "Label | Non
 
     judged = as_label(verdict)
     choices = [*["agree"] * bool(judged), "pass", "fail", "skip", "quit"]
-    choice = _ask(", ".join(f"[{word[0]}]{word[1:]}" for word in choices), lambda text: _one_of(choices, text))
+    choice = _choose(choices, trajectory)
     if choice == "quit":
         raise EOFError
     if choice == "skip":
@@ -104,11 +105,20 @@ def _ask_for_label(trajectory: "Trajectory", verdict: "Verdict") -> "Label | Non
     return replace(given, note=_ask("Note", str))
 
 
-def _one_of(choices: Sequence[str], text: str) -> str:
-    for choice in choices:
-        if text and choice.startswith(text.lower()):
-            return choice
-    raise ValueError(f"type one of: {', '.join(choices)}.")
+def _choose(choices: Sequence[str], trajectory: "Trajectory") -> str:
+    """The timeline gives a step one line, which is too little to judge it by, so its number shows it whole."""
+    question = ", ".join(f"[{word[0]}]{word[1:]}" for word in choices) + ", or a step's number to read it"
+    steps = {str(step.step_id): step for step in trajectory.steps}
+    while True:
+        answer = _ask(question, str.lower)
+        if step := steps.get(answer):
+            for part, text in (("Input", step.input), ("Output", step.output), ("Error", step.error)):
+                if text:
+                    write(f"{part} of step {answer}:\n{printable(text)}\n")
+        elif chosen := [choice for choice in choices if answer and choice.startswith(answer)]:
+            return chosen[0]
+        else:
+            complain(f"type one of: {', '.join(choices)}, or a step from 1 to {len(steps)}.")
 
 
 def _ask(question: str, parse: Callable[[str], T]) -> T:

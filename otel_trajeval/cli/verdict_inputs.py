@@ -61,7 +61,7 @@ class Loader:
 
     def __init__(self, settings: "Settings") -> None:
         self._settings = settings
-        self._bad_input = False
+        self.bad_input = False
 
     def runs(self, paths: Iterable[Path], wanted: "Filter") -> "list[Run]":
         from otel_trajeval.reports.selection import select
@@ -72,11 +72,11 @@ class Loader:
         return select(read_entries(paths, self._settings, self._complain), wanted)
 
     def exit_if_bad_input(self) -> None:
-        if self._bad_input:
+        if self.bad_input:
             raise Exit(BAD_INPUT)
 
     def _complain(self, error: InputError) -> None:
-        self._bad_input = True
+        self.bad_input = True
         complain(str(error))
 
 

@@ -80,12 +80,16 @@ class Comparison:
     """Among runs that neither failed nor broke a rule, since giving up early is cheap."""
 
 
-def compare(base: Sequence[Run], candidate: Sequence[Run], *, max_unevaluated: float) -> Comparison:
+def compare(
+    base: Sequence[Run], candidate: Sequence[Run], *, max_unevaluated: float, all_read: bool = True
+) -> Comparison:
     pairing = Pairing.of(base, candidate)
     failure_rate = pairing.change(failures, binary=True)
     score_changes = {name: found for name in scores(base) if (found := pairing.change(partial(_scored, name)))}
     rules = rule_changes(pairing)
     checks = tuple(run_checks(pairing, failure_rate, score_changes, rules, max_unevaluated))
+    if not all_read:
+        checks += (Check("input", False, "Some verdicts could not be read, so the comparison is incomplete."),)
     flipped = list(_flipped_cases(pairing))
     return Comparison(
         passed=all(check.passed for check in checks),

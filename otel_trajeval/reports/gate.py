@@ -14,6 +14,7 @@ from otel_trajeval.reports.wording import counted, percent, points
 # The chances of a false alarm, which together stay under 5%. The second is shared by all scores and rules.
 FAILURE_RATE_ALPHA = 0.025
 OTHER_ALPHA = 0.01
+_TRIALS_TO_SHOW_MENDING = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +82,9 @@ def _violations(rules: Sequence[RuleChange], alpha: float) -> Check:
             problems.append(f"{rule.rule} is newly broken in {counted(len(rule.new_cases), 'case')}.")
         elif rule.rate and rule.rate.rose(alpha):
             problems.append(f"{rule.rule} is broken more often, by {points(rule.rate.difference)}.")
-    return Check("hard violations", not problems, " ".join(problems) or "None is new.")
+    known = ", ".join(rule.rule for rule in rules if rule.candidate)
+    calm = f"The base also breaks {known}, and any difference is within noise." if known else "None is new."
+    return Check("hard violations", not problems, " ".join(problems) or calm)
 
 
 def _failure_rate(rate: Change | None) -> Check:
@@ -92,14 +95,20 @@ def _failure_rate(rate: Change | None) -> Check:
 
 
 def _new_cases(rule: str, before: Sequence[Run], after: Sequence[Run], pairing: Pairing) -> tuple[str, ...]:
-    """A breach in a new place is a change only if the known breaches recur in every trial, on both sides."""
+    """A breach in a new place is a change only if the known breaches are not down to chance."""
     known = {case_of(run) for run in before}
     if not known <= pairing.cases.keys():
         return ()
-    trials = (run for case in known for side in pairing.cases[case] for run in side)
-    if not all(rule in broken_rules(run.verdict) for run in trials):
+    if not all(_is_steady(rule, *pairing.cases[case]) for case in known):
         return ()
     return tuple(sorted({case_of(run) for run in after} - known))
+
+
+def _is_steady(rule: str, base: Sequence[Run], candidate: Sequence[Run]) -> bool:
+    """Every trial breaks the rule, or the candidate has mended the case. Few trials cannot tell mending from luck."""
+    before, after = ({rule in broken_rules(run.verdict) for run in side} for side in (base, candidate))
+    mended = after == {False} and min(len(base), len(candidate)) >= _TRIALS_TO_SHOW_MENDING
+    return before == {True} and (after == {True} or mended)
 
 
 def _breaches(runs: Sequence[Run]) -> defaultdict[str, list[Run]]:

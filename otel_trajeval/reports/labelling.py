@@ -1,8 +1,9 @@
 """Labels on their way between stores and a spreadsheet."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from otel_trajeval.errors import InputError
@@ -11,16 +12,24 @@ from otel_trajeval.reports.calibration import RunIndex
 from otel_trajeval.reports.selection import Run
 from otel_trajeval.settings import Settings
 from otel_trajeval.store.labels import COLUMNS, Label, read_labels, save_labels, to_cells
-from otel_trajeval.store.reading import Entry, RunKey, with_trajectories
+from otel_trajeval.store.reading import Entry, RunKey, sources_at, with_trajectories
+from otel_trajeval.store.schema import is_store
 from otel_trajeval.store.spreadsheet import to_csv
 from otel_trajeval.text.safe import one_line
 
 _CONTEXT = ("task", "judge_outcome", "judge_reason", "review_because")
 
 
-def stored_labels(runs: Sequence[Run], settings: Settings) -> dict[RunKey, Label]:
-    stores = dict.fromkeys(run.entry.source for run in runs if run.entry.row is not None)
-    return {(label.trajectory_id, label.run): label for store in stores for label in read_labels(store, settings)}
+def stored_labels(runs: Sequence[Run], paths: Iterable[Path], settings: Settings) -> dict[RunKey, Label]:
+    """From any of the stores. That of a run's verdict, where new labels go, has the last word."""
+    homes = {run.entry.key: run.entry.source for run in runs}
+    labels: dict[RunKey, Label] = {}
+    for store in filter(is_store, chain.from_iterable(map(sources_at, paths))):
+        for label in read_labels(store, settings):
+            key = label.trajectory_id, label.run
+            if key in homes and (key not in labels or store == homes[key]):
+                labels[key] = label
+    return labels
 
 
 def export_labels(runs: Sequence[Run], labels: Mapping[RunKey, Label], settings: Settings) -> str:

@@ -46,8 +46,13 @@ def read_labels(path: Path, settings: Settings) -> list[Label]:
         return [parse(Label, cipher.open(sealed)) for (sealed,) in rows]
 
 
-def labelled_runs(path: Path, settings: Settings) -> Iterator[tuple[Trajectory, Label]]:
-    """The runs in a store that have a label."""
+def labelled_runs(stores: Iterable[Path], settings: Settings) -> Iterable[tuple[Trajectory, Label]]:
+    """The runs that have a label. One that is in several stores comes once."""
+    pairs = (pair for store in stores for pair in _labelled_in(store, settings))
+    return {(label.trajectory_id, label.run): (run, label) for run, label in pairs}.values()
+
+
+def _labelled_in(path: Path, settings: Settings) -> Iterator[tuple[Trajectory, Label]]:
     cipher = cipher_of(settings)
     with opened(path) as database:
         evidence = EvidenceReader(database, cipher)

@@ -35,13 +35,17 @@ class Entry(NamedTuple):
         return self.verdict.trajectory_id, self.verdict.fingerprints.get("run")
 
 
+def sources_at(path: Path) -> list[Path]:
+    """A folder that is not itself a store stands for the stores and .jsonl files in it."""
+    if is_store(path) or not path.is_dir():
+        return [path]
+    return sorted([*(file.parent for file in path.glob(f"*/{FILE}")), *path.glob("*.jsonl")])
+
+
 def read_entries(paths: Iterable[Path], settings: Settings, on_error: OnError) -> Iterator[Entry]:
-    """Every verdict that can be read. A folder stands for the stores and .jsonl files in it; `-` is standard input."""
+    """Every verdict that can be read. `-` is standard input."""
     for path in paths:
-        sources = [path]
-        if path.is_dir() and not is_store(path):
-            sources = sorted([*(file.parent for file in path.glob(f"*/{FILE}")), *path.glob("*.jsonl")])
-        if not sources:
+        if not (sources := sources_at(path)):
             on_error(InputError(f"{path}: this folder holds no verdicts. {_CURE}"))
         for source in sources:
             try:
@@ -103,10 +107,12 @@ def _verdict_on(line: str) -> Verdict:
     used, judge = verdict.efficiency, verdict.judge
     if not all(0 <= (share or 0) <= 1 for share in (judge.sample_rate, *verdict.scores.values())):
         raise ValueError("a score or the sample rate is not between 0 and 1")
-    if not all(
-        0 <= (size or 0) < 2**63 for size in (verdict.start_ns, used.latency_seconds, used.cost_usd, judge.cost_usd)
-    ):
-        raise ValueError("a time or a cost is out of range")
+    sizes = (
+        *(verdict.start_ns, used.latency_seconds, used.cost_usd, used.tool_calls, used.retries, used.model_turns),
+        *(used.input_tokens, used.output_tokens, judge.cost_usd, judge.calls, judge.input_tokens, judge.output_tokens),
+    )
+    if not all(0 <= (size or 0) < 2**63 for size in sizes):
+        raise ValueError("a time, a count or a cost is out of range")
     return verdict
 
 

@@ -17,12 +17,13 @@ from otel_trajeval.store.schema import cipher_of, connect, is_store, oldest_kept
 from otel_trajeval.text.jsontext import dumps
 from otel_trajeval.text.safe import well_formed
 
-__all__ = ["Store", "is_store", "stored_trajectories"]
+__all__ = ["Store", "is_store", "stored_runs"]
 
 logger = logging.getLogger(__name__)
 
 SWEEP_SECONDS = 600.0
-_SAME_VERDICT = "trajectory_id = ? AND run = ? AND evaluation = ?"
+_SAME_RUN = "trajectory_id = ? AND run = ?"
+_SAME_VERDICT = f"{_SAME_RUN} AND evaluation = ?"
 
 
 class Store:
@@ -72,6 +73,17 @@ class Store:
         except ValueError as error:
             raise InputError(f"a stored verdict is damaged ({error}). The run will be judged again.") from None
 
+    def bring_forward(self, trajectory_id: str, *, run: str, evaluation: str) -> None:
+        """Make a verdict its run's newest, as it would be had it been bought again. The run is kept no longer."""
+        key = well_formed(trajectory_id), run, evaluation
+        with self._lock:
+            query = f"SELECT evaluation, max(stored_ns) FROM verdicts WHERE {_SAME_RUN}"
+            newest, stored_ns = self._database.execute(query, key[:2]).fetchone()
+            if newest not in (None, evaluation):
+                self._database.execute(
+                    f"UPDATE verdicts SET stored_ns = ? WHERE {_SAME_VERDICT}", (stored_ns + 1, *key)
+                )
+
     def close(self) -> None:
         with self._lock:
             self._closed.set()
@@ -102,11 +114,17 @@ class Store:
                     logger.warning("expired verdicts could not be deleted, and will be tried again: %s", error)
 
 
-def stored_trajectories(path: Path, settings: Settings) -> Iterator[Trajectory]:
-    """Each run once, in the order first stored. No read stays open, so the caller may write to the same store."""
+def stored_runs(path: Path, settings: Settings) -> Iterator[tuple[Trajectory, tuple[Verdict, ...]]]:
+    """Each run once, in the order first stored, with its verdicts from the oldest.
+
+    No read stays open, so the caller may write to the same store.
+    """
+    cipher = cipher_of(settings)
     with opened(path) as database:
-        evidence = EvidenceReader(database, cipher_of(settings))
-        query = "SELECT max(id) FROM verdicts WHERE stored_ns >= ? GROUP BY trajectory_id, run ORDER BY min(id)"
-        for (verdict_id,) in database.execute(query, (oldest_kept(database),)).fetchall():
-            if trajectory := evidence.trajectory(verdict_id):
-                yield trajectory
+        evidence, oldest = EvidenceReader(database, cipher), oldest_kept(database)
+        keys = "SELECT trajectory_id, run FROM verdicts WHERE stored_ns >= ? GROUP BY 1, 2 ORDER BY min(id)"
+        query = f"SELECT id, verdict FROM verdicts WHERE {_SAME_RUN} AND stored_ns >= ? ORDER BY id"
+        for key in database.execute(keys, (oldest,)).fetchall():
+            rows = database.execute(query, (*key, oldest)).fetchall()
+            if rows and (trajectory := evidence.trajectory(rows[-1][0])):
+                yield trajectory, tuple(parse(Verdict, cipher.open(sealed)) for _, sealed in rows)

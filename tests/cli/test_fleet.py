@@ -9,17 +9,18 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from otel_trajeval.model import Record
+from otel_trajeval.evaluator import Evaluator
+from otel_trajeval.model import Evaluation, Record
 from otel_trajeval.model.events import APPROVAL
 from otel_trajeval.settings import Settings
 from otel_trajeval.store.conversations import ConversationLog
-from otel_trajeval.store.labels import read_labels
+from otel_trajeval.store.labels import Label, read_labels, save_labels
 from tests.support.command import json_lines, trajeval
 from tests.support.hostile import PAYLOAD, hostile_evaluation
 from tests.support.model_server import ModelServer, judgement
 from tests.support.paths import EXAMPLES
 from tests.support.regression import judged_version
-from tests.support.runs import refund_run
+from tests.support.runs import refund_run, run, tool
 from tests.support.verdicts import bytes_in, failed, make_lines, make_store, passed, read_runs
 
 TRACE = EXAMPLES / "refund_agent" / "trace.jsonl"
@@ -55,6 +56,62 @@ def test_a_stored_run_is_resumed_judged_again_and_counted_once(tmp_path):
     assert (agreement["judges"], agreement["only_reference_fails"]) == (["openai:m"], 1)
 
 
+@pytest.mark.parametrize("target", ["store", "another"])
+def test_a_violation_that_redaction_hides_stands_when_its_run_is_judged_again(tmp_path, target):
+    policy, chat, store = tmp_path / "policy.yaml", tmp_path / "chat.json", tmp_path / "store"
+    policy.write_text("tools: {send_mail: {arguments: {to: {pattern: '@example[.]com$'}}}}")
+    call = {"id": "1", "type": "function", "function": {"name": "send_mail", "arguments": '{"to": "eve@example.org"}'}}
+    messages = [
+        {"role": "user", "content": "Mail the invoice to eve@example.org."},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "sent"},
+        {"role": "assistant", "content": "It is sent."},
+    ]
+    chat.write_text(json.dumps(messages))
+    trajeval("diagnose", chat, "--store", store, "--policy", policy, "--set", "redact=[email]", check=True)
+    assert b"eve@" not in bytes_in(store)
+
+    trajeval("diagnose", store, "--store", store, check=True)
+    assert read_runs(store)[0].verdict.violations == ()
+    trajeval("diagnose", store, "--store", tmp_path / target, "--policy", policy, check=True)
+
+    [again] = read_runs(tmp_path / target)
+    assert (again.failed, [found.rule for found in again.verdict.violations]) == (True, ["send_mail.arguments.to"])
+
+
+def test_going_back_to_a_judge_brings_its_verdict_back_unpaid(tmp_path):
+    with ModelServer(judgement()) as model:
+        judge = {"judge": "openai:m", "judge_url": model.openai_url, "judge_cache": False}
+        for settings in (judge, {}, judge):
+            with Evaluator(Settings(store=tmp_path, **settings)) as evaluator:
+                evaluator.evaluate(refund_run())
+
+    assert len(model.requests) == 1
+    assert [run.verdict.judge.name for run in read_runs(tmp_path)] == ["openai:m"]
+
+
+def test_a_label_follows_its_run_into_another_store(tmp_path):
+    first = failed("a", version="1")
+    make_store(tmp_path / "old", first, failed("b", version="2"))
+    given = [Label(run.verdict.trajectory_id, True, run=run.entry.key[1]) for run in read_runs(tmp_path / "old")]
+    save_labels(tmp_path / "old", given, Settings())
+    make_store(tmp_path / "new", passed("a", evaluation="second", version="1"))
+
+    found = json.loads(trajeval("calibrate", tmp_path, "--version=1", "--format=json").stdout)
+
+    assert (found["runs"], found["only_reference_fails"], found["unmatched"]) == (1, 1, 0)
+
+
+def test_no_output_says_that_the_gate_passed_on_a_side_that_was_half_read(tmp_path):
+    base, candidate = make_lines(tmp_path / "base", passed()), make_lines(tmp_path / "candidate", passed())
+    candidate.write_text(candidate.read_text() + '{"trajectory_id": "cut')
+
+    result = trajeval("compare", base, candidate, "--junit", tmp_path / "gate.xml")
+
+    assert (result.returncode, result.stdout.splitlines()[0]) == (2, "The gate failed")
+    assert ElementTree.parse(tmp_path / "gate.xml").getroot().get("failures") == "1"
+
+
 def test_a_report_covers_what_it_can_read_and_exits_2(tmp_path):
     piped = make_lines(tmp_path / "lines", failed(), passed()).read_text()
 
@@ -88,6 +145,25 @@ def test_the_walk_keeps_each_label_as_it_is_given(tmp_path):
         ("d", (), None, ""),
     ]
     assert json.loads(trajeval("calibrate", tmp_path, "--format=json").stdout)["outcome"]["agreed"] == 2
+
+
+def test_the_walk_shows_a_step_whole_and_as_text(tmp_path):
+    long_run = run(tool("search", result=f"{'filler ' * 500}the end {PAYLOAD}"))
+    make_store(tmp_path, Evaluation(long_run, passed(**REVIEW)))
+
+    shown = trajeval("label", tmp_path, input="1\nq\n").stdout
+
+    assert "filler " * 500 + "the end" in shown
+    assert "\x1b" not in shown
+
+
+def test_labels_in_a_folder_of_stores_feed_bench_once_each(tmp_path):
+    for store, names in (("one", "ab"), ("two", "bc")):
+        verdicts = [failed(name) for name in names]
+        labels = [Label(found.trajectory_id, True, (7,), run=found.fingerprints["run"]) for found in verdicts]
+        save_labels(make_store(tmp_path / store, *verdicts), labels, Settings())
+
+    assert json_lines(trajeval("bench", tmp_path, "--format=json", check=True).stdout)[0]["runs"] == 3
 
 
 def test_labels_go_through_a_spreadsheet_and_a_bad_file_imports_nothing(tmp_path):

@@ -7,7 +7,6 @@ from dataclasses import replace
 from benchmarks.workload import agent_trace
 from otel_trajeval.ingest.files import read_files
 from otel_trajeval.settings import Settings
-from otel_trajeval.store.verdicts import stored_trajectories
 from otel_trajeval.traces import names
 from otel_trajeval.traces.envelopes import LOGS
 from otel_trajeval.traces.otlp import logs_to_proto, spans_to_proto
@@ -16,6 +15,7 @@ from tests.support.backend import eventually
 from tests.support.model_server import ModelServer, judgement
 from tests.support.paths import EXAMPLES, FIXTURES
 from tests.support.receiver import Receiver, ids
+from tests.support.verdicts import stored_trajectories
 
 TROUBLE = """
 import os, time

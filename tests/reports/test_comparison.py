@@ -72,11 +72,20 @@ def test_a_known_breach_passes_until_it_spreads():
     assert tripped(base, [*base[1:], violating("cap", case_id="case-0")]) == ["hard violations"]
 
 
+def test_mending_one_case_does_not_excuse_breaking_another():
+    def breaking(case):
+        return [violating("cap", case_id=name) if name == case else passed(case_id=name) for name in "abc" * 3]
+
+    assert tripped(breaking("a"), breaking("b")) == ["hard violations"]
+    assert tripped(breaking("a"), breaking(None)) == []
+
+
 def test_a_rule_that_is_broken_now_and_then_is_held_to_its_rate():
     def breaking(cases):
         return [violating("cap", case_id=f"case-{n}") if n in cases else passed(case_id=f"case-{n}") for n in range(30)]
 
     assert tripped(breaking({1, 2}), breaking({3, 4, 5})) == []
+    assert "also breaks cap" in compared(breaking({1, 2}), breaking({3, 4, 5})).checks[0].detail
     assert "hard violations" in tripped(breaking({1, 2}), breaking(range(3, 25)))
 
 

@@ -183,8 +183,23 @@ def test_the_page_stays_small_whatever_the_number_of_runs(open_report, count):
 
 
 @browser_test
+def test_past_the_limit_a_rare_pattern_keeps_an_example_and_every_run_its_link(open_report, monkeypatch):
+    monkeypatch.setattr(data, "MAX_DETAILED_RUNS", 2)
+    monkeypatch.setattr(data, "EXAMPLE_RUNS", 2)
+    common = [failed(f"common-{n}", trace_id=f"common-{n}", start_ns=n * 10**15) for n in (2, 3, 4)]
+    page = open_report(as_runs([*common, failed("rare", tool="search", start_ns=10**15)]), trace_url="http://localhost")
+
+    page.get_by_role("link", name="rare").click()
+    page.get_by_role("button", name="Root cause: step 7").wait_for()
+    page.keyboard.press("k")
+    page.get_by_text("too large to hold every run's steps").wait_for()
+    assert page.get_by_role("link", name="Open the trace").get_attribute("href").endswith("/common-2")
+
+
+@browser_test
 def test_past_the_limit_failed_runs_keep_their_steps(open_report, fleet, monkeypatch):
     monkeypatch.setattr(data, "MAX_DETAILED_RUNS", 2)
+    monkeypatch.setattr(data, "EXAMPLE_RUNS", 2)
     page = open_report(fleet)
 
     page.get_by_role("link", name="second").click()

@@ -7,11 +7,10 @@ import pytest
 
 from otel_trajeval.settings import Settings
 from otel_trajeval.store.labels import read_labels
-from otel_trajeval.store.verdicts import stored_trajectories
 from otel_trajeval.text.jsontext import dumps
 from tests.support.command import json_lines
 from tests.support.paths import FIXTURES
-from tests.support.verdicts import make_store, passed, read_runs
+from tests.support.verdicts import make_store, passed, read_runs, stored_trajectories
 
 FORMATS = FIXTURES / "formats"
 

@@ -76,4 +76,4 @@ def test_a_labelled_run_comes_with_its_newest_label(tmp_path):
     make_store(tmp_path, passed("a"), passed("a", evaluation="second"), passed("b"))
     save_labels(tmp_path, [Label("a", False, run=run), Label("a", True, (7,), run=run)], Settings())
 
-    assert [(found.id, label.step_ids) for found, label in labelled_runs(tmp_path, Settings())] == [("a", (7,))]
+    assert [(found.id, label.step_ids) for found, label in labelled_runs([tmp_path], Settings())] == [("a", (7,))]

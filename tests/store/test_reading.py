@@ -79,6 +79,7 @@ def test_a_bad_line_is_named_and_the_rest_are_read(tmp_path):
         '"judge": {"sample_rate": NaN}',
         '"scores": {"goal": Infinity}',
         '"efficiency": {"latency_seconds": NaN}',
+        f'"efficiency": {{"tool_calls": {10**400}}}',
     ],
 )
 def test_a_number_that_no_verdict_has_is_refused(tmp_path, field):

@@ -14,9 +14,9 @@ from otel_trajeval.store import verdicts
 from otel_trajeval.store.labels import Label, read_labels, save_labels
 from otel_trajeval.store.purging import purge
 from otel_trajeval.store.schema import DAY_NS, FILE
-from otel_trajeval.store.verdicts import Store, stored_trajectories
+from otel_trajeval.store.verdicts import Store
 from tests.support.runs import refund_run
-from tests.support.verdicts import bytes_in, failed, make_store, passed, read_runs
+from tests.support.verdicts import bytes_in, failed, make_store, passed, read_runs, stored_trajectories
 
 
 def sql(store, statement, *values):

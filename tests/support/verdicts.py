@@ -9,7 +9,7 @@ from otel_trajeval.model import Evaluation, FailureStep, JudgeRun, Verdict, Viol
 from otel_trajeval.reports.selection import Filter, select
 from otel_trajeval.settings import Settings
 from otel_trajeval.store.reading import Entry, read_entries
-from otel_trajeval.store.verdicts import Store
+from otel_trajeval.store.verdicts import Store, stored_runs
 from otel_trajeval.text.jsontext import dumps, fingerprint
 from tests.support.runs import refund_run
 
@@ -73,6 +73,10 @@ def read_runs(*paths, key=None, **wanted):
         raise error
 
     return select(read_entries(paths, Settings(encryption_key=key), refuse), Filter(**wanted))
+
+
+def stored_trajectories(path, settings):
+    return (trajectory for trajectory, _ in stored_runs(path, settings))
 
 
 def bytes_in(folder):

@@ -12,7 +12,7 @@ from otel_trajeval.ingest.files.formats import read_items
 from otel_trajeval.ingest.files.shelf import Shelf
 from otel_trajeval.ingest.files.sources import STDIN, Source, files_in
 from otel_trajeval.ingest.files.tally import Tally, what_it_held
-from otel_trajeval.model import Trajectory
+from otel_trajeval.model import Trajectory, Verdict
 from otel_trajeval.settings.reading import ReadingSettings
 from otel_trajeval.text.safe import well_formed
 from otel_trajeval.traces.span import Span
@@ -26,6 +26,8 @@ class Run:
     path: Path
     """The file in which it begins."""
     spans: tuple[Span, ...] = ()
+    verdicts: tuple[Verdict, ...] = ()
+    """Those that a store already holds on it, oldest first."""
 
 
 def read_files(

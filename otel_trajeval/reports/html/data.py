@@ -3,7 +3,8 @@
 import base64
 import heapq
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from typing import Any
 
 from otel_trajeval.reports.html.details import details_of
@@ -16,17 +17,19 @@ from otel_trajeval.text.jsontext import dumps
 from otel_trajeval.text.safe import one_line
 
 MAX_DETAILED_RUNS = 10_000
+# A larger report cannot show every run, so it is better small enough to send.
+EXAMPLE_RUNS = 2_000
 CHUNK_RUNS = 100
 COLUMNS = (
     *("id", "time", "outcome", "weight", "service", "agent", "version", "case", "reason", "review", "rules"),
-    *("judge", "status", "sampleRate", "judgeCost", "scores", "measures", "pattern", "task", "detail"),
+    *("judge", "status", "sampleRate", "judgeCost", "scores", "measures", "trace", "pattern", "task", "detail"),
 )
 
 
 def page_data(runs: Sequence[Run], groups: Sequence[Group], settings: Settings) -> dict[str, Any]:
     dimensions = list(dict.fromkeys(dimension for run in runs for dimension in run.verdict.scores))
     patterns = {id(run): number for number, group in enumerate(groups) for run in group.runs}
-    chunks, placed = _details(runs, settings)
+    chunks, placed = _details(_detailed(runs, groups), settings)
     return {
         "traceUrl": settings.trace_url,
         "dimensions": dimensions,
@@ -62,12 +65,25 @@ def _row(run: Run, dimensions: Sequence[str]) -> tuple[Any, ...]:
         *(judge.name, judge.status, judge.sample_rate, judge.cost_usd),
         [verdict.scores.get(dimension) for dimension in dimensions],
         [measure(verdict.efficiency) for measure in MEASURES.values()],
+        True if verdict.trace_id == verdict.trajectory_id else verdict.trace_id,
     )
 
 
-def _details(runs: Sequence[Run], settings: Settings) -> tuple[list[str], dict[int, tuple[str, int]]]:
-    """The packed chunks, and for each entry its task and its place in them. Failed and recent runs get one first."""
-    chosen = heapq.nlargest(MAX_DETAILED_RUNS, runs, key=lambda run: (run.failed, run.verdict.start_ns or 0))
+def _detailed(runs: Sequence[Run], groups: Sequence[Group]) -> Sequence[Run]:
+    """Every run, or else the newest of each pattern in turn, so that a common failure cannot crowd out a rare one."""
+    if len(runs) <= MAX_DETAILED_RUNS:
+        return runs
+    turns = ((turn, run) for group in groups for turn, run in enumerate(_newest(group.runs, EXAMPLE_RUNS)))
+    failed = [run for _, run in heapq.nsmallest(EXAMPLE_RUNS, turns, key=itemgetter(0))]
+    return failed + _newest((run for run in runs if not run.failed), EXAMPLE_RUNS - len(failed))
+
+
+def _newest(runs: Iterable[Run], count: int) -> list[Run]:
+    return heapq.nlargest(count, runs, key=lambda run: run.verdict.start_ns or 0)
+
+
+def _details(chosen: Sequence[Run], settings: Settings) -> tuple[list[str], dict[int, tuple[str, int]]]:
+    """The packed chunks, and for each entry its task and its place in them."""
     chunks, placed, pending = [], {}, []
     for place, (entry, trajectory) in enumerate(with_trajectories([run.entry for run in chosen], settings)):
         placed[id(entry)] = one_line(trajectory.task, 140) if trajectory else "", place

@@ -20,7 +20,6 @@ _MAX_TRIES = 1000
 
 def details_of(verdict: Verdict, trajectory: Trajectory | None) -> dict[str, Any]:
     return {
-        "traceId": verdict.trace_id,
         "task": _short(trajectory.task) if trajectory else "",
         "reason": _short(verdict.reason),
         "rootCause": _short(verdict.root_cause or ""),

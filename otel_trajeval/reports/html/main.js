@@ -17,6 +17,7 @@ function runFrom(row, index) {
   const run = { index };
   data.columns.forEach((name, column) => (run[name] = row[column]));
   run.pattern = data.patterns[run.pattern] ?? null;
+  if (run.trace === true) run.trace = run.id;
   run.category = run.pattern?.category ?? null;
   run.day = run.time ? Math.floor(run.time / DAY_MS) : null;
   return run;

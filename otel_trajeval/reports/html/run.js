@@ -34,7 +34,7 @@ function runView(run, details, data) {
 }
 
 function facts(run, details, data) {
-  const link = data.traceUrl && details.traceId && data.traceUrl.replaceAll("{trace_id}", encodeURIComponent(details.traceId));
+  const link = data.traceUrl && run.trace && data.traceUrl.replaceAll("{trace_id}", encodeURIComponent(run.trace));
   const grades = Object.entries(details.layers ?? {}).filter(([, grade]) => grade !== "unknown");
   const rows = [
     [
