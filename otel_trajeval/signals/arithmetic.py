@@ -14,8 +14,8 @@ _FEW = 16
 _KEYED = re.compile(r"""\b([A-Za-z_]{1,30}+)["']?: ?["']?[$€£¥]?(\d{1,12}(?:\.\d{1,6})?)""")
 _QUANTITY = re.compile(r"qty|quantity|count|units|nights|days|hours|seats|passengers|guests", re.IGNORECASE)
 _IMPLIED_COUNTS = {
-    2: re.compile(r"\b(?:both|twice|half|double)\b|一半", re.IGNORECASE),
-    12: re.compile(r"monthly|yearly|annual|per (?:month|year)|每[月年]", re.IGNORECASE),
+    2: ("both", "twice", " half", "double", "一半"),
+    12: ("monthly", "yearly", "annual", "per month", "per year", "每月", "每年"),
 }
 _NEXT_ROW = re.compile(r"\},\s{0,20}\{")
 _MOMENTS = 8
@@ -54,7 +54,8 @@ class Arithmetic:
                 self.remember(number)
             if 1 < number <= (100 if from_user else 9):
                 self._counts.add(number)
-        self._counts.update(count for count, cue in _IMPLIED_COUNTS.items() if cue.search(text, 0, HEAD))
+        head = f" {text[:HEAD].lower()}"
+        self._counts.update(count for count, cues in _IMPLIED_COUNTS.items() if any(cue in head for cue in cues))
         self._days.extend(days_in(text))
         self._minutes.extend(minutes_in(text))
         if "%" in text or "percent" in text:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import date
 
 from otel_trajeval.signals.figures import figures_in
+from otel_trajeval.text.similarity import words
 
 HEAD = 4000
 """Only so much is read: a person spells out numbers, and a long result does not."""
@@ -22,7 +23,7 @@ _VALUES = (
 )
 _SMALL_SCALES = {"dozen": 12, "hundred": 100, "十": 10, "百": 100, "千": 1000}
 _LARGE_SCALES = {"thousand": 1000, "million": 10**6, "billion": 10**9, "万": 10**4, "亿": 10**8}
-_NAMES = (*_VALUES, *_SMALL_SCALES, *_LARGE_SCALES)
+_NAMES = (_VALUES | _SMALL_SCALES | _LARGE_SCALES).keys()
 _ENGLISH = rf"(?:{'|'.join(filter(str.isascii, _NAMES))})\b"
 _CHINESE = f"[{''.join(name for name in _NAMES if not name.isascii())}零]"
 _PHRASE = re.compile(rf"\b{_ENGLISH}(?:(?:[ -]| and ){_ENGLISH}){{0,11}}|{_CHINESE}{{1,16}}", re.ASCII)
@@ -35,13 +36,15 @@ _DATE = re.compile(
     rf"(\d{{4}})-(\d\d)-(\d\d)|(\d\d?)月(\d\d?)|\b{_MONTH}\.? (\d\d?)(?!\d)(?: ?(?:-|–|to) ?(\d\d?)\b)?"
     rf"|\b(\d\d?)(?:st|nd|rd|th)? {_MONTH}\b"
 )
-_CLOCK = re.compile(r"(?<![\d:])([01]?\d|2[0-3]):([0-5]\d)")
+_ISO_MONTH = re.compile(r"-\d\d-")
+_CLOCK = re.compile(r"(?=\d)(?<![\d:])([01]?\d|2[0-3]):([0-5]\d)")
 
 
 def spelled_numbers(text: str) -> Iterator[float]:
     """As in "forty-five", "三百五十" and "2.5k". Each word counts alone too, since "two and three" are two numbers."""
     head = text[:HEAD].lower()
-    for phrase in _PHRASE.findall(head):
+    may_spell = not (head.isascii() and _NAMES.isdisjoint(words(head)))
+    for phrase in _PHRASE.findall(head) if may_spell else ():
         parts = _PART.findall(phrase)
         yield _value_of(parts)
         yield from (_value_of([part]) for part in parts if part in _NAMES)
@@ -51,9 +54,10 @@ def spelled_numbers(text: str) -> Iterator[float]:
 
 def days_in(text: str) -> Iterator[int]:
     """Each date, as a count of days. One with no year is put in an ordinary year."""
-    for year, month, day, zh_month, zh_day, name, first, last, day_before, name_after in _DATE.findall(
-        text[:HEAD].lower()
-    ):
+    head = text[:HEAD].lower()
+    if not (_ISO_MONTH.search(head) or any(cue in head for cue in (*_MONTHS, "月"))):
+        return
+    for year, month, day, zh_month, zh_day, name, first, last, day_before, name_after in _DATE.findall(head):
         number = int(month or zh_month or _MONTHS.index(name or name_after) + 1)
         for given in filter(None, (day, zh_day, first, last, day_before)):
             with suppress(ValueError):
