@@ -12,6 +12,8 @@ from pathlib import Path
 import requests
 
 from otel_trajeval.settings.export import ExportSettings
+from otel_trajeval.traces.envelopes import LOGS
+from otel_trajeval.traces.otlp import logs_to_proto
 from otel_trajeval.traces.sender import Sender
 from tests.support.backend import Backend, eventually
 from tests.support.paths import EXAMPLES, ROOT
@@ -142,7 +144,7 @@ class Deployment(ExitStack):
         """Hand them to the Collector, each signal in one request."""
         with closing(Sender(self.grpc_url, ExportSettings(export_request_bytes=64 << 20))) as sender:
             if logs:
-                sender.send_logs(logs, timeout=120)
+                sender.send(LOGS, logs_to_proto(logs).SerializeToString(), timeout=120)
             sender.send_spans(spans, timeout=120)
 
     def run_example(self, *flags):

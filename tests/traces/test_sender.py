@@ -5,7 +5,7 @@ import pytest
 from otel_trajeval.errors import ConfigError
 from otel_trajeval.settings.export import ExportSettings
 from otel_trajeval.traces.envelopes import LOGS, TRACES
-from otel_trajeval.traces.otlp import spans_to_proto
+from otel_trajeval.traces.otlp import logs_to_proto, spans_to_proto
 from otel_trajeval.traces.sender import Sender, SendError
 from otel_trajeval.traces.span import LogRecord, Origin, Span
 from tests.support.backend import Answer, Backend
@@ -69,7 +69,7 @@ def test_spans_and_logs_arrive_with_headers_and_gzip(backend, monkeypatch, proto
     logs = [LogRecord("a" * 32, "b" * 16, "gen_ai.choice", body="hello")]
     with Sender(backend.url(protocol), ExportSettings(protocol=protocol, export_headers={"X-Tenant": "new"})) as sender:
         sender.send_spans(spans(3), timeout=60)
-        sender.send_logs(logs, timeout=60)
+        sender.send(LOGS, logs_to_proto(logs).SerializeToString(), timeout=60)
     assert (backend.spans, backend.logs) == (spans(3), logs)
     assert [export.signal for export in backend.accepted] == [TRACES, LOGS]
     assert {(e.headers["authorization"], e.headers["x-tenant"]) for e in backend.accepted} == {("Bearer abc", "new")}

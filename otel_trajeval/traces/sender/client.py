@@ -11,11 +11,11 @@ from typing import Protocol, Self
 from opentelemetry import context
 
 from otel_trajeval.settings.export import ExportSettings
-from otel_trajeval.traces.envelopes import LOGS, TRACES, Signal
-from otel_trajeval.traces.otlp import logs_to_proto, spans_to_proto
+from otel_trajeval.traces.envelopes import TRACES, Signal
+from otel_trajeval.traces.otlp import spans_to_proto
 from otel_trajeval.traces.sender.destination import Destination, destination_of
 from otel_trajeval.traces.sender.failure import SendError
-from otel_trajeval.traces.span import LogRecord, Span
+from otel_trajeval.traces.span import Span
 
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.2, 5.0
 LONGEST_RETRY_AFTER_SECONDS = 300.0
@@ -52,9 +52,6 @@ class Sender:
     def send_spans(self, spans: Iterable[Span], *, timeout: float) -> None:
         """Raises SendError unless the backend took every span within the timeout."""
         self.send(TRACES, spans_to_proto(spans).SerializeToString(), timeout=timeout)
-
-    def send_logs(self, logs: Iterable[LogRecord], *, timeout: float) -> None:
-        self.send(LOGS, logs_to_proto(logs).SerializeToString(), timeout=timeout)
 
     def send(self, signal: Signal, data: bytes, *, timeout: float) -> None:
         """Send a serialized request."""
