@@ -24,16 +24,17 @@ instructions: |
     brief is the cause only if it contradicts the request.
   - Blame the action and not its report: the code and not its output, the tool step whose arguments are wrong and not
     the model step that asked for it. Blame an omission where the work was treated as complete.
-  - When one attempt after another fails and none ever works, blame the first that was done badly, and not the guess
-    or surrender that they led to.
+  - A reasonable attempt that failed is not the cause if the agent could go on. Inventing or assuming what it failed
+    to find is. If it only kept failing, blame the first attempt that was done badly.
   - A block, refusal or crash is the cause if the run was on course until then.
-  - Of two failures that both hurt the result, the earlier is the root cause.
+  - A mistake that the run shows outweighs one that you only suspect, such as a source that might be out of date.
 
   After the root cause, name a step only if it is a plain failure in its own right, which anyone reading that step
   would accept: an instruction that it did not carry out, a rejected call, a false claim, a block or a crash. Leave out
   weak strategy, and the consequences of a failure already named: a wrong final answer, a false report of it, or
   floundering after a block. Each step costs a developer's time, so when in doubt leave it out: most short runs have one.
-  In a long run where instructions keep going unmet, take one step from each separate stretch, to cover the run.
+  In a long run where instructions keep going unmet, use every place that you have: from each separate stretch, the
+  step that most plainly did not do what it was told, and then the block or crash that ended the run.
 
 dimensions:
   goal: progress toward what was asked, and completion of it
