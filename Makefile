@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+# The tests start hundreds of processes, and each would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint test-backends test-browser test-frameworks test-install test-llama test-versions bench soak pins
 
@@ -46,7 +48,7 @@ soak: $(READY)
 	$(BIN)/python -m benchmarks.soak
 
 pins: $(READY)
-	$(BIN)/uv pip compile -q pyproject.toml --extra dev --universal --python-version 3.11 --prerelease if-necessary-or-explicit \
+	$(BIN)/uv pip compile -q pyproject.toml --extra dev --universal --python-version 3.11 \
 		--no-header --no-annotate -o constraints.txt
 
 $(READY): pyproject.toml constraints.txt
