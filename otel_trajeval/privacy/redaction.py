@@ -55,11 +55,11 @@ class Redaction:
         # A first pass learns every secret, since a password may be used before it is named.
         self._hits: dict[str, list[Hit]] = {}
         secrets: dict[bytes, Pattern] = {}
-        map_strings(trajectory, lambda text: self._learn(text, secrets))
+        as_read = map_strings(trajectory, lambda text: self._learn(text, secrets))
         self._known = KnownSecrets(secrets)
         self._scrubbed: dict[str, str] = {}
         if trajectory.redactions is None:
-            redacted = map_strings(trajectory, self._scrub_original)
+            redacted = map_strings(trajectory, self._scrub_original) if secrets else as_read
             trajectory = dataclasses.replace(
                 redacted,
                 steps=tuple(map(self._with_safe_quotes, trajectory.steps, redacted.steps)),

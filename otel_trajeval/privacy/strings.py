@@ -38,7 +38,7 @@ def _map(value: Any, change: Change, depth: int, *, is_ours: bool = False) -> An
     if isinstance(value, tuple | list):
         items = [_map(item, change, depth + 1, is_ours=is_ours) for item in value]
         return tuple(items) if isinstance(value, tuple) else items
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+    if hasattr(type(value), "__dataclass_fields__"):
         changed = {
             name: new
             for name in value.__dataclass_fields__
@@ -54,7 +54,9 @@ def _map(value: Any, change: Change, depth: int, *, is_ours: bool = False) -> An
 def _map_entry(key: Any, value: Any, change: Change, depth: int) -> Any:
     """A key may be what gives a value away, as `password` does, so the two are read together."""
     if isinstance(key, str) and isinstance(value, str | int) and not isinstance(value, bool):
-        entry = parse_or_none(change(dumps({key: value})))
+        written = dumps({key: value})
+        changed = change(written)
+        entry = {key: value} if changed == written else parse_or_none(changed)
         if isinstance(entry, dict) and not (isinstance(value, str) and parse_or_none(value)):
             return next(iter(entry.values()))
     return _map(value, change, depth)

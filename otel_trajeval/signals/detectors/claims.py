@@ -38,7 +38,9 @@ def false_claims(run: Trajectory) -> Iterator[Finding]:
             last_write = None
         elif step.type in ("tool", "agent", "handoff"):
             last_write = step if step.effect == "write" and not step.paused else last_write
-            last_tests = step if _runs_tests(step) else last_tests
+            # A test run matters only if it failed, or follows one that did.
+            if (last_tests or step.status == "error") and _runs_tests(step):
+                last_tests = step
             could_have_acted = could_have_acted or _may_have_acted(step)
         elif step.step_id in answers:
             if last_write and last_write.status == "error" and not NEGATED.search(step.output):

@@ -43,11 +43,21 @@ _CLAUSE_END = re.compile(r"[:;：；]\s")
 
 def misread_states(run: Trajectory) -> Iterator[Finding]:
     known: dict[str, str] = {}
+    unread: list[Step] = []
     for step in history(run):
         if step.type == "tool":
-            _learn(step, known)
-        elif step.type == "llm" and step.step_id > 0 and known and _STATE.search(step.output):
+            unread.append(step)
+        elif step.type == "llm" and step.step_id > 0 and (known or unread) and _speaks_of_a_state(step.output):
+            # Most runs never speak of a state, so results are read only now.
+            for result in unread:
+                _learn(result, known)
+            unread.clear()
             yield from _contradicted(step, known)
+
+
+def _speaks_of_a_state(text: str) -> bool:
+    lowered = text.lower()
+    return any(word in lowered for word in _STATES) and bool(_STATE.search(text))
 
 
 def _learn(result: Step, known: dict[str, str]) -> None:
@@ -57,9 +67,8 @@ def _learn(result: Step, known: dict[str, str]) -> None:
         known.pop((subject_of(result) or "").lstrip("#"), None)
     if '"status"' in result.output or '"state"' in result.output:
         for record in records(result.output):
-            state = str(record.get("status", record.get("state"))).lower()
             if name := _name_of(record):
-                known[name] = state
+                known[name] = str(record.get("status", record.get("state"))).lower()
 
 
 def _name_of(record: dict[str, Any]) -> str | None:
