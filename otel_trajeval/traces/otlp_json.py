@@ -138,7 +138,7 @@ def _from_base64(text: str) -> bytes:
 
 def _shown(value: Any) -> str:
     """The kind of a value alone, since the value may be private."""
-    kinds = {str: "this text", list: "a list", dict: "an object"}
+    kinds: dict[type, str] = {str: "this text", list: "a list", dict: "an object"}
     return kinds.get(type(value), "this number")
 
 

@@ -90,10 +90,10 @@ def plain(value: Any) -> Any:
         return [plain(item) for item in value]
     if isinstance(value, str):
         return str.__str__(value)  # an enum member's value, where str() would give its name
-    for kind in (int, float, bytes):
-        if isinstance(value, kind):
-            return kind(value)
-    return str(value)
+    for number in (int, float):
+        if isinstance(value, number):
+            return number(value)
+    return bytes(value) if isinstance(value, bytes) else str(value)
 
 
 def _unchanged(original: ReadableSpan, annotated: Span) -> dict[str, Any]:

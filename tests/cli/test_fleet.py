@@ -201,9 +201,8 @@ def test_purge_clears_the_judges_cache_and_the_approvals_in_the_data_folder(tmp_
             trajeval("diagnose", TRACE, *judge, f"--set=data_dir={tmp_path}", "--format=json").stdout
         )
     log = ConversationLog(tmp_path, Settings())
-    log.join(
-        refund_run(id=verdict["trace_id"], conversation_id="c", records=(Record(APPROVAL, {"by": "private name"}),))
-    )
+    approval = Record(APPROVAL, {f"{APPROVAL}.approver": "private name"})
+    log.join(refund_run(id=verdict["trace_id"], conversation_id="c", records=(approval,)))
     log.close()
     assert all(text in bytes_in(tmp_path) for text in (b"private remark", b"private name"))
 

@@ -1,5 +1,7 @@
 """One attempt at an export, over gRPC."""
 
+from typing import Any
+
 import grpc
 from google.protobuf.message import DecodeError
 from google.rpc.error_details_pb2 import RetryInfo
@@ -78,8 +80,9 @@ def _connect(destination: Destination) -> grpc.Channel:
 
 def _retry_delay(error: grpc.RpcError) -> float | None:
     hint = RetryInfo()
+    metadata: Any = error.trailing_metadata() or ()  # pairs, which the stubs do not say
     try:
-        for key, value in error.trailing_metadata() or ():  # type: ignore[misc]
+        for key, value in metadata:
             if key == STATUS_DETAILS and any(detail.Unpack(hint) for detail in Status.FromString(value).details):
                 return float(hint.retry_delay.seconds + hint.retry_delay.nanos / 1e9)
     except DecodeError:
