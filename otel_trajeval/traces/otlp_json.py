@@ -133,7 +133,8 @@ def _converter(field: Any) -> Callable[[Any], Any] | None:
 
 
 def _from_base64(text: str) -> bytes:
-    return base64.b64decode(text.rstrip("=") + "=" * (-len(text.rstrip("=")) % 4), altchars=b"-_", validate=True)
+    standard = text.rstrip("=").replace("-", "+").replace("_", "/")
+    return base64.b64decode(standard + "=" * (-len(standard) % 4), validate=True)
 
 
 def _shown(value: Any) -> str:
