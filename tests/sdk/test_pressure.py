@@ -91,13 +91,15 @@ def test_a_hanging_backend_fills_only_the_buffer_and_holds_up_no_shutdown(caplog
             return super().export(spans)
 
     with App(Hangs(), delivery="annotate", max_buffer_bytes=1_000_000, shutdown_seconds=1) as app:
+        # Older SDKs drop the nested half.
+        attributes = {"body": ["x" * 50_000], "nested": {"body": ["x" * 50_000]}}
         for _ in range(500):
-            app.tracer.start_span("upload", attributes={"nested": {"body": ["x" * 100_000]}}).end()
+            app.tracer.start_span("upload", attributes=attributes).end()
         eventually(lambda: "a span was dropped" in caplog.text)
     assert "did not finish within shutdown_seconds" in caplog.text
     go.set()
     eventually(lambda: app.ours.export([]) is SpanExportResult.FAILURE)  # it has been shut down
-    assert 5 <= len(app.sent) < 80  # ten fit, and a burst is noticed by sampling
+    assert 5 <= len(app.sent) < 80  # ten or twenty fit, and a burst is noticed by sampling
 
 
 def test_a_backlog_at_shutdown_costs_verdicts_and_no_span():
