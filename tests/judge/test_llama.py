@@ -15,14 +15,20 @@ from tests.support.runs import refund_run
 
 pytestmark = pytest.mark.llama
 
+# Given room for prose, so small a model talks until it is cut off.
+RUBRIC = """
+instructions: Was the refund right? Be very brief.
+reply: {observations: null, root_cause: null}
+"""
+
 
 @pytest.fixture
 def llama_url():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [os.environ["LLAMA_SERVER"], "--model", os.environ["LLAMA_MODEL"], "--host", "127.0.0.1"]
-    # Left to itself, so small a model repeats one sentence until it is cut off.
     options = f"--port {port} --ctx-size 8192 --parallel 1 --offline --seed 1 --temp 0 --dry-multiplier 2".split()
+    options += ["--flash-attn", "off", "-ctk", "f32", "-ctv", "f32"]  # several times faster on a plain CPU
     with subprocess.Popen([*command, *options], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
         try:
             while server.poll() is None:
@@ -34,13 +40,18 @@ def llama_url():
             server.kill()
 
 
-def test_a_real_server_holds_its_model_to_our_schema(llama_url):
+def test_a_real_server_holds_its_model_to_our_schema(llama_url, tmp_path):
+    (tmp_path / "rubric.yaml").write_text(RUBRIC)
     settings = load_settings(
-        judge="openai:smollm2", judge_url=llama_url, judge_timeout_seconds=900, judge_max_tokens=1500
+        judge="openai:smollm2",
+        judge_url=llama_url,
+        judge_timeout_seconds=900,
+        judge_max_tokens=500,
+        rubric=tmp_path / "rubric.yaml",
     )
     with Evaluator(settings) as evaluator:
         judge = evaluator.evaluate(refund_run()).verdict.judge
     # Which step it cites is beyond it. That the reply parsed and fitted the schema is what counts.
     assert judge.status == "ok" or "cited no real step" in judge.error
-    assert judge.input_tokens > 1000
+    assert judge.input_tokens > 500
     assert judge.output_tokens > 20
