@@ -32,8 +32,7 @@ class ReplyCache:
     """In `data_dir`, or else in memory. A cache that fails is a miss, never an error."""
 
     def __init__(self, settings: Settings) -> None:
-        key = settings.encryption_key
-        self._cipher = Cipher(key.get_secret_value() if key else None)
+        self._cipher = Cipher(settings.revealed_key())
         self._capacity = MAX_ON_DISK if settings.data_dir else MAX_IN_MEMORY
         self._retention_ns = int(settings.retention_days * _DAY_NS)
         self._lock = threading.Lock()

@@ -28,7 +28,7 @@ class Redactor:
     def __init__(self, settings: PrivacySettings) -> None:
         own = [Pattern(name, regex, spreads=True) for name, regex in settings.redact_patterns.items()]
         self._patterns = own + [pattern for pattern in PATTERNS if pattern.kind in settings.redact]
-        key = settings.encryption_key.get_secret_value() if settings.encryption_key else None
+        key = settings.revealed_key()
         self._key = derive_key(key, "placeholders") if key else b""
 
     def redact(self, trajectory: Trajectory) -> "Redaction":

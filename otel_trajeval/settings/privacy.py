@@ -24,6 +24,9 @@ class PrivacySettings(Strict):
         None, description="Encrypts the store and the spool, and keys the digests in placeholders."
     )
 
+    def revealed_key(self) -> str | None:
+        return self.encryption_key.get_secret_value() if self.encryption_key else None
+
     @field_validator("redact_patterns")
     @classmethod
     def _check_patterns(cls, patterns: dict[str, str]) -> dict[str, str]:

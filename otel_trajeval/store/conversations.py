@@ -59,8 +59,7 @@ class ConversationLog:
     """
 
     def __init__(self, data_dir: Path | None, settings: Settings) -> None:
-        key = settings.encryption_key
-        self._cipher = Cipher(key.get_secret_value() if key else None)
+        self._cipher = Cipher(settings.revealed_key())
         self._retention_seconds = settings.retention_days * 86_400
         self._lock = threading.Lock()
         self._connection = open_database(data_dir / FILE_NAME if data_dir else None, FORMAT)

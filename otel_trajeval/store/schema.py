@@ -80,7 +80,7 @@ def opened(path: Path, *, read_only: bool = True) -> Iterator[sqlite3.Connection
 
 
 def cipher_of(settings: Settings) -> Cipher:
-    return Cipher(settings.encryption_key.get_secret_value() if settings.encryption_key else None)
+    return Cipher(settings.revealed_key())
 
 
 def oldest_kept(database: sqlite3.Connection) -> int:

@@ -1,7 +1,6 @@
 """One real call to llama.cpp. It proves the protocol: a model this small says nothing of quality."""
 
 import os
-import socket
 import subprocess
 import time
 import urllib.request
@@ -11,6 +10,7 @@ import pytest
 
 from otel_trajeval.evaluator import Evaluator
 from otel_trajeval.settings import load_settings
+from tests.support.receiver import free_port
 from tests.support.runs import refund_run
 
 pytestmark = pytest.mark.llama
@@ -24,8 +24,7 @@ reply: {observations: null, root_cause: null}
 
 @pytest.fixture
 def llama_url():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     command = [os.environ["LLAMA_SERVER"], "--model", os.environ["LLAMA_MODEL"], "--host", "127.0.0.1"]
     options = f"--port {port} --ctx-size 8192 --parallel 1 --offline --seed 1 --temp 0 --dry-multiplier 2".split()
     options += ["--flash-attn", "off", "-ctk", "f32", "-ctv", "f32"]  # several times faster on a plain CPU

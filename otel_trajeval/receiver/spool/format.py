@@ -107,8 +107,7 @@ class Packing:
     """Bodies are compressed, and then encrypted if a key is set."""
 
     def __init__(self, settings: Settings) -> None:
-        key = settings.encryption_key
-        self._cipher = Cipher(key.get_secret_value() if key else None)
+        self._cipher = Cipher(settings.revealed_key())
 
     def pack(self, data: bytes) -> bytes:
         return self._cipher.seal(zstandard.ZstdCompressor(level=1, write_checksum=True).compress(data))
