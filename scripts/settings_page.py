@@ -43,7 +43,7 @@ def shown(default):
 
 def page():
     sections, listed = [INTRODUCTION], set()
-    for group in (*Settings.__bases__, Settings):
+    for group in Settings.__bases__:
         rows = [
             f"| `{name}` | {shown(field.get_default(call_default_factory=True))} | {field.description} |\n"
             for name, field in group.model_fields.items()

@@ -31,3 +31,6 @@ class AssemblySettings(Strict):
     )
     max_trace_bytes: int = Field(128 * MIB, ge=1, description="A run that grows past this size closes as partial.")
     max_open_traces: int = Field(100_000, ge=1, description="Past this many open runs, the oldest closes as partial.")
+    shutdown_seconds: float = Field(
+        30, gt=0, le=86_400, description="How long the processor or the receiver may take to finish when it is stopped."
+    )

@@ -72,5 +72,16 @@ class SpendSettings(Strict):
     breaker_failures: int = Field(5, ge=1, description="Calls stop after this many failures in a row.")
     breaker_seconds: float = Field(30, gt=0, description="How long they stop, before one call tests the provider.")
     data_dir: Path | None = Field(
-        None, description="Where the spool, the spend ledger, the judge's cache and conversations' approvals are kept."
+        None,
+        description="Where the spool, the spend ledger, the judge's cache and conversations' approvals are kept. "
+        "The receiver's default is `trajeval` in `$XDG_STATE_HOME` or `~/.local/state`. "
+        "Elsewhere only the ledger goes there by default, and the rest is in memory.",
+    )
+
+
+class ServiceSettings(Strict):
+    """Services"""
+
+    services: dict[str, EvaluationSettings] = Field(
+        {}, description="Evaluation settings that differ for a `service.name`."
     )

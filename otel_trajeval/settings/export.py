@@ -27,6 +27,6 @@ class ExportSettings(Strict):
         None, description="Our certificate for mutual TLS, in place of `OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE`."
     )
     export_key: Path | None = Field(None, description="Its private key, in place of `OTEL_EXPORTER_OTLP_CLIENT_KEY`.")
-    export_request_bytes: int = Field(
+    max_export_bytes: int = Field(
         4_000_000, ge=1024, description="Larger requests are split. gRPC servers take 4 MiB unless told otherwise."
     )

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any, get_args, get_origin
 
 import yaml
-from pydantic import Field, ValidationError
+from pydantic import ValidationError
 
 from otel_trajeval.disk.yaml_file import YamlFile, explain
 from otel_trajeval.errors import ConfigError, did_you_mean
 from otel_trajeval.settings.assembly import AssemblySettings
-from otel_trajeval.settings.evaluation import EvaluationSettings, SpendSettings
+from otel_trajeval.settings.evaluation import EvaluationSettings, ServiceSettings, SpendSettings
 from otel_trajeval.settings.export import ExportSettings
 from otel_trajeval.settings.privacy import PrivacySettings
 from otel_trajeval.settings.processor import ProcessorSettings
@@ -34,12 +34,9 @@ class Settings(
     ProcessorSettings,
     ExportSettings,
     ReceiverSettings,
+    ServiceSettings,
 ):
-    """Services"""
-
-    services: dict[str, EvaluationSettings] = Field(
-        {}, description="Evaluation settings that differ for a `service.name`."
-    )
+    """Each group is a section of docs/configuration.md, in this order, and its docstring is the heading."""
 
     def for_service(self, service: str | None) -> "Settings":
         own = self.services.get(service or "")

@@ -21,7 +21,7 @@ class PrivacySettings(Strict):
         description="Your own kinds: a name for each, and an RE2 pattern. If it has groups, only the first is hidden.",
     )
     encryption_key: SecretStr | None = Field(
-        None, description="Encrypts the store and the spool, and keys the digests in placeholders."
+        None, description="Encrypts the content in the store and in `data_dir`, and keys the digests in placeholders."
     )
 
     def revealed_key(self) -> str | None:

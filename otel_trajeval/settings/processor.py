@@ -13,9 +13,6 @@ class ProcessorSettings(Strict):
 
     receiver: str | None = Field(None, description="The OTLP address of a receiver that evaluates in our place.")
     max_buffer_bytes: int = Field(256 * MIB, ge=1, description="The most span data that the processor holds.")
-    shutdown_seconds: float = Field(
-        30, gt=0, le=86_400, description="How long the processor's shutdown may take to finish and send its verdicts."
-    )
     evaluate_in: Literal["process", "thread"] = Field(
         "process", description="Where the processor reads and checks runs. A child process leaves the GIL alone."
     )

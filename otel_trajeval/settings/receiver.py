@@ -37,7 +37,6 @@ class ReceiverSettings(Strict):
     judge_backlog_seconds: float = Field(
         900, ge=0, description="A run that has waited this long for the model gets the deterministic checks alone."
     )
-    shutdown_seconds: float = Field(9, ge=0, description="How long the receiver drains after SIGTERM.")
     metrics_url: str | None = Field(
         None, description="Where to send our own metrics by OTLP. By default `OTEL_EXPORTER_OTLP_METRICS_ENDPOINT`."
     )

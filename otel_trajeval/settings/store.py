@@ -15,7 +15,8 @@ class StoreSettings(Strict):
         30,
         gt=0,
         le=1_000_000,
-        description="How long they are kept, from when they were stored. A store remembers the last value given.",
+        description="How long they and the content in `data_dir` are kept, from when they were stored. "
+        "A store remembers the last value given.",
     )
     trace_url: str | None = Field(
         None, description="Links the HTML report to traces: Jaeger's address, or any URL with `{trace_id}` in it."

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from otel_trajeval.errors import ConfigError
-from otel_trajeval.settings import load_settings
+from otel_trajeval.settings import Settings, load_settings
 
 
 @pytest.fixture
@@ -18,6 +18,11 @@ def test_arguments_outrank_variables_which_outrank_the_file(config, monkeypatch)
     monkeypatch.setenv("TRAJEVAL_MAX_FAILURE_STEPS", "2")
     settings = load_settings(budget=3000, max_failure_steps=None)
     assert (settings.budget, settings.max_failure_steps, settings.sample_share) == (3000, 2, 0.5)
+
+
+def test_no_setting_is_declared_twice_where_one_default_would_hide_the_other():
+    names = [name for group in Settings.__bases__ for name in group.model_fields]
+    assert sorted(names) == sorted(Settings.model_fields)
 
 
 def test_a_key_in_the_environment_does_not_choose_a_model(monkeypatch):

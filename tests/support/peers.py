@@ -142,7 +142,7 @@ class Deployment(ExitStack):
 
     def send(self, spans, logs=()):
         """Hand them to the Collector, each signal in one request."""
-        with closing(Sender(self.grpc_url, ExportSettings(export_request_bytes=64 << 20))) as sender:
+        with closing(Sender(self.grpc_url, ExportSettings(max_export_bytes=64 << 20))) as sender:
             if logs:
                 sender.send(LOGS, logs_to_proto(logs).SerializeToString(), timeout=120)
             sender.send_spans(spans, timeout=120)

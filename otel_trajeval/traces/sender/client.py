@@ -46,7 +46,7 @@ class Sender:
         self._transports: dict[Signal, Transport] = {}
         self._lock = threading.Lock()
         self._closed = threading.Event()
-        self.request_bytes = settings.export_request_bytes
+        self.request_bytes = settings.max_export_bytes
         """Lowered when the backend turns out to take less."""
 
     def send_spans(self, spans: Iterable[Span], *, timeout: float) -> None:
