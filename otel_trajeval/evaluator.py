@@ -42,7 +42,7 @@ class Evaluator:
         self._allowance = Allowance(settings) if judged else None
         self._clients = {toolkit: JudgeClient(toolkit.settings, self._allowance) for toolkit in judged}
         has_policy = any(toolkit.settings.policy for toolkit in self._toolkits.all())
-        self._conversations = ConversationLog(settings.data_dir, settings) if has_policy else None
+        self._conversations = ConversationLog(settings) if has_policy else None
         self._store = Store(settings) if settings.store else None
 
     def load_judges(self) -> None:

@@ -35,7 +35,7 @@ def test_a_judge_cache_of_version_1_still_answers(settings):
 
 
 def test_a_conversation_log_of_version_1_still_holds_its_approval(settings):
-    with closing(ConversationLog(settings.data_dir, settings)) as log:
+    with closing(ConversationLog(settings)) as log:
         [approval] = log.join(refund_run(id="later", conversation_id="conversation-7")).records
     assert "lead:kim" in approval.attributes.values()
 

@@ -17,7 +17,7 @@ from otel_trajeval.cli.terminal import BAD_INPUT, JUDGE_FAILED, complain, consol
 from otel_trajeval.errors import InputError, did_you_mean
 from otel_trajeval.store.labels import labelled_runs, read_labels
 from otel_trajeval.store.reading import sources_at
-from otel_trajeval.store.verdicts import is_store
+from otel_trajeval.store.schema import is_store
 from otel_trajeval.text.jsontext import dumps
 from otel_trajeval.text.safe import escape_json_controls
 

@@ -8,7 +8,8 @@ from otel_trajeval.cli.terminal import complain
 from otel_trajeval.errors import InputError
 from otel_trajeval.ingest.files import Run, read_files
 from otel_trajeval.settings import Settings
-from otel_trajeval.store.verdicts import is_store, stored_runs
+from otel_trajeval.store.reading import stored_runs
+from otel_trajeval.store.schema import is_store
 
 
 class Inputs:

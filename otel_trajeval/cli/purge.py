@@ -28,7 +28,7 @@ def purge(
     """Delete stored runs for good, by age or by trace."""
     from otel_trajeval.judge import cache
     from otel_trajeval.reports.wording import counted
-    from otel_trajeval.store import conversations, purging
+    from otel_trajeval.store import conversations, verdicts
 
     settings = options.settings_from(config, assignments, data_dir=data_dir)
     stores = stores or ([settings.store] if settings.store else [])
@@ -38,13 +38,13 @@ def purge(
         raise ConfigError("say what to delete, with --older-than 7d or --trace ID.")
     if settings.data_dir and not settings.data_dir.is_dir():
         raise InputError(f"{settings.data_dir}: no such folder. Check --data-dir.")
-    before_ns = None if older_than is None else parse_time("--older-than", older_than)
+    before_ns = 0 if older_than is None else parse_time("--older-than", older_than)
     # Trace ids are kept in lower case, and other ids as they came.
     trace_ids = {
         spelling for given in trace or () for spelling in (given, given.lower() if len(given) == 32 else given)
     }
     for store in stores:
-        deleted = purging.purge(store, before_ns=before_ns, trace_ids=trace_ids)
+        deleted = verdicts.purge(store, before_ns=before_ns, trace_ids=trace_ids)
         console().print(f"{store}: deleted {counted(deleted, 'verdict')}, with their evidence and labels.")
     if folder := settings.data_dir:
         replies = cache.purge(folder, before_ns=before_ns, trace_ids=trace_ids)

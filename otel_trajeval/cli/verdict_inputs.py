@@ -42,7 +42,9 @@ def parse_time(flag: str, text: str) -> int:
         moment = datetime.fromisoformat(text)
     except ValueError:
         raise ConfigError(f"{flag} {text}: not a time. Write 2026-12-01, 2026-12-01T09:30Z, 12h or 7d.") from None
-    return min(int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1e6) * 1000, 2**63 - 1)
+    time_ns = int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1e6) * 1000
+    # SQLite's integers have 64 bits.
+    return min(max(time_ns, 0), 2**63 - 1)
 
 
 def filter_from(since: str | None = None, until: str | None = None, **names: str | None) -> "Filter":

@@ -1,1 +1,1 @@
-"""How configuration files are read, and how databases are opened and sealed."""
+"""How configuration files are read, and how databases are opened, sealed and erased."""

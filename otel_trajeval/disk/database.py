@@ -22,6 +22,8 @@ class Format:
     """Four bytes, kept as SQLite's application id."""
     migrations: tuple[tuple[str, ...], ...]
     """The statements that lead from each version to the next, starting from an empty file."""
+    secure_delete: bool = False
+    """Whether a deleted row is overwritten."""
 
     @property
     def application_id(self) -> int:
@@ -45,6 +47,8 @@ def open_database(path: Path | None, kind: Format, *, read_only: bool = False) -
             target, uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
         version = _version(connection, path, kind)
+        if kind.secure_delete:
+            connection.execute("PRAGMA secure_delete = ON")
         if not read_only:
             _prepare_for_writing(connection, new=version == 0)
             if version < len(kind.migrations):

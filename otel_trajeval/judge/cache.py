@@ -4,11 +4,12 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterable
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from otel_trajeval.disk.cipher import Cipher
 from otel_trajeval.disk.database import Format, open_database, transaction
+from otel_trajeval.disk.retention import erasing, oldest_kept_ns
 from otel_trajeval.errors import InputError
 from otel_trajeval.settings import Settings
 
@@ -22,10 +23,10 @@ FORMAT = Format(
             "CREATE INDEX replies_by_age ON replies (stored_ns)",
         ),
     ),
+    secure_delete=True,
 )
 MAX_ON_DISK = 100_000
 MAX_IN_MEMORY = 1_000
-_DAY_NS = 86_400 * 10**9
 
 
 class ReplyCache:
@@ -34,16 +35,16 @@ class ReplyCache:
     def __init__(self, settings: Settings) -> None:
         self._cipher = Cipher(settings.revealed_key())
         self._capacity = MAX_ON_DISK if settings.data_dir else MAX_IN_MEMORY
-        self._retention_ns = int(settings.retention_days * _DAY_NS)
+        self._retention_days = settings.retention_days
         self._lock = threading.Lock()
-        self._database = _open(settings.data_dir)
+        self._database = open_database(settings.data_dir / FILE if settings.data_dir else None, FORMAT)
         with suppress(sqlite3.Error):
             self._expire()
 
     def get(self, prompt: str) -> str | None:
         with suppress(sqlite3.Error, InputError), self._lock:
             query = "SELECT reply FROM replies WHERE prompt = ? AND stored_ns >= ?"
-            if row := self._database.execute(query, (prompt, self._oldest_kept())).fetchone():
+            if row := self._database.execute(query, (prompt, oldest_kept_ns(self._retention_days))).fetchone():
                 return self._cipher.open(row[0]).decode()
         return None
 
@@ -59,26 +60,14 @@ class ReplyCache:
             self._database.close()
 
     def _expire(self) -> None:
-        self._database.execute("DELETE FROM replies WHERE stored_ns < ?", (self._oldest_kept(),))
-
-    def _oldest_kept(self) -> int:
-        return max(time.time_ns() - self._retention_ns, 0)
+        self._database.execute("DELETE FROM replies WHERE stored_ns < ?", (oldest_kept_ns(self._retention_days),))
 
 
-def purge(data_dir: Path, *, before_ns: int | None = None, trace_ids: Iterable[str] = ()) -> int:
+def purge(data_dir: Path, *, before_ns: int = 0, trace_ids: Iterable[str] = ()) -> int:
     """Delete the replies stored before a time, or about given runs, since they quote them. Returns how many."""
     if not (data_dir / FILE).exists():
         return 0
-    with closing(_open(data_dir)) as database:
-        with transaction(database):
-            database.execute("DELETE FROM replies WHERE stored_ns < ?", (before_ns or 0,))
-            database.executemany("DELETE FROM replies WHERE run = ?", [(run,) for run in trace_ids])
-        deleted = database.total_changes
-        database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-    return deleted
-
-
-def _open(data_dir: Path | None) -> sqlite3.Connection:
-    database = open_database(data_dir / FILE if data_dir else None, FORMAT)
-    database.execute("PRAGMA secure_delete = ON")
-    return database
+    with erasing(data_dir / FILE, FORMAT) as database:
+        database.execute("DELETE FROM replies WHERE stored_ns < ?", (before_ns,))
+        database.executemany("DELETE FROM replies WHERE run = ?", [(run,) for run in trace_ids])
+        return database.total_changes

@@ -4,6 +4,7 @@ import threading
 import time
 from collections import Counter
 
+from otel_trajeval.disk.retention import oldest_kept_ns
 from otel_trajeval.receiver.complaints import complain
 from otel_trajeval.receiver.evaluation.backlog import Backlog
 from otel_trajeval.receiver.gatherer import Gatherer
@@ -24,14 +25,14 @@ class Upkeep:
         self, settings: Settings, spool: Spool, gatherer: Gatherer, backlog: Backlog, metrics: Metrics
     ) -> None:
         self._spool, self._gatherer, self._backlog, self._metrics = spool, gatherer, backlog, metrics
-        self._retention_seconds = settings.retention_days * 86_400
+        self._retention_days = settings.retention_days
         self._stopping = threading.Event()
         self.has_room = True
         metrics.spool_bytes.set_function(spool.reader.used_bytes)
 
     def run(self) -> None:
         while not self._stopping.wait(TICK_SECONDS):
-            self._count_lost(self._spool.expire(_ago(self._retention_seconds)), "expired")
+            self._count_lost(self._spool.expire(oldest_kept_ns(self._retention_days)), "expired")
             used, capacity = self._spool.reader.used_bytes(), self._spool.capacity()
             self.has_room = used < capacity
             if used > capacity * HURRY_ABOVE:

@@ -8,38 +8,38 @@ import time
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from otel_trajeval.disk.cipher import Cipher
 from otel_trajeval.disk.database import Format, open_database, transaction
+from otel_trajeval.disk.retention import erasing, oldest_kept_ns
 from otel_trajeval.errors import InputError
 from otel_trajeval.model import Record, Trajectory
 from otel_trajeval.model.codec import from_json
 from otel_trajeval.model.events import APPROVAL, APPROVAL_USE, Approval, attributes_for, field_of
 from otel_trajeval.policy.timeline import calls_of
 from otel_trajeval.settings import Settings
-from otel_trajeval.store.purging import scrub
 from otel_trajeval.text.jsontext import digest, dumps, loads
 
 logger = logging.getLogger(__name__)
 
-FILE_NAME = "conversations.sqlite"
+FILE = "conversations.sqlite"
 MAX_ENTRIES = 200_000
 MAX_JOINED = 2_000
 FORMAT = Format(
     "conversation log",
-    b"TJCV",
+    b"TJcv",
     (
         (
-            "CREATE TABLE entries (id INTEGER PRIMARY KEY, conversation TEXT NOT NULL, run TEXT NOT NULL,"
-            " saved_at REAL NOT NULL, record BLOB NOT NULL)",
-            "CREATE INDEX entries_by_conversation ON entries (conversation, run)",
-            "CREATE INDEX entries_by_age ON entries (saved_at)",
+            "CREATE TABLE entries (id INTEGER PRIMARY KEY, topic TEXT NOT NULL, run TEXT NOT NULL,"
+            " stored_ns INTEGER NOT NULL, record BLOB NOT NULL)",
+            "CREATE INDEX entries_by_topic ON entries (topic, run)",
+            "CREATE INDEX entries_by_age ON entries (stored_ns)",
         ),
     ),
+    secure_delete=True,
 )
 
 
@@ -53,16 +53,16 @@ class _Entry(NamedTuple):
 class ConversationLog:
     """Safe across threads and processes. With no folder it is kept in memory.
 
-    Entries are filed under their conversation. Those of a signed approval are filed under its signature as well, so
-    that it cannot be used again in another. The oldest entries go first, so an approval is never kept
-    longer than the record of its use.
+    An entry is filed under a topic: the digest of its conversation's id. Those of a signed approval are filed under
+    the digest of its signature as well, so that it cannot be used again in another conversation. The oldest entries
+    go first, so an approval is never kept longer than the record of its use.
     """
 
-    def __init__(self, data_dir: Path | None, settings: Settings) -> None:
+    def __init__(self, settings: Settings) -> None:
         self._cipher = Cipher(settings.revealed_key())
-        self._retention_seconds = settings.retention_days * 86_400
+        self._retention_days = settings.retention_days
         self._lock = threading.Lock()
-        self._connection = open_database(data_dir / FILE_NAME if data_dir else None, FORMAT)
+        self._connection = open_database(settings.data_dir / FILE if settings.data_dir else None, FORMAT)
 
     def join(self, trajectory: Trajectory) -> Trajectory:
         """Remember this run's approvals, and add those of the conversation's earlier runs. It can be repeated."""
@@ -86,35 +86,43 @@ class ConversationLog:
             self._connection.close()
 
     def _exchange(self, run: Trajectory, own: Sequence[Record]) -> list[Record]:
-        name, now = digest(run.id), time.time()
+        """Write this run's approvals and uses, and read those of other runs, in one transaction."""
+        name = digest(run.id)
         conversation = [digest(run.conversation_id)] if run.conversation_id else []
         with self._lock:
             # Most conversations have no approval, and cost no write.
             if not own and not self._read(conversation):
                 return []
-            with transaction(self._connection) as database:
-                database.execute("DELETE FROM entries WHERE saved_at < ?", (now - self._retention_seconds,))
-                database.execute("DELETE FROM entries WHERE id <= (SELECT max(id) FROM entries) - ?", (MAX_ENTRIES,))
+            with transaction(self._connection):
+                self._expire()
                 entries = self._read(conversation)
                 approvals = [*own, *(entry.record for entry in entries if entry.record.name == APPROVAL)]
                 uses = list(_uses(run, approvals))
                 filed = [(topic, record) for topic in conversation for record in (*own, *uses)]
                 signed = list(_by_signature(own, approvals, uses))
                 entries += self._read({topic for topic, _ in signed})
-                known = {(entry.topic, dumps(entry.record)) for entry in entries}
-                fresh = dict.fromkeys((topic, dumps(record)) for topic, record in (*filed, *signed))
-                database.executemany(
-                    "INSERT INTO entries (conversation, run, saved_at, record) VALUES (?, ?, ?, ?)",
-                    [
-                        (topic, name, now, self._cipher.seal(text.encode()))
-                        for topic, text in fresh
-                        if (topic, text) not in known
-                    ],
-                )
+                self._add(name, (*filed, *signed), known=entries)
         return _of_others(entries, name)
 
+    def _expire(self) -> None:
+        self._connection.execute("DELETE FROM entries WHERE stored_ns < ?", (oldest_kept_ns(self._retention_days),))
+        self._connection.execute("DELETE FROM entries WHERE id <= (SELECT max(id) FROM entries) - ?", (MAX_ENTRIES,))
+
+    def _add(self, run: str, filed: Iterable[tuple[str, Record]], *, known: Iterable[_Entry]) -> None:
+        present = {(entry.topic, dumps(entry.record)) for entry in known}
+        fresh = dict.fromkeys((topic, dumps(record)) for topic, record in filed)
+        now = time.time_ns()
+        self._connection.executemany(
+            "INSERT INTO entries (topic, run, stored_ns, record) VALUES (?, ?, ?, ?)",
+            [
+                (topic, run, now, self._cipher.seal(text.encode()))
+                for topic, text in fresh
+                if (topic, text) not in present
+            ],
+        )
+
     def _read(self, topics: Iterable[str]) -> list[_Entry]:
-        query = f"SELECT id, run, record FROM entries WHERE conversation = ? ORDER BY id DESC LIMIT {MAX_JOINED}"
+        query = f"SELECT id, run, record FROM entries WHERE topic = ? ORDER BY id DESC LIMIT {MAX_JOINED}"
         return [
             _Entry(number, topic, run, from_json(Record, loads(self._cipher.open(sealed))))
             for topic in topics
@@ -122,23 +130,20 @@ class ConversationLog:
         ]
 
 
-def purge(data_dir: Path, *, before_ns: int | None = None, trace_ids: Iterable[str] = ()) -> int:
-    """Delete the entries saved before a time, or by given runs. Returns how many.
+def purge(data_dir: Path, *, before_ns: int = 0, trace_ids: Iterable[str] = ()) -> int:
+    """Delete the entries stored before a time, or by given runs. Returns how many.
 
     A run takes its whole conversation with it, or deleting the record of a use would make the approval good again.
     """
-    if not (data_dir / FILE_NAME).exists():
+    if not (data_dir / FILE).exists():
         return 0
-    with closing(open_database(data_dir / FILE_NAME, FORMAT)) as database:
-        with transaction(database):
-            database.execute("DELETE FROM entries WHERE saved_at < ?", ((before_ns or 0) / 1e9,))
-            database.executemany(
-                "DELETE FROM entries WHERE conversation IN (SELECT conversation FROM entries WHERE run = ?)",
-                [(digest(trace_id),) for trace_id in trace_ids],
-            )
-        deleted = database.total_changes
-        scrub(database)
-    return deleted
+    with erasing(data_dir / FILE, FORMAT) as database:
+        database.execute("DELETE FROM entries WHERE stored_ns < ?", (before_ns,))
+        database.executemany(
+            "DELETE FROM entries WHERE topic IN (SELECT topic FROM entries WHERE run = ?)",
+            [(digest(trace_id),) for trace_id in trace_ids],
+        )
+        return database.total_changes
 
 
 def _fields_only(approval: Record) -> Record:

@@ -1,5 +1,6 @@
 """Redacted trajectories, compressed and sealed, under the SHA-256 of their content."""
 
+import hashlib
 import sqlite3
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -9,7 +10,10 @@ import zstandard
 from otel_trajeval.disk.cipher import Cipher
 from otel_trajeval.model import ToolDefinition, Trajectory
 from otel_trajeval.store.parsing import parse
-from otel_trajeval.text.jsontext import digest, dumps
+from otel_trajeval.text.jsontext import dumps
+
+# On runs, the default level saves at most 4% more, takes up to twice as long, and slows further on large ones.
+_COMPRESSION_LEVEL = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +40,7 @@ class EvidenceReader:
     def __init__(self, database: sqlite3.Connection, cipher: Cipher) -> None:
         self._database, self._cipher = database, cipher
         self._decompressor = zstandard.ZstdDecompressor()
-        self._setup = lru_cache(maxsize=32)(lambda *evidence: parse(Setup, self._text(*evidence)))
+        self._setup = lru_cache(maxsize=32)(lambda *evidence: parse(Setup, self._json(*evidence)))
 
     def trajectory(self, verdict_id: int) -> Trajectory | None:
         """The run that a verdict speaks of, or None if it has since been deleted. Raises ValueError if damaged."""
@@ -49,18 +53,18 @@ class EvidenceReader:
         if row is None:
             return None
         setup = self._setup(*row[2:])
-        return replace(parse(Trajectory, self._text(*row[:2])), system=setup.system, tools=setup.tools)
+        return replace(parse(Trajectory, self._json(*row[:2])), system=setup.system, tools=setup.tools)
 
-    def _text(self, expected_digest: str, content: bytes) -> str:
+    def _json(self, expected_digest: str, content: bytes) -> bytes:
         try:
-            text = self._decompressor.decompress(self._cipher.open(content)).decode()
+            data = self._decompressor.decompress(self._cipher.open(content))
         except zstandard.ZstdError as error:
             raise ValueError(str(error)) from None
-        if digest(text) != expected_digest:
+        if hashlib.sha256(data).hexdigest() != expected_digest:
             raise ValueError(f"evidence {expected_digest[:12]} does not match its digest")
-        return text
+        return data
 
 
 def _sealed(value: object, cipher: Cipher) -> Evidence:
-    text = dumps(value)
-    return Evidence(digest(text), cipher.seal(zstandard.compress(text.encode())))
+    data = dumps(value).encode()
+    return Evidence(hashlib.sha256(data).hexdigest(), cipher.seal(zstandard.compress(data, _COMPRESSION_LEVEL)))

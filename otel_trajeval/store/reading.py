@@ -1,4 +1,4 @@
-"""Verdicts from any mix of stores and JSON lines."""
+"""Verdicts from any mix of stores and JSON lines, and their runs from stores."""
 
 import io
 import sys
@@ -68,6 +68,22 @@ def with_trajectories(entries: Iterable[Entry], settings: Settings) -> Iterator[
             evidence = EvidenceReader(database, cipher)
             for entry, row in stored:
                 yield entry, evidence.trajectory(row)
+
+
+def stored_runs(path: Path, settings: Settings) -> Iterator[tuple[Trajectory, tuple[Verdict, ...]]]:
+    """Each run once, in the order first stored, with its verdicts from the oldest.
+
+    No read stays open, so the caller may write to the same store.
+    """
+    cipher = cipher_of(settings)
+    with opened(path) as database:
+        evidence, oldest = EvidenceReader(database, cipher), oldest_kept(database)
+        keys = "SELECT trajectory_id, run FROM verdicts WHERE stored_ns >= ? GROUP BY 1, 2 ORDER BY min(id)"
+        query = "SELECT id, verdict FROM verdicts WHERE trajectory_id = ? AND run = ? AND stored_ns >= ? ORDER BY id"
+        for key in database.execute(keys, (oldest,)).fetchall():
+            rows = database.execute(query, (*key, oldest)).fetchall()
+            if rows and (trajectory := evidence.trajectory(rows[-1][0])):
+                yield trajectory, tuple(parse(Verdict, cipher.open(sealed)) for _, sealed in rows)
 
 
 def _from_store(path: Path, settings: Settings) -> Iterator[Entry]:

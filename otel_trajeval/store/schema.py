@@ -1,18 +1,17 @@
 """The store's file: its tables, and how it is found and opened."""
 
 import sqlite3
-import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 from otel_trajeval.disk.cipher import Cipher
 from otel_trajeval.disk.database import Format, open_database
+from otel_trajeval.disk.retention import oldest_kept_ns
 from otel_trajeval.errors import InputError
 from otel_trajeval.settings import Settings
 
 FILE = "verdicts.sqlite"
-DAY_NS = 86_400 * 10**9
 
 # Ids, digests and times are in the clear, so that purging needs no key. Every BLOB is sealed.
 # A run is (trajectory_id, run), and has one verdict for each `evaluation` fingerprint.
@@ -45,7 +44,7 @@ _VERSION_1 = (
             AND NOT EXISTS (SELECT 1 FROM verdicts WHERE trajectory_id = old.trajectory_id AND run = old.run);
     END""",
 )
-FORMAT = Format("verdict store", b"TJvs", (_VERSION_1,))
+FORMAT = Format("verdict store", b"TJvs", (_VERSION_1,), secure_delete=True)
 
 
 def is_store(path: Path) -> bool:
@@ -57,18 +56,16 @@ def store_file(path: Path) -> Path:
     return path if path.is_file() else path / FILE
 
 
-def connect(file: Path, *, read_only: bool = False) -> sqlite3.Connection:
-    database = open_database(file, FORMAT, read_only=read_only)
-    database.execute("PRAGMA secure_delete = ON")
-    return database
+def existing_file(path: Path) -> Path:
+    if not is_store(path):
+        raise InputError(f"{path}: not a verdict store. Make one with `trajeval diagnose PATH... --store {path}`.")
+    return store_file(path)
 
 
 @contextmanager
 def opened(path: Path, *, read_only: bool = True) -> Iterator[sqlite3.Connection]:
     """A store that must exist. Whatever goes wrong with its content is an InputError that names it."""
-    if not is_store(path):
-        raise InputError(f"{path}: not a verdict store. Make one with `trajeval diagnose PATH... --store {path}`.")
-    with closing(connect(store_file(path), read_only=read_only)) as database:
+    with closing(open_database(existing_file(path), FORMAT, read_only=read_only)) as database:
         try:
             yield database
         except InputError as error:
@@ -86,4 +83,4 @@ def cipher_of(settings: Settings) -> Cipher:
 def oldest_kept(database: sqlite3.Connection) -> int:
     """The time before which a verdict has expired, whether or not a writer has yet deleted it."""
     row = database.execute("SELECT value FROM properties WHERE name = 'retention_days'").fetchone()
-    return max(time.time_ns() - int(row[0] * DAY_NS), 0) if row else 0
+    return oldest_kept_ns(row[0]) if row else 0

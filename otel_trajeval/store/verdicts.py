@@ -1,23 +1,22 @@
-"""Writing verdicts to a store, and reading back what is needed to resume or to judge again."""
+"""Writing verdicts to a store, finding them again to resume, and purging them."""
 
 import logging
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
-from otel_trajeval.disk.database import transaction
+from otel_trajeval.disk.database import open_database, transaction
+from otel_trajeval.disk.retention import erasing
 from otel_trajeval.errors import ConfigError, InputError
-from otel_trajeval.model import Evaluation, Trajectory, Verdict
+from otel_trajeval.model import Evaluation, Verdict
 from otel_trajeval.settings import Settings
-from otel_trajeval.store.evidence import EvidenceReader, pack
+from otel_trajeval.store.evidence import pack
 from otel_trajeval.store.parsing import parse
-from otel_trajeval.store.schema import cipher_of, connect, is_store, oldest_kept, opened, store_file
+from otel_trajeval.store.schema import FORMAT, cipher_of, existing_file, oldest_kept, store_file
 from otel_trajeval.text.jsontext import dumps
 from otel_trajeval.text.safe import well_formed
-
-__all__ = ["Store", "is_store", "stored_runs"]
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +33,7 @@ class Store:
         self._cipher = cipher_of(settings)
         self._lock = threading.Lock()
         self._closed = threading.Event()
-        self._database = connect(store_file(settings.store))
+        self._database = open_database(store_file(settings.store), FORMAT)
         try:
             self._check_key()
             self._set_retention(settings)
@@ -114,17 +113,17 @@ class Store:
                     logger.warning("expired verdicts could not be deleted, and will be tried again: %s", error)
 
 
-def stored_runs(path: Path, settings: Settings) -> Iterator[tuple[Trajectory, tuple[Verdict, ...]]]:
-    """Each run once, in the order first stored, with its verdicts from the oldest.
+def purge(path: Path, *, before_ns: int = 0, trace_ids: Iterable[str] = ()) -> int:
+    """Delete the verdicts stored before a time or on given traces, with their evidence and labels. Returns how many.
 
-    No read stays open, so the caller may write to the same store.
+    A run with no trace is named by its own id.
     """
-    cipher = cipher_of(settings)
-    with opened(path) as database:
-        evidence, oldest = EvidenceReader(database, cipher), oldest_kept(database)
-        keys = "SELECT trajectory_id, run FROM verdicts WHERE stored_ns >= ? GROUP BY 1, 2 ORDER BY min(id)"
-        query = f"SELECT id, verdict FROM verdicts WHERE {_SAME_RUN} AND stored_ns >= ? ORDER BY id"
-        for key in database.execute(keys, (oldest,)).fetchall():
-            rows = database.execute(query, (*key, oldest)).fetchall()
-            if rows and (trajectory := evidence.trajectory(rows[-1][0])):
-                yield trajectory, tuple(parse(Verdict, cipher.open(sealed)) for _, sealed in rows)
+    with erasing(existing_file(path), FORMAT) as database:
+        cutoff = max(before_ns, oldest_kept(database))
+        old = database.execute("DELETE FROM verdicts WHERE stored_ns < ?", (cutoff,))
+        named = database.executemany(
+            "DELETE FROM verdicts WHERE trajectory_id = :id"
+            " OR id IN (SELECT verdict_id FROM traces WHERE trace_id = :id)",
+            [{"id": trace_id} for trace_id in trace_ids],
+        )
+        return old.rowcount + named.rowcount

@@ -200,12 +200,14 @@ def test_purge_clears_the_judges_cache_and_the_approvals_in_the_data_folder(tmp_
         [verdict] = json_lines(
             trajeval("diagnose", TRACE, *judge, f"--set=data_dir={tmp_path}", "--format=json").stdout
         )
-    log = ConversationLog(tmp_path, Settings())
+    log = ConversationLog(Settings(data_dir=tmp_path))
     approval = Record(APPROVAL, {f"{APPROVAL}.approver": "private name"})
     log.join(refund_run(id=verdict["trace_id"], conversation_id="c", records=(approval,)))
     log.close()
     assert all(text in bytes_in(tmp_path) for text in (b"private remark", b"private name"))
 
+    trajeval("purge", "--data-dir", tmp_path, "--older-than", "0001-01-01", check=True)
+    assert b"private remark" in bytes_in(tmp_path)
     trajeval("purge", "--data-dir", tmp_path, "--trace", verdict["trace_id"], check=True)
 
     assert b"private" not in bytes_in(tmp_path)

@@ -1,6 +1,8 @@
+import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
@@ -14,6 +16,7 @@ from otel_trajeval.settings import load_settings
 from tests.support.judging import evaluator_for, verdict_from
 from tests.support.model_server import ModelServer, Reply, judgement
 from tests.support.runs import llm, refund_run, run, user
+from tests.support.verdicts import bytes_in
 
 
 def greeting(number):
@@ -127,6 +130,19 @@ def test_the_cache_outlives_the_process_until_it_is_purged(tmp_path):
     assert cached == [False, False, True]
     assert cache.purge(tmp_path, trace_ids=["run-1"]) == 1
     assert not any(b"remarkable" in file.read_bytes() for file in tmp_path.iterdir())
+
+
+def test_a_purged_reply_leaves_no_copy_from_when_it_moved_between_pages(tmp_path):
+    rng, numbers = random.Random(5), list(range(200))
+    with closing(cache.ReplyCache(load_settings(data_dir=tmp_path))) as replies:
+        for number in numbers:
+            replies.put(f"p{number}", f"<quote {number}>" * rng.randint(3, 60), f"run-{number}")
+    rng.shuffle(numbers)
+
+    assert cache.purge(tmp_path, trace_ids=[f"run-{number}" for number in numbers[:150]]) == 150
+
+    left = bytes_in(tmp_path)
+    assert {number for number in numbers if f"<quote {number}>".encode() in left} == set(numbers[150:])
 
 
 def test_a_share_is_the_same_share_everywhere():

@@ -18,7 +18,7 @@ def paying(id, at, conversation="c"):
 
 
 def joined(folder, trajectory, **settings):
-    with closing(ConversationLog(folder, load_settings(**settings))) as log:
+    with closing(ConversationLog(load_settings(data_dir=folder, **settings))) as log:
         return log.join(trajectory)
 
 
@@ -54,7 +54,7 @@ def test_a_signed_approval_cannot_be_used_again_in_another_conversation(tmp_path
 
 
 def test_it_stays_in_its_conversation():
-    with closing(ConversationLog(None, load_settings())) as log:
+    with closing(ConversationLog(load_settings())) as log:
         log.join(GRANTING)
         assert answer(POLICY, log.join(paying("t2", 10, "other"))) == ["pay.approval@1"]
         once = log.join(paying("t3", 10))

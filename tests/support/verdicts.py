@@ -8,8 +8,8 @@ from pathlib import Path
 from otel_trajeval.model import Evaluation, FailureStep, JudgeRun, Verdict, Violation
 from otel_trajeval.reports.selection import Filter, select
 from otel_trajeval.settings import Settings
-from otel_trajeval.store.reading import Entry, read_entries
-from otel_trajeval.store.verdicts import Store, stored_runs
+from otel_trajeval.store.reading import Entry, read_entries, stored_runs
+from otel_trajeval.store.verdicts import Store
 from otel_trajeval.text.jsontext import dumps, fingerprint
 from tests.support.runs import refund_run
 
