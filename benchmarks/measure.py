@@ -4,7 +4,7 @@ import gc
 import statistics
 import time
 import tracemalloc
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 HEADER = "| Work | Ours | Baseline | Ratio | Target |\n| --- | --- | --- | --- | --- |"
@@ -60,6 +60,12 @@ def cpu_seconds(*works: Callable[[], object], rounds: int = 5) -> list[float]:
             work()
             times.append(time.process_time() - started)
     return [statistics.median(times) for times in samples]
+
+
+def middle_round(rounds: Iterable[Sequence[float]]) -> Sequence[float]:
+    """Of rounds that each begin with ours and end with its baseline, the one with the median ratio."""
+    ordered = sorted(rounds, key=lambda figures: figures[0] / figures[-1])
+    return ordered[len(ordered) // 2]
 
 
 def peak_megabytes(work: Callable[[], object]) -> float:

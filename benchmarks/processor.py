@@ -12,13 +12,12 @@ from opentelemetry import trace
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
-from benchmarks.measure import Row, show
+from benchmarks.measure import Row, middle_round, show
 from benchmarks.workload import agent_traces
 from otel_trajeval import TrajectoryProcessor
 from otel_trajeval.traces.span import Span as Recorded
 
-ROUNDS = 15
-WAKE_UP_ROUNDS = 6
+SPAN_ROUNDS, WAKE_UP_ROUNDS, IMPORT_ROUNDS = 101, 20, 15
 NAP_SECONDS = 0.001
 
 
@@ -47,17 +46,17 @@ def measure() -> Iterator[Row]:
 
 def span_cost() -> Iterator[Row]:
     traces = list(agent_traces(20))
-    ours, floor, bare = providers = [TracerProvider() for _ in range(3)]
+    ours, floor, _ = providers = [TracerProvider() for _ in range(3)]
     ours.add_span_processor(TrajectoryProcessor(Discard()))
     floor.add_span_processor(Keep())
-    rounds = [[span_seconds(provider, traces) for provider in providers] for _ in range(ROUNDS)]
+    rounds = [[span_micros(provider, traces) for provider in providers] for _ in range(SPAN_ROUNDS)]
     ours.shutdown()
-    micros = dict(zip(providers, (statistics.median(each) * 1e6 for each in zip(*rounds, strict=True)), strict=True))
-    yield Row("A span, on the application's thread", micros[ours], micros[bare], "µs", "no processor", at_most=1.15)
-    yield Row("The floor: a processor that only keeps the span", micros[floor], micros[bare], "µs", "no processor")
+    with_ours, with_floor = (middle_round((each[side], each[-1]) for each in rounds) for side in (0, 1))
+    yield Row("A span, on the application's thread", *with_ours, "µs", "no processor", at_most=1.15)
+    yield Row("The floor: a processor that only keeps the span", *with_floor, "µs", "no processor")
 
 
-def span_seconds(provider: TracerProvider, traces: Sequence[Sequence[Recorded]]) -> float:
+def span_micros(provider: TracerProvider, traces: Sequence[Sequence[Recorded]]) -> float:
     tracer = provider.get_tracer("benchmark")
     gc.collect()
     started = time.thread_time()
@@ -65,7 +64,7 @@ def span_seconds(provider: TracerProvider, traces: Sequence[Sequence[Recorded]])
         run(tracer, spans).end()
     seconds = time.thread_time() - started
     provider.force_flush()
-    return seconds / sum(map(len, traces))
+    return 1e6 * seconds / sum(map(len, traces))
 
 
 def run(tracer: trace.Tracer, spans: Sequence[Recorded]) -> Span:
@@ -108,7 +107,7 @@ def nap() -> float:
 
 def import_cost() -> Row:
     statements = ("from otel_trajeval import TrajectoryProcessor", "import opentelemetry.sdk.trace")
-    rounds = [[import_seconds(statement) for statement in statements] for _ in range(ROUNDS)]
+    rounds = [[import_seconds(statement) for statement in statements] for _ in range(IMPORT_ROUNDS)]
     millis = [statistics.median(samples) * 1000 for samples in zip(*rounds, strict=True)]
     return Row(f"`{statements[0]}`", *millis, "ms", "`opentelemetry.sdk.trace`", at_most=1.25)
 

@@ -70,7 +70,7 @@ def _stages(traces: Sequence[Sequence[Span]], *, toolkit: Toolkit, store: Store)
         "Marking and detectors": _for_each(lambda run: judge_offline(mark(run, toolkit.profile), max_steps=5), runs),
         "Policy": _for_each(lambda run: check(run, toolkit.policy), marked),
         "Redaction": _for_each(toolkit.redactor.redact, marked),
-        "Annotator": _for_each(lambda given: (markers(*given), annotate(*given)), verdicts),
+        "Annotator": _for_each(lambda given: (list(markers(*given)), annotate(*given)), verdicts),
         "Store": _for_each(store.save, evaluations),
         "Spans to verdict": _for_each(partial(_evaluate, toolkit=toolkit), traces),
     }

@@ -55,7 +55,7 @@ class Engine:
         self._destination = (
             OtlpDestination(settings, self._pacer) if plan.exporter is None else ExporterDestination(plan.exporter)
         )
-        self._outbox = Outbox(self._destination, self._trouble)
+        self._outbox = Outbox(self._destination, self._pacer, self._trouble)
         self._evaluating = Evaluating(plan, self._pacer, self._trouble)
         self._shutting_down = threading.Lock()
         self._is_running = True
@@ -144,10 +144,12 @@ class Engine:
         if action:
             action()
         for closed in self._assembler.take_closed():
+            self._pacer.pause()
             self._dispatch(closed)
         if self._plan.owns_spans:
             self._evaluating.release_overdue()
-        self.inbox.settle(self._assembler.held_bytes + self._evaluating.held_bytes + self._outbox.held_bytes)
+        held_bytes = self._assembler.held_bytes + self._evaluating.held_bytes + self._outbox.held_bytes
+        self.inbox.settle(held_bytes, self._pacer.pause)
         if lost := self.inbox.lost_spans:
             self.inbox.lost_spans -= lost
             fate = "was dropped" if self._plan.owns_spans else "was left out of evaluation"
@@ -164,7 +166,7 @@ class Engine:
             self._pass_on(closed.items)
         else:
             hold_until = time.monotonic() + settings.max_hold_seconds if owns_spans else None
-            self._evaluating.submit(Job(closed, self._outbox, hold_until))
+            self._evaluating.submit(Job(closed, self._outbox, self._pacer, hold_until))
 
     def _is_too_much(self, closed: Closed[Item]) -> bool:
         if self._plan.owns_spans and closed.reason in ("memory", "too_large"):

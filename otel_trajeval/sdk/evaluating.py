@@ -2,17 +2,18 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from queue import SimpleQueue
 
 from otel_trajeval.evaluator import Evaluator
 from otel_trajeval.ingest.dialects import has_registered_dialects
+from otel_trajeval.model import Evaluation
 from otel_trajeval.pipeline import Case
 from otel_trajeval.sdk.job import Job
 from otel_trajeval.sdk.pacing import Pacer, seconds_until, start_thread
 from otel_trajeval.sdk.plan import Plan
-from otel_trajeval.sdk.preparing import Child, ChildError, prepare
+from otel_trajeval.sdk.preparing import Child, ChildError, Prepared, prepare
 from otel_trajeval.sdk.trouble import Trouble
 from otel_trajeval.traces.span import Trace
 
@@ -116,22 +117,23 @@ class Evaluating:
         while (task := tasks.get()) and not self._is_stopped:
             with self._trouble.contained(NOT_EVALUATED):
                 task()
+            self._pacer.pause()
             del task  # or its spans would be kept alive while we wait for the next
 
     def _prepare(self, job: Job) -> None:
-        cases: list[Case] = []
+        cases: Sequence[Prepared] = []
         with self._trouble.contained(NOT_EVALUATED):
-            cases = self._cases(job.trace(self._pacer), self.evaluator)
+            cases = self._cases(job.trace(), self.evaluator)
         if not cases:
             self._finish(job)
         job.expect(cases)
         for case in cases:
-            if case.prompt and self._may_judge(job):
+            if isinstance(case, Case) and case.prompt and self._may_judge(job):
                 self._slow.put(partial(self._conclude, job, case, judge=True))
             else:
                 self._conclude(job, case, judge=False)
 
-    def _cases(self, trace: Trace, evaluator: Evaluator) -> list[Case]:
+    def _cases(self, trace: Trace, evaluator: Evaluator) -> Sequence[Prepared]:
         if has_registered_dialects():  # the child would not know them
             return prepare(trace, evaluator, self._plan.settings)
         if self._child:
@@ -144,7 +146,7 @@ class Evaluating:
                 self._trouble.report("the child process is being replaced", cause=str(error))
         if self._child_is_worth_starting():
             try:
-                self._child = Child(self._plan.settings, self._pacer)
+                self._child = Child(self._plan.settings, self._pacer, self._store_failed)
             except ChildError as error:
                 self._wants_child = False
                 self._trouble.report("runs are evaluated on a thread, for want of a child process", cause=str(error))
@@ -166,19 +168,19 @@ class Evaluating:
             for case in job.unclaimed():
                 self._conclude(job, case, judge=False)
 
-    def _conclude(self, job: Job, case: Case, *, judge: bool) -> None:
+    def _conclude(self, job: Job, case: Prepared, *, judge: bool) -> None:
         if judge and self._has_given_up:
             return
         evaluation = None
         with self._trouble.contained(NOT_EVALUATED):
             self._pacer.pause()
-            evaluation = self.evaluator.conclude(case, judge=judge)
+            evaluation = case if isinstance(case, Evaluation) else self.evaluator.conclude(case, judge=judge)
         if not job.claim(case):
             return
         if evaluation:
             with self._trouble.contained("a verdict could not be written into its trace"):
-                self._pacer.pause()
                 job.deliver(evaluation)
+            self._pacer.pause()
             if self._plan.on_verdict:
                 with self._trouble.contained("on_verdict raised"):
                     self._plan.on_verdict(evaluation.verdict)

@@ -14,6 +14,7 @@ from otel_trajeval.sdk.trouble import Trouble
 from otel_trajeval.traces.annotator import carries_verdict
 from otel_trajeval.traces.arrival import Arrival
 from otel_trajeval.traces.assembler import Assembler
+from otel_trajeval.traces.readable import as_dict
 from otel_trajeval.traces.span import LogRecord
 
 
@@ -50,7 +51,7 @@ def _tell(entry: SpanContext | RootStarted | LogRecord | Lost, assembler: Assemb
 
 
 def _arrival(span: ReadableSpan, size: int) -> Arrival:
-    attributes = dict(span.attributes or {})
+    attributes = as_dict(span.attributes)
     facts = survey(attributes)
     return Arrival(
         format_trace_id(span.context.trace_id),

@@ -83,9 +83,13 @@ class Inbox:
             finally:
                 self._entries.popleft()
 
-    def settle(self, held_bytes: int) -> None:
+    def settle(self, held_bytes: int, pause: Callable[[], None] = lambda: None) -> None:
         """Count the room afresh, which also mends what unlocked updates may have lost."""
-        waiting = sum(size_of(entry) for entry in self._entries.copy() if isinstance(entry, ReadableSpan | LogRecord))
+        waiting = 0
+        for entry in self._entries.copy():
+            if isinstance(entry, ReadableSpan | LogRecord):
+                pause()
+                waiting += size_of(entry)
         self._room = self._max_bytes - held_bytes - waiting
         self._burst_room = self._max_bytes * BURST_SHARE
         self.is_tight = self._room < self._max_bytes / 2 or waiting > self._burst_room or not self.is_open

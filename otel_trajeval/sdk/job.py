@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from opentelemetry.sdk.trace import ReadableSpan
 
 from otel_trajeval.model import Evaluation
-from otel_trajeval.pipeline import Case
 from otel_trajeval.sdk.outbox import Item, Outbox
 from otel_trajeval.sdk.pacing import Pacer
+from otel_trajeval.sdk.preparing import Prepared
 from otel_trajeval.sdk.sizes import size_of
 from otel_trajeval.traces.annotator import annotate, markers
 from otel_trajeval.traces.arrival import Closed
@@ -19,35 +19,36 @@ from otel_trajeval.traces.span import LogRecord, Span, Trace
 class Job:
     """With `hold_until`, the job has the only copy of the spans, and sends them exactly once."""
 
-    def __init__(self, closed: Closed[Item], outbox: Outbox, hold_until: float | None) -> None:
+    def __init__(self, closed: Closed[Item], outbox: Outbox, pacer: Pacer, hold_until: float | None) -> None:
         self.closed = closed
         self.hold_until = hold_until
         self.done = threading.Event()
         self._outbox = outbox
+        self._pacer = pacer
         self._lock = threading.Lock()
         self._originals = [(item, size) for item, size in closed.items if isinstance(item, ReadableSpan)]
         self._spans: list[Span] = []
         self._annotated: list[Span] = []
-        self._cases: dict[int, Case] = {}
+        self._cases: dict[int, Prepared] = {}
         self._undelivered = self._unfinished = 0
 
-    def trace(self, pacer: Pacer) -> Trace:
+    def trace(self) -> Trace:
         for original, _ in self._originals:
-            pacer.pause()
+            self._pacer.pause()
             self._spans.append(from_readable(original))
         logs = tuple(item for item, _ in self.closed.items if isinstance(item, LogRecord))
         return Trace(tuple(self._spans), logs, self.closed.reason)
 
-    def expect(self, cases: Sequence[Case]) -> None:
+    def expect(self, cases: Sequence[Prepared]) -> None:
         with self._lock:
             self._cases = {id(case): case for case in cases}
             self._undelivered = self._unfinished = len(cases)
 
-    def unclaimed(self) -> list[Case]:
+    def unclaimed(self) -> list[Prepared]:
         with self._lock:
             return list(self._cases.values())
 
-    def claim(self, case: Case) -> bool:
+    def claim(self, case: Prepared) -> bool:
         """At shutdown a case may be concluded twice, with the judge and without. The first one counts."""
         with self._lock:
             return self._cases.pop(id(case), None) is not None
@@ -60,7 +61,7 @@ class Job:
             if is_held := self.hold_until is not None:
                 self._annotated = annotate(trajectory, verdict, self._annotated or self._spans)
         if not is_held:
-            self._outbox.put([_sized(marker) for marker in markers(trajectory, verdict, self._spans)])
+            self._outbox.put([self._sized(marker) for marker in markers(trajectory, verdict, self._spans)])
         elif not self._undelivered:
             self.release()
 
@@ -83,7 +84,8 @@ class Job:
                     items[index] = AnnotatedSpan(original, annotated), size
             self._outbox.put(items)
 
-
-def _sized(marker: Span) -> Item:
-    readable = marker_to_readable(marker)
-    return readable, size_of(readable)
+    def _sized(self, marker: Span) -> Item:
+        self._pacer.pause()
+        readable = marker_to_readable(marker)
+        self._pacer.pause()
+        return readable, size_of(readable)

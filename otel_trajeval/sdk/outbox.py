@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 
 from otel_trajeval.judge.suppression import untraced
 from otel_trajeval.sdk.destinations import Destination
-from otel_trajeval.sdk.pacing import seconds_until, start_thread
+from otel_trajeval.sdk.pacing import Pacer, seconds_until, start_thread
 from otel_trajeval.sdk.trouble import Trouble
 from otel_trajeval.traces.span import LogRecord
 
@@ -28,10 +28,11 @@ class _Barrier:
 
 
 class Outbox:
-    def __init__(self, destination: Destination, trouble: Trouble) -> None:
+    def __init__(self, destination: Destination, pacer: Pacer, trouble: Trouble) -> None:
         self.held_bytes = 0
         self.failures = 0
         self._destination = destination
+        self._pacer = pacer
         self._trouble = trouble
         self._queue: SimpleQueue[Item | _Barrier] = SimpleQueue()
         self._lock = threading.Lock()
@@ -74,6 +75,7 @@ class Outbox:
         if not self._batch:
             return
         sent = False
+        self._pacer.pause()
         with self._trouble.contained("an export failed, and its spans are lost"), untraced():
             self._destination.send(self._batch)
             sent = True

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 
-TURN_SECONDS = 0.0001
+TURN_SECONDS = 0.00005
 
 
 class Pacer:

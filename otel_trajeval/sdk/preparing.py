@@ -5,6 +5,7 @@ import pickle
 import signal
 import subprocess
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -12,6 +13,7 @@ from typing import IO, Any
 from otel_trajeval.errors import TrajevalError
 from otel_trajeval.evaluator import Evaluator
 from otel_trajeval.ingest.runs import read_trace
+from otel_trajeval.model import Evaluation, Trajectory
 from otel_trajeval.pipeline import Case
 from otel_trajeval.sdk.pacing import Pacer
 from otel_trajeval.sdk.trouble import describe
@@ -22,6 +24,10 @@ from otel_trajeval.traces.span import Trace
 _FLAGS = ("-I", "-S", "-c", f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import serve; serve()")
 PIPE_BYTES = 1 << 16
 _BROKEN_PIPE = (OSError, EOFError, ValueError, pickle.UnpicklingError)
+
+
+Prepared = Case | Evaluation
+"""The child takes a run that needs no model all the way to its verdict."""
 
 
 class ChildError(TrajevalError):
@@ -35,7 +41,7 @@ def prepare(trace: Trace, evaluator: Evaluator, settings: Settings) -> list[Case
 class Child:
     """It ends when its input does, so it cannot outlive the application."""
 
-    def __init__(self, settings: Settings, pacer: Pacer) -> None:
+    def __init__(self, settings: Settings, pacer: Pacer, on_store_error: Callable[[str], None]) -> None:
         # Under uWSGI or in a frozen application, sys.executable would start the application again.
         if getattr(sys, "frozen", False) or not Path(sys.executable or "").name.lower().startswith(("python", "pypy")):
             raise ChildError("sys.executable is not Python")
@@ -49,11 +55,13 @@ class Child:
             )
         except (OSError, RuntimeError) as error:
             raise ChildError(describe(error)) from None
-        self._pacer = pacer
+        self._pacer, self._on_store_error = pacer, on_store_error
         self._ask(settings)
 
-    def prepare(self, trace: Trace) -> list[Case]:
-        answer = self._ask((len(trace.spans), trace.logs, trace.close_reason), *trace.spans)
+    def prepare(self, trace: Trace) -> list[Prepared]:
+        answer, store_errors = self._ask((len(trace.spans), trace.logs, trace.close_reason), *trace.spans)
+        for error in store_errors:
+            self._on_store_error(error)
         if isinstance(answer, str):
             raise TrajevalError(answer)
         return list(answer)
@@ -77,10 +85,20 @@ class Child:
                 self._pacer.pause()
                 requests.write(pickle.dumps(part, pickle.HIGHEST_PROTOCOL))
             requests.flush()
-            return pickle.load(answers)
+            return _PacedUnpickler(answers, self._pacer).load()
         except _BROKEN_PIPE:
             self.close()
             raise ChildError(f"the child process ended with status {self._process.returncode}") from None
+
+
+class _PacedUnpickler(pickle.Unpickler):
+    def __init__(self, pipe: IO[bytes], pacer: Pacer) -> None:
+        super().__init__(pipe)
+        self._pacer = pacer
+
+    def find_class(self, module: str, name: str) -> Any:
+        self._pacer.pause()
+        return super().find_class(module, name)
 
 
 def serve() -> None:
@@ -91,19 +109,28 @@ def serve() -> None:
     os.dup2(2, 1)  # a stray print must not get into the answers
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
         settings = pickle.load(requests)
-        evaluator = Evaluator(settings.model_copy(update={"store": None}))
+        store_errors: list[str] = []
+        evaluator = Evaluator(settings, on_store_error=store_errors.append)
         _reply("ready", answers)
         while True:
-            _reply(_answer(requests, evaluator, settings), answers)
+            _reply((_answer(requests, evaluator, settings), store_errors), answers)
+            store_errors.clear()
 
 
-def _answer(requests: IO[bytes], evaluator: Evaluator, settings: Settings) -> list[Case] | str:
+def _answer(requests: IO[bytes], evaluator: Evaluator, settings: Settings) -> list[Prepared] | str:
     count, logs, close_reason = pickle.load(requests)
     trace = Trace(tuple(pickle.load(requests) for _ in range(count)), logs, close_reason)
     try:
-        return prepare(trace, evaluator, settings)
+        return [case if case.prompt else _concluded(case, evaluator) for case in prepare(trace, evaluator, settings)]
     except Exception as error:
         return describe(error)
+
+
+def _concluded(case: Case, evaluator: Evaluator) -> Evaluation:
+    """Without the steps, which the application would unpickle for nothing: the verdict names the spans it blames."""
+    run = case.trajectory
+    outline = Trajectory(run.id, trace_id=run.trace_id, root_span_id=run.root_span_id, service=run.service)
+    return Evaluation(outline, evaluator.conclude(case).verdict)
 
 
 def _reply(value: object, pipe: IO[bytes]) -> None:

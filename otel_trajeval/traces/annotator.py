@@ -47,9 +47,9 @@ def carries_verdict(attributes: Attributes) -> bool:
     return names.OUTCOME in attributes or names.FAILURE_CATEGORY in attributes
 
 
-def markers(trajectory: Trajectory, verdict: Verdict, spans: Sequence[Span]) -> list[Span]:
+def markers(trajectory: Trajectory, verdict: Verdict, spans: Sequence[Span]) -> Iterator[Span]:
     """A summary under the root, then a span under each blamed step. There are none for a run without spans."""
-    return [_marker(placement, verdict) for placement in _placements(trajectory, verdict, spans)]
+    return (_marker(placement, verdict) for placement in _placements(trajectory, verdict, spans))
 
 
 def annotate(trajectory: Trajectory, verdict: Verdict, spans: Sequence[Span]) -> list[Span]:
@@ -63,7 +63,8 @@ def annotate(trajectory: Trajectory, verdict: Verdict, spans: Sequence[Span]) ->
 def _placements(trajectory: Trajectory, verdict: Verdict, spans: Sequence[Span]) -> Iterator[_Placement]:
     if not spans:
         return
-    verdict = replace(verdict, service=verdict.service or trajectory.service)
+    if trajectory.service and not verdict.service:
+        verdict = replace(verdict, service=trajectory.service)
     by_id = {_key(span): span for span in spans}
     trace_id = trajectory.trace_id or spans[0].trace_id
     root = by_id.get((trace_id, trajectory.root_span_id or "")) or _outermost(spans, trace_id)

@@ -60,6 +60,8 @@ def failure_note(verdict: Verdict, failure: FailureStep, rank: int) -> Note:
 
 
 def attribute_text(text: str) -> str:
+    if len(text) <= MAX_VALUE_BYTES and text.isascii() and text.isprintable():
+        return text
     return clip_bytes(printable(text[: MAX_VALUE_BYTES + 1]), MAX_VALUE_BYTES)
 
 

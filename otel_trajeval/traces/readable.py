@@ -8,7 +8,8 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
-from otel_trajeval.traces.span import PARENT_IS_REMOTE, Link, Origin, Span, SpanEvent, SpanStatus
+from otel_trajeval.traces.annotator import ORIGIN
+from otel_trajeval.traces.span import PARENT_IS_REMOTE, Attributes, Link, Origin, Span, SpanEvent, SpanStatus
 
 _REMOTENESS_IS_KNOWN = 0x100
 _STATUSES: dict[trace.StatusCode, SpanStatus] = {
@@ -18,6 +19,7 @@ _STATUSES: dict[trace.StatusCode, SpanStatus] = {
 }
 _CODES = {status: code for code, status in _STATUSES.items()}
 _SCALARS = frozenset({str, bool, int, float, bytes, type(None)})
+_MARKER_RESOURCE, _MARKER_SCOPE = Resource(ORIGIN.resource), InstrumentationScope(ORIGIN.scope_name)
 
 
 def from_readable(span: ReadableSpan) -> Span:
@@ -28,9 +30,11 @@ def from_readable(span: ReadableSpan) -> Span:
         name=str(span.name),
         start_ns=int(span.start_time or 0),
         end_ns=int(span.end_time or 0),
-        attributes=plain(span.attributes or {}),
+        attributes=_plain_attributes(span.attributes),
         events=tuple(
-            SpanEvent(str(event.name), int(event.timestamp), plain(event.attributes or {}), event.dropped_attributes)
+            SpanEvent(
+                str(event.name), int(event.timestamp), _plain_attributes(event.attributes), event.dropped_attributes
+            )
             for event in span.events
         ),
         status=_STATUSES[span.status.status_code],
@@ -51,13 +55,13 @@ def marker_to_readable(marker: Span) -> ReadableSpan:
         name=marker.name,
         context=_sampled(marker.trace_id, marker.span_id),
         parent=_sampled(marker.trace_id, marker.parent_id) if marker.parent_id else None,
-        resource=Resource(marker.origin.resource),
+        resource=_MARKER_RESOURCE,
         attributes=marker.attributes,
         events=[_event(event) for event in marker.events],
         status=trace.Status(_CODES[marker.status], marker.status_message or None),
         start_time=marker.start_ns,
         end_time=marker.end_ns,
-        instrumentation_scope=InstrumentationScope(marker.origin.scope_name),
+        instrumentation_scope=_MARKER_SCOPE,
     )
 
 
@@ -80,6 +84,14 @@ class AnnotatedSpan(ReadableSpan):
         return self._original.dropped_events
 
 
+def as_dict(attributes: Any) -> dict[str, Any]:
+    """The SDK's mapping runs Python code for each key that is read, and none to be copied whole."""
+    try:
+        return dict(attributes.copy())
+    except AttributeError:
+        return dict(attributes or {})
+
+
 def plain(value: Any) -> Any:
     """An attribute value or a log's body, made of the built-in types alone."""
     if type(value) in _SCALARS:
@@ -96,6 +108,10 @@ def plain(value: Any) -> Any:
     return bytes(value) if isinstance(value, bytes) else str(value)
 
 
+def _plain_attributes(attributes: Attributes | None) -> dict[str, Any]:
+    return {str(key): plain(value) for key, value in as_dict(attributes).items()}
+
+
 def _unchanged(original: ReadableSpan, annotated: Span) -> dict[str, Any]:
     """The SDK's own values, since it keeps as tuples what we keep as lists."""
     own = original.attributes or {}
@@ -105,11 +121,11 @@ def _unchanged(original: ReadableSpan, annotated: Span) -> dict[str, Any]:
 def _origin(span: ReadableSpan) -> Origin:
     scope = span.instrumentation_scope or InstrumentationScope("")
     return Origin(
-        resource=plain(span.resource.attributes),
+        resource=_plain_attributes(span.resource.attributes),
         resource_schema_url=span.resource.schema_url,
         scope_name=scope.name or "",
         scope_version=scope.version or "",
-        scope_attributes=plain(scope.attributes or {}),
+        scope_attributes=_plain_attributes(scope.attributes),
         scope_schema_url=scope.schema_url or "",
     )
 
@@ -118,7 +134,7 @@ def _link(link: trace.Link) -> Link:
     return Link(
         trace_id=trace.format_trace_id(link.context.trace_id),
         span_id=trace.format_span_id(link.context.span_id),
-        attributes=plain(link.attributes or {}),
+        attributes=_plain_attributes(link.attributes),
         trace_state=_trace_state(link.context),
         flags=_flags(link.context),
         dropped_attributes=link.dropped_attributes,

@@ -1,7 +1,9 @@
 import asyncio
 import json
+import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 from opentelemetry import trace
@@ -16,6 +18,8 @@ from otel_trajeval.ingest.parts import ToolCall
 from otel_trajeval.judge.suppression import untraced
 from otel_trajeval.sdk.log_processor import TrajectoryLogProcessor
 from otel_trajeval.sdk.processor import TrajectoryProcessor
+from otel_trajeval.settings import Settings
+from otel_trajeval.store.reading import stored_runs
 from otel_trajeval.traces.envelopes import TRACES
 from otel_trajeval.traces.otlp import spans_from_proto
 from otel_trajeval.traces.otlp_json import request_from_json
@@ -281,3 +285,24 @@ def test_a_dialect_registered_in_code_is_read():
     finally:
         unregister_dialect("shop")
     assert verdict.efficiency.tool_calls == 1
+
+
+@pytest.mark.parametrize("evaluate_in", ["process", "thread"])
+def test_a_run_is_stored_once_with_its_steps(evaluate_in, tmp_path):
+    with App(store=tmp_path, evaluate_in=evaluate_in) as app:
+        agent.run(app.provider)
+        [verdict] = eventually(lambda: app.verdicts)
+    [(trajectory, verdicts)] = stored_runs(tmp_path, Settings())
+    assert verdicts == (verdict,)
+    assert trajectory.step(verdict.failure_steps[0].step_id).name == "issue_refund"
+
+
+@pytest.mark.parametrize("evaluate_in", ["process", "thread"])
+def test_a_store_that_fails_is_reported_and_costs_no_verdict(evaluate_in, tmp_path, caplog):
+    with App(store=tmp_path, evaluate_in=evaluate_in) as app:
+        with closing(sqlite3.connect(tmp_path / "verdicts.sqlite")) as database:
+            database.execute("CREATE TRIGGER full BEFORE INSERT ON verdicts BEGIN SELECT raise(FAIL, 'no room'); END")
+        agent.run(app.provider)
+        eventually(lambda: app.verdicts)
+        assert blamed(app.flush())
+    assert "the store could not be used" in caplog.text and "no room" in caplog.text

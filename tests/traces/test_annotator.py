@@ -79,5 +79,5 @@ def test_annotating_adds_to_the_originals_and_the_root_cause_keeps_the_attribute
 
 
 def test_a_run_without_its_root_is_summed_up_under_a_span_that_exists():
-    assert markers(RUN, FAIL, SPANS[:2])[0].parent_id == "2" * 16
-    assert markers(RUN, FAIL, []) == []
+    assert next(markers(RUN, FAIL, SPANS[:2])).parent_id == "2" * 16
+    assert list(markers(RUN, FAIL, [])) == []
