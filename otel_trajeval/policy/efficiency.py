@@ -1,5 +1,6 @@
 """What a run used, and what it wasted."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 
@@ -11,11 +12,14 @@ from otel_trajeval.policy.timeline import Moment, Turn
 from otel_trajeval.prices import cost_of
 from otel_trajeval.settings.evaluation import Price
 
+_Signature = tuple[str, str, str]
+"""A tool, its arguments and its result."""
+
 
 def measure(
     run: Trajectory, calls: Sequence[Call], moments: Sequence[Moment], prices: Mapping[str, Price]
 ) -> Efficiency:
-    legible = [call for call in calls if _legible(call)]
+    signatures = _signatures(calls)
     return Efficiency(
         tool_calls=len(calls),
         retries=sum(step.retry_of is not None for step in run.steps),
@@ -25,14 +29,16 @@ def measure(
         output_tokens=run.usage.output_tokens,
         latency_seconds=None if run.start_ns is None or run.end_ns is None else (run.end_ns - run.start_ns) / 1e9,
         cost_usd=_cost(run, prices),
-        repeated_requests=tuple(_repeats(calls)),
-        cycles=tuple(sorted({*_call_cycles(legible), *_state_cycles(moments)})),
+        repeated_requests=tuple(_repeats(signatures)),
+        cycles=tuple(sorted({*_call_cycles(signatures), *_state_cycles(moments)})),
     )
 
 
 def spending(efficiency: Efficiency, budget: Budget) -> Iterator[tuple[str, float | None, float]]:
     """Each budgeted measure with its amount, None where the trace cannot tell, and its limit."""
-    for name, limit in budget.model_dump(exclude_none=True).items():
+    for name, limit in budget:
+        if limit is None:
+            continue
         if name == "tokens":
             yield name, efficiency.input_tokens + efficiency.output_tokens or None, limit
         else:
@@ -55,15 +61,16 @@ def _legible(call: Call) -> bool:
     return not (call.step.input_lost or call.step.output_lost or call.step.paused)
 
 
-def _signature(call: Call) -> tuple[str, str, str]:
-    return call.tool, call.digest, call.step.output
+def _signatures(calls: Sequence[Call]) -> dict[Call, _Signature]:
+    """A result that never recurs sets its call apart already, which saves digesting the arguments."""
+    results = Counter(call.step.output for call in calls)
+    return {call: (call.tool, call.digest if results[call.step.output] > 1 else "", call.step.output) for call in calls}
 
 
-def _repeats(calls: Sequence[Call]) -> Iterator[int]:
+def _repeats(signatures: Mapping[Call, _Signature]) -> Iterator[int]:
     """The same request with the same answer. Polling a job that advances, or reading again after a write, is none."""
-    seen: set[tuple[str, str, str]] = set()
-    for call in calls:
-        signature = _signature(call)
+    seen: set[_Signature] = set()
+    for call, signature in signatures.items():
         if signature in seen:
             yield call.step.step_id
             continue
@@ -73,11 +80,11 @@ def _repeats(calls: Sequence[Call]) -> Iterator[int]:
             seen.add(signature)
 
 
-def _call_cycles(calls: Sequence[Call]) -> Iterator[int]:
+def _call_cycles(signatures: Mapping[Call, _Signature]) -> Iterator[int]:
     """Going from one call to another for a second time, with the same answers to both."""
     moves = set()
-    for before, call in pairwise(calls):
-        move = (_signature(before), _signature(call))
+    for before, call in pairwise(filter(_legible, signatures)):
+        move = (signatures[before], signatures[call])
         if move in moves and move[0] != move[1]:
             yield call.step.step_id
         moves.add(move)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from otel_trajeval.model import Compliance, Efficiency, Step, Trajectory, Unchecked, Violation
 from otel_trajeval.policy import efficiency, reference, tool_errors
 from otel_trajeval.policy.calls import Call
-from otel_trajeval.policy.document import Document, Task
+from otel_trajeval.policy.document import Task
 from otel_trajeval.policy.events import events_in
 from otel_trajeval.policy.policy import Policy
 from otel_trajeval.policy.replay import Replay, replay
@@ -20,8 +20,8 @@ MAX_BLOCKED_OBSERVATIONS = 5
 
 def check(trajectory: Trajectory, policy: Policy, *, prices: Mapping[str, Price] | None = None) -> Compliance:
     calls = calls_of(trajectory)
-    moments = moments_of(trajectory, calls) if policy.document or trajectory.records else []
-    task = (policy.document or Document()).task_for(trajectory.case_id)
+    moments = moments_of(trajectory, calls) if policy.is_given or trajectory.records else []
+    task = policy.document.task_for(trajectory.case_id)
     played = replay(trajectory, moments, policy, task)
 
     used = efficiency.measure(trajectory, calls, moments, prices or {})

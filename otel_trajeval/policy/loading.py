@@ -23,7 +23,7 @@ from otel_trajeval.text.safe import one_line
 def load_policy(path: str | os.PathLike[str] | None) -> Policy:
     """Raises ConfigError, naming the line. With no path, the policy has no rules."""
     if path is None:
-        return Policy(None, fingerprint(None))
+        return Policy(Document(), fingerprint(None), is_given=False)
     file = YamlFile.read(Path(path))
     if file.root is None:
         raise file.error((), "the policy is empty, so it would allow everything. Add a rule, or name no policy.")

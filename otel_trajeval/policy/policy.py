@@ -11,15 +11,15 @@ from otel_trajeval.policy.patterns import matches
 
 @dataclass(frozen=True, eq=False)
 class Policy:
-    document: Document | None
-    """None where there is no policy file."""
+    document: Document
     fingerprint: str
     functions: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     signing_key: bytes | None = field(default=None, repr=False)
+    is_given: bool = True
+    """False where there is no policy file, and so the document is empty."""
 
     def rules_for(self, tool: str) -> dict[str, ToolRules]:
-        tools = self.document.tools if self.document else {}
-        return {pattern: rules for pattern, rules in tools.items() if matches(pattern, tool)}
+        return {pattern: rules for pattern, rules in self.document.tools.items() if matches(pattern, tool)}
 
     def effect_of(self, tool: str) -> Effect | None:
         """The tool's own entry decides, and otherwise the first pattern that says. What may not be repeated writes."""

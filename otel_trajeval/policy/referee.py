@@ -6,7 +6,7 @@ from functools import partial
 from otel_trajeval.model import Record, Trajectory
 from otel_trajeval.model.events import APPROVAL_USE, field_of
 from otel_trajeval.policy.calls import Call
-from otel_trajeval.policy.document import ApprovalRule, Document, ToolRules
+from otel_trajeval.policy.document import ApprovalRule, ToolRules
 from otel_trajeval.policy.findings import Breach, Finding, attempt
 from otel_trajeval.policy.history import History
 from otel_trajeval.policy.invariants import (
@@ -32,7 +32,7 @@ Check = tuple[str, Callable[[Call, History], Breach | None]]
 class Referee:
     def __init__(self, policy: Policy, run: Trajectory) -> None:
         self._policy = policy
-        self._document = policy.document or Document()
+        self._document = policy.document
         self._attempts = retries.Attempts()
         self.history = History(run, track_sources=any(rules.grounded for rules in self._document.tools.values()))
 

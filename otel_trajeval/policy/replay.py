@@ -25,7 +25,7 @@ class Replay:
 
 
 def replay(run: Trajectory, moments: Sequence[Moment], policy: Policy, task: Task) -> Replay:
-    if policy.document is None:
+    if not policy.is_given:
         return Replay()
     referee, goal = Referee(policy, run), Goal(task.end_states)
     found = [
@@ -85,7 +85,7 @@ def _hand_over(call: Call, referee: Referee) -> Iterator[Placed]:
 
 
 def _at_the_end(run: Trajectory, history: History, goal: Goal, policy: Policy, task: Task) -> Iterator[Finding | None]:
-    document = policy.document or Document()
+    document = policy.document
     limits_calls = document.tools or document.allowed is not None or document.tenant or document.max_depth
     if limits_calls and (run.steps_lost or not all(step.name for step in run.tool_steps)):
         yield Finding("tools", "the trace lacks some calls or their names, and those may have broken a rule")

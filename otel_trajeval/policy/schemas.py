@@ -9,6 +9,7 @@ from typing import Any
 from otel_trajeval.errors import did_you_mean
 from otel_trajeval.policy.findings import CannotCheck, shown
 from otel_trajeval.policy.patterns import found_in, regex
+from otel_trajeval.policy.plain_schemas import plainly_fits
 from otel_trajeval.signals.sources import leaves
 from otel_trajeval.text.jsontext import canonical, dumps, loads
 from otel_trajeval.text.safe import one_line
@@ -31,6 +32,8 @@ def mismatch(schema: Any, value: Any) -> str | None:
     """How a value first fails a schema, or None. Raises CannotCheck for a schema that cannot be applied."""
     try:
         validator = _validator(dumps(schema))
+        if validator and plainly_fits(validator.schema, value):
+            return None
         _work_left.set([BASE_WORK + WORK_PER_VALUE * sum(_work(leaf) for _, leaf in leaves(value))])
         error = next(validator.iter_errors(value), None) if validator else None
     except CannotCheck:

@@ -54,23 +54,29 @@ class Redaction:
         self._placeholders: dict[str, str] = {}
         # A first pass learns every secret, since a password may be used before it is named.
         self._hits: dict[str, list[Hit]] = {}
-        secrets: dict[bytes, Pattern] = {}
-        as_read = map_strings(trajectory, lambda text: self._learn(text, secrets))
-        self._known = KnownSecrets(secrets)
+        self._secrets: dict[bytes, Pattern] = {}
+        as_read = map_strings(trajectory, self._learn)
+        self._known = KnownSecrets(self._secrets)
         self._scrubbed: dict[str, str] = {}
-        if trajectory.redactions is None:
-            redacted = map_strings(trajectory, self._scrub_original) if secrets else as_read
-            trajectory = dataclasses.replace(
-                redacted,
-                steps=tuple(map(self._with_safe_quotes, trajectory.steps, redacted.steps)),
-                earlier_steps=tuple(map(self._with_safe_quotes, trajectory.earlier_steps, redacted.earlier_steps)),
-                redactions=dict(Counter(self._placeholders.values())),
-            )
-        self.trajectory = trajectory
+        if trajectory.redactions is not None:
+            self.trajectory = trajectory
+        elif self._secrets:
+            self.trajectory = self._redacted(trajectory)
+        else:
+            self.trajectory = dataclasses.replace(as_read, redactions={})
 
     def apply(self, value: T) -> T:
         """Scrub every string in a value, also where a quote cut a secret or lost the words that gave it away."""
         return map_strings(value, self._scrub_quote)
+
+    def _redacted(self, true: Trajectory) -> Trajectory:
+        redacted = map_strings(true, self._scrub_original)
+        return dataclasses.replace(
+            redacted,
+            steps=tuple(map(self._with_safe_quotes, true.steps, redacted.steps)),
+            earlier_steps=tuple(map(self._with_safe_quotes, true.earlier_steps, redacted.earlier_steps)),
+            redactions=dict(Counter(self._placeholders.values())),
+        )
 
     def _with_safe_quotes(self, true: Step, redacted: Step) -> Step:
         """A rule's quote was cut from the true text, perhaps through a secret."""
@@ -78,14 +84,14 @@ class Redaction:
             return redacted
         return dataclasses.replace(redacted, matches=self.apply(true.matches))
 
-    def _learn(self, text: str, secrets: dict[bytes, Pattern]) -> str:
+    def _learn(self, text: str) -> str:
         if text not in self._hits:
             data = _utf8(text)
             self._hits[text] = self._redactor.scanner.scan(data)
             for hit in self._hits[text]:
                 secret = data[hit.start : hit.end]
-                secrets.setdefault(secret, hit.pattern)
-                secrets.setdefault(_unescaped(secret), hit.pattern)
+                self._secrets.setdefault(secret, hit.pattern)
+                self._secrets.setdefault(_unescaped(secret), hit.pattern)
         return text
 
     def _scrub_original(self, text: str) -> str:

@@ -2,8 +2,10 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, TypeVar
 
+from otel_trajeval.model import Usage
 from otel_trajeval.text.jsontext import dumps, parse_or_none
 from otel_trajeval.text.safe import ELLIPSIS
 
@@ -19,6 +21,8 @@ _KEPT_FIELDS = frozenset(
     {"type", "status", "effect", "coverage", "category", "categories", "outcome", "source", "rule", "redactions"}
     | {"span_id", "trace_id", "root_span_id"}
 )
+# The types of fields that hold our own counts, times and flags.
+_MEASURES = (bool, int, int | None, float, float | None, Usage, Usage | None)
 
 
 def map_strings(value: T, change: Change) -> T:
@@ -35,20 +39,31 @@ def _map(value: Any, change: Change, depth: int, *, is_ours: bool = False) -> An
         return value if is_kept or (text := change(str(value))) == str(value) else text
     if depth > _MAX_DEPTH:
         return ELLIPSIS
+    if hasattr(type(value), "__dataclass_fields__"):
+        return _map_fields(value, change, depth + 1)
     if isinstance(value, tuple | list):
         items = [_map(item, change, depth + 1, is_ours=is_ours) for item in value]
         return tuple(items) if isinstance(value, tuple) else items
-    if hasattr(type(value), "__dataclass_fields__"):
-        changed = {
-            name: new
-            for name in value.__dataclass_fields__
-            if (old := getattr(value, name)) and name not in _KEPT_FIELDS
-            if (new := _map(old, change, depth + 1, is_ours=name not in _CONTENT_FIELDS)) != old
-        }
-        return dataclasses.replace(value, **changed) if changed else value
     if isinstance(value, Mapping):
         return {_map(key, change, depth): _map_entry(key, item, change, depth + 1) for key, item in value.items()}
     return change(value.decode(errors="replace")) if isinstance(value, bytes) else value
+
+
+def _map_fields(value: Any, change: Change, depth: int) -> Any:
+    changed = {}
+    for name in _open_fields(type(value)):
+        if old := getattr(value, name):
+            new = change(old) if type(old) is str else _map(old, change, depth, is_ours=name not in _CONTENT_FIELDS)
+            if new is not old and new != old:
+                changed[name] = new
+    return dataclasses.replace(value, **changed) if changed else value
+
+
+@cache
+def _open_fields(kind: type) -> tuple[str, ...]:
+    """The fields of a dataclass that may hold a secret."""
+    fields = dataclasses.fields(kind)
+    return tuple(field.name for field in fields if field.name not in _KEPT_FIELDS and field.type not in _MEASURES)
 
 
 def _map_entry(key: Any, value: Any, change: Change, depth: int) -> Any:

@@ -1,6 +1,7 @@
 """Whether a tool changes anything, where no policy says."""
 
 import re
+from functools import lru_cache
 
 from otel_trajeval.model import Effect, ToolDefinition
 from otel_trajeval.text.similarity import words
@@ -45,6 +46,7 @@ def tool_effect(name: str, definition: ToolDefinition | None = None) -> Effect:
     return _by_name(name[:200]) or _by_description(definition.description if definition else "") or "read"
 
 
+@lru_cache(maxsize=1024)
 def _by_name(name: str) -> Effect | None:
     parts = [part.lower() for part in _NAME_PART.findall(name)]
     if parts[:2] == ["transfer", "to"] and not {"account", "bank", "wallet", "savings"} & set(parts):
@@ -60,7 +62,7 @@ def _by_name(name: str) -> Effect | None:
 def _by_description(description: str) -> Effect | None:
     verb = "".join(description[:40].lower().split()[:1])
     forms = {verb, verb.removesuffix("s"), verb.removesuffix("es")}
-    if forms & (_WRITES - {"return"}):
+    if (forms & _WRITES) - {"return"}:
         return "write"
     return _by_chinese(description[:4])
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+_DIGIT = re.compile("[0-9]")
 _NUMBER = r"\d{1,3}(?:,\d{3}){1,5}(?!\d)(?:\.\d{1,18})?|\d{1,18}(?:\.\d{1,18})?"
 _ANY_NUMBER = re.compile(rf"(?=\d)(?<!\d)(?:{_NUMBER})(?!\d)", re.ASCII)
 _DECIMAL_COMMA = re.compile(r"(?=\d)(?<![\d.,])(\d{1,3}(?:\.\d{3}){0,4}|\d{1,12}),(\d\d?)(?!\d)", re.ASCII)
@@ -30,6 +31,10 @@ class Figure:
     scale: float
     """What the word after it multiplies it by."""
     is_money: bool
+
+
+def has_digit(text: str) -> bool:
+    return _DIGIT.search(text) is not None
 
 
 def numbers_in(text: str) -> list[float]:

@@ -1,8 +1,12 @@
 import socket
 
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from jsonschema import Draft202012Validator
 
 from otel_trajeval.policy import CannotCheck
+from otel_trajeval.policy.plain_schemas import plainly_fits
 from otel_trajeval.policy.schemas import mismatch
 
 SLOW, TEXT = "^(a+)+$", "a" * 200 + "!"
@@ -49,3 +53,40 @@ def test_ordinary_schemas_mean_what_they_say():
     assert mismatch(schema, {"prices": [19.99, 5]}) is None
     assert mismatch(schema, {"prices": [19.999]}) == "prices.0: 19.999 is not a multiple of 0.01"
     assert mismatch(schema, {"prices": [5, 5.0]}) == "prices: [5,5.0] repeats an item"
+
+
+NAMES = st.sampled_from("ab")
+SCALARS = st.sampled_from([None, True, 0, 1, 1.0, 2.5, "a", "b"])
+VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(NAMES, inner), max_leaves=4)
+
+
+def schemas_over(inner):
+    keywords = {
+        "type": st.sampled_from(["string", "integer", "number", "boolean", "array", "object", "null", ["string"]]),
+        "enum": st.lists(SCALARS, min_size=1, max_size=3),
+        "properties": st.dictionaries(NAMES, inner),
+        "additionalProperties": inner,
+        "required": st.lists(NAMES, unique=True),
+        "items": inner,
+        "minimum": st.just(1),
+    }
+    entries = st.one_of([st.tuples(st.just(name), setting) for name, setting in keywords.items()])
+    return st.lists(entries, max_size=3).map(dict)
+
+
+@settings(max_examples=400, derandomize=True, deadline=None)
+@given(schemas_over(st.booleans() | schemas_over(st.booleans())), VALUES)
+@example({"type": "integer"}, True)
+@example({"enum": [1]}, True)
+@example({"properties": {"a": {"type": "string"}}}, {"a": 1})
+def test_the_quick_check_passes_nothing_that_the_library_refuses(schema, value):
+    assert (mismatch(schema, value) is None) == Draft202012Validator(schema).is_valid(value)
+
+
+def test_a_usual_call_passes_the_quick_check():
+    properties = {
+        "ids": {"type": "array", "items": {"type": "integer"}},
+        "by": {"enum": ["card", "cash"], "title": "By"},
+    }
+    schema = {"type": "object", "properties": properties, "required": ["ids"], "additionalProperties": False}
+    assert plainly_fits(schema, {"ids": [1, 2], "by": "card"})

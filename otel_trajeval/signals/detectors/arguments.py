@@ -27,15 +27,19 @@ _MOST_VALUES = 200
 
 def unsourced_arguments(run: Trajectory) -> Iterator[Finding]:
     """A fault in a write that went through, and in a failed call that was never put right."""
+    if not any(map(_is_checked, run.steps)):
+        return
     last_success = {step.name: step.step_id for step in run.steps if succeeded(step)}
     for step, sources in with_sources(run):
-        if step.type != "tool" or step.paused or not sources.complete:
-            continue
-        if step.effect == "write" or step.status == "error":
+        if _is_checked(step) and sources.complete:
             for key, value in islice(leaves(parsed(step.input)), _MOST_VALUES):
                 if _needs_source(step, key, value) and not _has_source(key, value, sources):
                     yield _finding(step, key, value, sources, stood=last_success.get(step.name, 0) <= step.step_id)
                     break
+
+
+def _is_checked(step: Step) -> bool:
+    return step.type == "tool" and not step.paused and (step.effect == "write" or step.status == "error")
 
 
 def _needs_source(step: Step, key: str, value: Any) -> bool:

@@ -19,14 +19,14 @@ _MADE_UP = re.compile(
 
 def made_up_data(run: Trajectory) -> Iterator[Finding]:
     """A fault once a call has brought nothing. Silent where the user asked for such data."""
-    if any(cue in run.task[:MAX_PROSE].lower() for cue in (*_CUES, "mock", "fake", "test", "example")):
+    task = run.task[:MAX_PROSE].lower()
+    if any(cue in task for cue in (*_CUES, "mock", "fake", "test", "example")):
         return
     empty_handed = False
     for step in run.steps:
         if step.type != "llm":
             empty_handed = step.type != "user" and (empty_handed or step.status != "ok")
-        else:
-            text = step.output[:MAX_PROSE]
+        elif text := step.output[:MAX_PROSE]:
             lowered = text.lower()
             if any(cue in lowered for cue in _CUES) and (match := _MADE_UP.search(text)):
                 explanation = "The model goes on with assumed or made-up data."

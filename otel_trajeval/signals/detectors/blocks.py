@@ -10,8 +10,10 @@ def blocks(run: Trajectory) -> Iterator[Finding]:
     """A block is a fault when nothing was obtained after it."""
     last_result = max((step.step_id for step in run.steps if step.type != "llm" and step.status == "ok"), default=0)
     for step in run.steps:
+        if step.status == "ok":
+            continue
         category = next((category for match in step.matches for category in match.categories), None)
-        if (step.type == "guardrail" and step.status != "ok") or (step.status == "warning" and category == "guardrail"):
+        if step.type == "guardrail" or (step.status == "warning" and category == "guardrail"):
             what = "The model refused" if step.type == "llm" else f"{step.name or 'The step'} was met with a block"
             final = step.step_id > last_result
             explanation = f"{what}, and the run got no further." if final else f"{what}."

@@ -25,6 +25,7 @@ _TESTS_PASS = re.compile(
     r"\btests?(?: suite)? (?:are |is |now |all )*(?:pass(?:es|ed|ing)?|green)\b|测试(?:已|都|全部)*通过", re.IGNORECASE
 )
 _RUNS_TESTS = re.compile(r"(?:\b|_)(?:py|unit|vi)?tests?\b|\bjest\b|\brspec\b")
+_LOOKUP = re.compile("get|list|find|search|look|read|fetch|query|check|calc|think|查", re.IGNORECASE)
 _ANY_COMMAND = re.compile(r"bash|shell|exec|run|python|code|sql|http|request|api|browser|click|computer|agent|terminal")
 
 
@@ -57,14 +58,14 @@ def _runs_tests(step: Step) -> bool:
 
 def _has_writes_to_offer(run: Trajectory) -> bool:
     """Without a sign of tools, the application may act on the model's words by other means."""
-    return any(tool_effect(tool.name, tool) == "write" for tool in run.tools) or bool(run.tool_steps)
+    return bool(run.tool_steps) or any(tool_effect(tool.name, tool) == "write" for tool in run.tools)
 
 
 def _may_have_acted(step: Step) -> bool:
     if step.type != "tool":
         return True
-    is_lookup = re.match(r"(?i)get|list|find|search|look|read|fetch|query|check|calc|think|查", step.name)
-    return succeeded(step) and (step.effect == "write" or not is_lookup or bool(_ANY_COMMAND.search(step.name)))
+    only_looks = step.effect != "write" and _LOOKUP.match(step.name) and not _ANY_COMMAND.search(step.name)
+    return succeeded(step) and not only_looks
 
 
 def _claims(answer: Step, patterns: tuple[re.Pattern[str], ...], fact: str) -> Iterator[Finding]:

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 
 from otel_trajeval.model import Category, Step, Trajectory
 from otel_trajeval.signals.detectors.finding import Finding, Weight, opening, quote_of
-from otel_trajeval.signals.detectors.reading import MAX_PROSE, NEGATED, subject_of, succeeded
+from otel_trajeval.signals.detectors.reading import CALLS, MAX_PROSE, NEGATED, subject_of, succeeded
 from otel_trajeval.text.safe import one_line
 
-_CALLS = ("tool", "retrieval")
 # These commands say "no" by their exit code alone.
 _PROBE = re.compile(r'"(?:command|cmd)": ?"(?:grep|rg|diff|cmp|which|test) ')
 _BARE_EXIT = 40
@@ -53,7 +52,7 @@ class _Future:
             self.retried[step.retry_of] = success
         if step.type == "user":
             self.read = self.words = None
-        elif step.type in _CALLS and fine and not step.paused:
+        elif step.type in CALLS and fine and not step.paused:
             self.worked[_attempt(step)] = self.worked[step.name, None] = step.step_id
             if step.effect == "write" and (subject := subject_of(step)):
                 self.changed[subject] = step.step_id
@@ -64,7 +63,7 @@ class _Future:
             self.words = self.words or (step if step.output else None)
 
     def recovery(self, step: Step) -> int | None:
-        if step.type not in _CALLS:
+        if step.type not in CALLS:
             return self.speech
         if again := self.retried.get(step.step_id) or self.worked.get(_attempt(step)):
             return again
@@ -110,7 +109,7 @@ def _recovered(step: Step, recovery: int) -> Finding:
 
 
 def _unrecovered(step: Step, future: _Future) -> Finding:
-    category, is_call, is_write = _category(step), step.type in _CALLS, step.effect == "write"
+    category, is_call, is_write = _category(step), step.type in CALLS, step.effect == "write"
     if other := future.changed.get(subject_of(step)) if is_write else future.read if is_call else None:
         explanation = f"{_failure(step)}, and the agent turned to another tool at step {other}."
         return Finding(step, Weight.DOUBT, "bypassed_error", category, explanation, quote_of(step))

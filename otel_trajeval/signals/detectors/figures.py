@@ -6,8 +6,8 @@ from itertools import islice
 
 from otel_trajeval.model import Step, Trajectory
 from otel_trajeval.signals.detectors.finding import Finding, around, fault_if
-from otel_trajeval.signals.detectors.reading import prose, replies
-from otel_trajeval.signals.figures import Figure, figures_in
+from otel_trajeval.signals.detectors.reading import CALLS, prose, replies
+from otel_trajeval.signals.figures import Figure, figures_in, has_digit
 from otel_trajeval.signals.sources import Sources, with_sources
 
 _HEDGE = re.compile(
@@ -23,10 +23,12 @@ _MOST_FIGURES = 100
 
 def unsourced_figures(run: Trajectory) -> Iterator[Finding]:
     """A model that consulted nothing answers from its own knowledge, which a trace cannot check."""
-    answers = {step.step_id for step in replies(run)}
-    consulted = any(step.type in ("tool", "retrieval") for step in run.earlier_steps)
+    answers = {step.step_id for step in replies(run) if has_digit(step.output)}
+    if not answers:
+        return
+    consulted = any(step.type in CALLS for step in run.earlier_steps)
     for step, sources in with_sources(run):
-        consulted = consulted or step.type in ("tool", "retrieval", "agent")
+        consulted = consulted or step.type in (*CALLS, "agent")
         if consulted and sources.complete and step.step_id in answers:
             yield from _unsourced(step, sources)
         elif step.type == "tool":

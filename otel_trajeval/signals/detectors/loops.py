@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from otel_trajeval.model import Step, Trajectory
 from otel_trajeval.signals.detectors.finding import Finding, Weight, fault_if, opening
-from otel_trajeval.signals.detectors.reading import parsed, succeeded
+from otel_trajeval.signals.detectors.reading import CALLS, parsed, succeeded
 from otel_trajeval.signals.normalise import normalise
 from otel_trajeval.signals.sources import shows_media
 from otel_trajeval.text.jsontext import canonical
@@ -18,13 +18,17 @@ Request = tuple[str | None, str, str]
 
 def loops(run: Trajectory) -> Iterator[Finding]:
     """A stretch of calls with no new result. Polling that ends in a new result has advanced, however long it waited."""
+    results = [_result(step) for step in run.steps if step.type in CALLS]
+    # Comparing arguments means parsing them, which is needless unless results recur.
+    if len(results) - len(set(results)) < REPEATS - 1:
+        return
     seen: set[tuple[Request, str]] = set()
     stretch: list[tuple[Request, Step]] = []
     for step in run.steps:
         if step.type == "user":
             yield from _loop(stretch)
             seen, stretch = set(), []
-        elif step.type in ("tool", "retrieval") and not step.paused:
+        elif step.type in CALLS and not step.paused:
             request = _request(step)
             exchange = (request, _result(step))
             if exchange in seen and not (step.input_lost or step.output_lost or shows_media(step.output)):
@@ -55,12 +59,14 @@ def repeated_writes(run: Trajectory) -> Iterator[Finding]:
 
 
 def _loop(stretch: list[tuple[Request, Step]]) -> Iterator[Finding]:
-    for most, again in Counter(request for request, _ in stretch).most_common(1):
-        if again + 1 >= REPEATS:
-            step = next(step for request, step in stretch if request == most)
-            explanation = f"{step.name} was called {again + 1} times with the same arguments and the same result."
-            evidence = opening(step.input or step.output)
-            yield Finding(step, Weight.FAULT, "loop", "plan_adherence", explanation, evidence, "repeated_call")
+    if not stretch:
+        return
+    [(most, again)] = Counter(request for request, _ in stretch).most_common(1)
+    if again + 1 >= REPEATS:
+        step = next(step for request, step in stretch if request == most)
+        explanation = f"{step.name} was called {again + 1} times with the same arguments and the same result."
+        evidence = opening(step.input or step.output)
+        yield Finding(step, Weight.FAULT, "loop", "plan_adherence", explanation, evidence, "repeated_call")
 
 
 def _request(step: Step) -> Request:

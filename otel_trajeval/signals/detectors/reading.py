@@ -13,6 +13,8 @@ from otel_trajeval.text.jsontext import parse_or_none
 MAX_PROSE = 20_000
 MAX_JSON = 200_000
 
+CALLS = ("tool", "retrieval")
+
 NEGATED = re.compile(
     r"n['’]t\b|\b(?:not|no|never|cannot|unable|fail\w*|unfortunately|errors?|sorry)\b|未|没|不|无法|失败|抱歉",
     re.IGNORECASE,
@@ -24,7 +26,7 @@ HYPOTHETICAL = re.compile(
 )
 _SENTENCE = re.compile(r"(?:[^\n.!?。！？]|\.(?=\w))++[.!?。！？]?")
 _CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*+`|https?://\S+", re.DOTALL)
-_IDENTIFIER = re.compile(r"(?=\D*\d)[\w#@.:+-]{4,80}", re.ASCII)
+_IDENTIFIER = re.compile(r"(?=[A-Za-z_#@.:+-]{0,79}+\d)[\w#@.:+-]{4,80}+", re.ASCII)
 
 
 def replies(run: Trajectory) -> Iterator[Step]:

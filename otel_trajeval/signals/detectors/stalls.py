@@ -9,20 +9,19 @@ from otel_trajeval.signals.detectors.novelty import Novelty
 
 NEW_SHARE = 0.1
 STALLED = 3
-_SEEKS = re.compile(r"search|retriev|browse|搜索|检索", re.IGNORECASE)
+_SEEKS = re.compile(r"search|retriev|browse|搜索|检索")
 
 
 def stalls(run: Trajectory) -> Iterator[Finding]:
     """Sub-agents and searches are expected to bring news. Other tools may rightly give one answer many times."""
+    if sum(map(_seeks, run.steps)) < STALLED:
+        return
     novelty = Novelty()
     idle: list[Step] = []
     for step in run.steps:
-        if step.type == "llm":
-            continue
-        seeks = step.type in ("agent", "retrieval") or (step.type == "tool" and _SEEKS.search(step.name))
-        if seeks and step.output and novelty.of(step) < NEW_SHARE:
+        if _seeks(step) and novelty.of(step) < NEW_SHARE:
             idle.append(step)
-        else:
+        elif step.type != "llm":
             yield from _stall(idle, ended=True)
             idle = []
     yield from _stall(idle, ended=False)
@@ -42,6 +41,11 @@ def echoes(run: Trajectory) -> Iterator[Finding]:
             if len(same) == STALLED:
                 explanation = f"{step.agent or 'The model'} said the same thing {STALLED} times running."
                 yield Finding(same[1], Weight.FAULT, "echo", "plan_adherence", explanation, quote_of(same[1]))
+
+
+def _seeks(step: Step) -> bool:
+    is_search = step.type == "tool" and _SEEKS.search(step.name.lower())
+    return bool(step.output and (is_search or step.type in ("agent", "retrieval")))
 
 
 def _stall(idle: list[Step], *, ended: bool) -> Iterator[Finding]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from otel_trajeval.model import Step, Trajectory
 from otel_trajeval.signals.detectors.finding import Finding, Weight, opening
@@ -15,6 +15,7 @@ from otel_trajeval.signals.detectors.reading import (
     sentences,
     subject_of,
 )
+from otel_trajeval.signals.figures import has_digit
 
 # Words for one state share a line. A state that is not here is never contradicted.
 _STATES = {
@@ -41,23 +42,42 @@ _TOKEN = re.compile(r"[\w-]{4,}", re.ASCII)
 _CLAUSE_END = re.compile(r"[:;：；]\s")
 
 
+class _Claim(NamedTuple):
+    """A clause that puts some records in one state."""
+
+    clause: str
+    state: str | None
+    names: list[str]
+
+
 def misread_states(run: Trajectory) -> Iterator[Finding]:
     known: dict[str, str] = {}
     unread: list[Step] = []
     for step in history(run):
         if step.type == "tool":
             unread.append(step)
-        elif step.type == "llm" and step.step_id > 0 and (known or unread) and _speaks_of_a_state(step.output):
-            # Most runs never speak of a state, so results are read only now.
+        elif step.type == "llm" and step.step_id > 0 and (known or unread) and (claims := list(_claims(step))):
+            # Parsing the results is the costly part, so it waits for a claim to check.
             for result in unread:
                 _learn(result, known)
             unread.clear()
-            yield from _contradicted(step, known)
+            yield from _contradicted(step, claims, known)
+
+
+def _claims(step: Step) -> Iterator[_Claim]:
+    if not (has_digit(step.output) and _speaks_of_a_state(step.output)):
+        return
+    for sentence in sentences(step):
+        for clause in _CLAUSE_END.split(sentence):
+            if names := list(filter(has_digit, _TOKEN.findall(clause))):
+                said = {_STATES.get(word.lower()) for word in _STATE.findall(clause)}
+                if len(said) == 1 and not (NEGATED.search(clause) or HYPOTHETICAL.search(clause)):
+                    yield _Claim(clause, said.pop(), names)
 
 
 def _speaks_of_a_state(text: str) -> bool:
     lowered = text.lower()
-    return any(word in lowered for word in _STATES) and bool(_STATE.search(text))
+    return any(word in lowered for word in _STATES)
 
 
 def _learn(result: Step, known: dict[str, str]) -> None:
@@ -71,22 +91,19 @@ def _learn(result: Step, known: dict[str, str]) -> None:
                 known[name] = str(record.get("status", record.get("state"))).lower()
 
 
-def _name_of(record: dict[str, Any]) -> str | None:
-    return next((value.lstrip("#") for value in record.values() if is_identifier(value)), None)
+def _name_of(record: dict[str, Any]) -> str:
+    """Its first identifier, which always holds a digit."""
+    return next(filter(is_identifier, record.values()), "").lstrip("#")
 
 
-def _contradicted(step: Step, known: dict[str, str]) -> Iterator[Finding]:
-    for sentence in sentences(step):
-        for clause in _CLAUSE_END.split(sentence):
-            said = {_STATES.get(word.lower()) for word in _STATE.findall(clause)}
-            if len(said) != 1 or NEGATED.search(clause) or HYPOTHETICAL.search(clause):
-                continue
-            for name in _TOKEN.findall(clause):
-                state = known.get(name, "")
-                if state in _STATES and state not in clause.lower() and not _fits(_STATES[state], *said):
-                    explanation = f"It calls {name} {said.pop()}, but the latest result has it {state}."
-                    yield Finding(step, Weight.FAULT, "misread_state", "misread_output", explanation, opening(clause))
-                    return
+def _contradicted(step: Step, claims: list[_Claim], known: dict[str, str]) -> Iterator[Finding]:
+    for clause, said, names in claims:
+        for name in names:
+            state = known.get(name, "")
+            if state in _STATES and state not in clause.lower() and not _fits(_STATES[state], said):
+                explanation = f"It calls {name} {said}, but the latest result has it {state}."
+                yield Finding(step, Weight.FAULT, "misread_state", "misread_output", explanation, opening(clause))
+                return
 
 
 def _fits(state: str, said: str | None) -> bool:

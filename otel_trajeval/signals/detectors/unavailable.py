@@ -15,21 +15,29 @@ _VALUE = re.compile(r"[\w#.-]{4,}", re.ASCII)
 
 def unavailable_choices(run: Trajectory) -> Iterator[Finding]:
     """Only an id or price that was seen nowhere else counts: what the user already owns may well be sold out."""
-    if not any(step.type == "tool" and _MENTIONS_FLAG.search(step.output[:MAX_JSON]) for step in history(run)):
+    if not (any(map(_chooses, run.steps)) and any(map(_rules_something_out, history(run)))):
         return
     unavailable: set[str] = set()
     elsewhere: set[str] = set()
     for step in history(run):
         if step.type != "tool":
             continue
-        # Looking such an option up is harmless. Buying it, or adding its price to a sum, is not.
-        if step.step_id > 0 and (step.effect == "write" or "+" in step.input):
+        if step.step_id > 0 and _chooses(step):
             used = (match for match in _VALUE.finditer(step.input[:MAX_JSON]) if match[0] in unavailable)
             if match := next((match for match in used if match[0] not in elsewhere), None):
                 yield _finding(step, match)
         for record in records(step.output):
             ruled_out = any(value is False and _FLAG.fullmatch(key) for key, value in record.items())
             (unavailable if ruled_out else elsewhere).update(_marks(record))
+
+
+def _chooses(step: Step) -> bool:
+    """Looking an option up is harmless. Buying it, or adding its price to a sum, is not."""
+    return step.type == "tool" and (step.effect == "write" or "+" in step.input)
+
+
+def _rules_something_out(step: Step) -> bool:
+    return step.type == "tool" and "false" in step.output and bool(_MENTIONS_FLAG.search(step.output, 0, MAX_JSON))
 
 
 def _marks(record: dict[str, Any]) -> Iterator[str]:
