@@ -68,7 +68,7 @@ def _read_run(document: Any, id: str) -> Trajectory | None:
     system = parse_messages([{"role": "system", "content": first_of(request, "system", "instructions") or ""}])
     # A system prompt that stands beside the list is not one of its messages, and has no position.
     run = trajectory_from_messages(
-        parse_messages([*asked, *replies]),
+        parse_messages([*asked, *replies], numbered=True),
         id=id,
         system="".join(message.text for message in system),
         tools=list_of(first_of(request, "tools", "functions")),

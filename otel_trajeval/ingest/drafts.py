@@ -1,6 +1,6 @@
 """Steps while they are being pieced together, and their numbering."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -65,15 +65,13 @@ class OpenCalls:
     """Tool calls that wait for a result. Ids can be missing or reused, so the latest reply's calls come first."""
 
     def __init__(self) -> None:
-        self._waiting: defaultdict[tuple[str, str | None], list[deque[Draft]]] = defaultdict(list)
+        self._stacks: defaultdict[tuple[str, str | None], list[Draft]] = defaultdict(list)
 
-    def add(self, requests: Iterable[Draft]) -> None:
-        batches: defaultdict[tuple[str, str | None], deque[Draft]] = defaultdict(deque)
-        for draft in requests:
+    def add(self, requests: Sequence[Draft]) -> None:
+        """Add the calls of one reply, which are taken in the order given."""
+        for draft in reversed(requests):
             for key in (("id", draft.call_id), ("name", draft.name), ("any", None)):
-                batches[key].append(draft)
-        for key, batch in batches.items():
-            self._waiting[key].append(batch)
+                self._stacks[key].append(draft)
 
     def take(self, result: ToolResult) -> Draft | None:
         if result.id:
@@ -81,12 +79,10 @@ class OpenCalls:
         return self._next(("name", result.name) if result.name else ("any", None))
 
     def _next(self, key: tuple[str, str | None]) -> Draft | None:
-        batches = self._waiting.get(key, [])
-        while batches:
-            while batches[-1]:
-                if not (draft := batches[-1].popleft()).answered:
-                    return draft
-            batches.pop()
+        stack = self._stacks.get(key)
+        while stack:
+            if not (draft := stack.pop()).answered:
+                return draft
         return None
 
 
@@ -100,7 +96,9 @@ def drafts_from(messages: Iterable[Message], open_calls: OpenCalls) -> list[Draf
             drafts += [reply, *reply.requests]
         for result in message.results:
             if (call := open_calls.take(result)) is None:
-                call = Draft("tool", result.name or "", input_lost=True, call_id=result.id, source_index=message.index)
+                call = Draft(
+                    "tool", result.name or "", input_lost=True, call_id=result.id, source_index=message.position
+                )
                 drafts.append(call)
             call.answer(result)
         if message.role == "user" and (message.text or not message.results):
@@ -115,8 +113,7 @@ def _said(kind: StepType, message: Message) -> Draft:
         output=message.text,
         output_lost=message.lost,
         agent=message.name if kind == "llm" else None,
-        recipient=message.recipient,
-        source_index=message.index,
+        source_index=message.position,
     )
 
 

@@ -176,7 +176,7 @@ def _absorb(kept: Observation, other: Observation, *, prefer_other: bool = False
     """The step takes the span that holds more content, and the outer or earlier one if they hold the same."""
     other.merged_into = kept
     if kept.kind == "model" and (prefer_other or _richness(other) > _richness(kept)):
-        for name in ("branch", "source", "dialect", "content", "name", "reply"):
+        for name in ("branch", "span", "source", "dialect", "content", "name", "reply"):
             ours = getattr(kept, name)
             setattr(kept, name, getattr(other, name))
             setattr(other, name, ours)

@@ -8,6 +8,8 @@ from otel_trajeval.ingest.payloads import first_of, label_of, repr_as_json, salv
 
 _CALL_KEYS = {"args", "kwargs", "sanitize_inputs_outputs"}
 _MCP_KEYS = {"content", "isError", "structuredContent", "meta", "_meta"}
+# An object with none of these keys is in no envelope.
+_ENVELOPE_KEYS = ('"content"', '"raw_output"', '"isError"')
 _THINKING_MARKERS = ('"thinking"', '"reasoning', "'thinking'", "'reasoning", '"thought": true', '"thought":true')
 # In JSON that was cut, or in the repr of a framework's objects. A closing quote is optional, so each is scanned once.
 _UNPARSED_THINKING = re.compile(
@@ -38,7 +40,15 @@ def blocks_or_text(value: Any) -> Any:
 
 
 def mentions_thinking(text: str) -> bool:
-    return any(marker in text for marker in _THINKING_MARKERS)
+    has_the_word = "thinking" in text or "reasoning" in text or "thought" in text
+    return has_the_word and any(marker in text for marker in _THINKING_MARKERS)
+
+
+def possible_envelope(result: Any) -> Any:
+    """The structure of a result, or None where its text shows that it is plain data and need not be parsed."""
+    if isinstance(result, str) and result.startswith("{") and not any(map(result.__contains__, _ENVELOPE_KEYS)):
+        return None
+    return structure_of(result)
 
 
 def opened_result(value: Any, parsed: Any) -> ToolResult:
@@ -56,7 +66,7 @@ def opened_result(value: Any, parsed: Any) -> ToolResult:
         elif "isError" in parsed and parsed.keys() <= _MCP_KEYS:
             value, failed = parsed.get("content") or parsed.get("structuredContent", ""), parsed["isError"] is True
     text = result_text(value)
-    return ToolResult(text and without_thinking(repr_as_json(text)), label_of(call_id), is_error=failed)
+    return ToolResult(text and without_thinking(repr_as_json(text)), label_of(call_id), None, failed)
 
 
 def _llama_index(output: dict[str, Any]) -> Any:

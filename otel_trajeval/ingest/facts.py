@@ -53,7 +53,7 @@ def _short_values(attributes: Attributes) -> Iterator[tuple[str, str]]:
 
 
 def _fact(value: Any) -> str:
-    return clip(text_of(value) or "", _LONGEST_FACT) if isinstance(value, str | int | float) else ""
+    return clip(text_of(value) or "", _LONGEST_FACT) if isinstance(value, (str, int, float)) else ""
 
 
 def conversation_in(spans: Iterable[Span]) -> str | None:
@@ -88,4 +88,4 @@ def tools_in(observations: Sequence[Observation]) -> tuple[ToolDefinition, ...]:
     for item in (item for seen in offered for item in seen.content.tools):
         distinct.setdefault(item if isinstance(item, str) else text_of(item), item)
     values = map(structure_of, distinct.values())
-    return parse_tools(tool for value in values for tool in (value if isinstance(value, list | tuple) else [value]))
+    return parse_tools(tool for value in values for tool in (value if isinstance(value, (list, tuple)) else [value]))

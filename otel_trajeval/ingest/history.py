@@ -1,8 +1,7 @@
 """Follows the messages that a run's model calls were given, and takes from each prompt only what is new."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
 
 from otel_trajeval.ingest.drafts import Draft, OpenCalls, drafts_from
 from otel_trajeval.ingest.messages import Message, joined
@@ -19,7 +18,7 @@ class News:
     """Text that the application put in the prompt."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Thread:
     prompt: Sequence[Message]
     reply: Draft
@@ -70,7 +69,8 @@ class History:
             request.call_id = request.call_id or call.id
             if request.input_lost and call.arguments is not None and not call.cut:
                 request.name, request.input, request.input_lost = call.name, call.arguments, False
-        self.open_calls.add([draft.request(call) for call in message.calls[len(draft.requests) :]])
+        if unknown := message.calls[len(draft.requests) :]:
+            self.open_calls.add(list(map(draft.request, unknown)))
         self.note(draft)
         for result in message.results:
             self._answer(result, News())
@@ -177,10 +177,16 @@ def _conflict(draft: Draft, message: Message) -> bool:
     return draft.failed or bool(ours and theirs and ours != theirs)
 
 
-def _whole_replies(messages: Sequence[Message]) -> Iterator[Message]:
+def _whole_replies(messages: Sequence[Message]) -> list[Message]:
     """The Responses API spreads one reply over several messages."""
-    for is_reply, group in groupby(messages, key=lambda message: message.role == "assistant" and not message.results):
-        if is_reply:
-            yield joined(list(group)) or Message("assistant")
-        else:
-            yield from group
+    whole: list[Message] = []
+    pieces: list[Message] = []
+    for message in messages:
+        if message.role == "assistant" and not message.results:
+            pieces.append(message)
+            continue
+        if reply := joined(pieces):
+            whole.append(reply)
+            pieces = []
+        whole.append(message)
+    return [*whole, reply] if (reply := joined(pieces)) else whole

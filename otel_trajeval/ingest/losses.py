@@ -7,6 +7,7 @@ from otel_trajeval.ingest.bounds import Bounds
 from otel_trajeval.ingest.dialects.genai import SDK_TRUNCATED
 from otel_trajeval.ingest.observations import Observation
 from otel_trajeval.model import Step, Trajectory
+from otel_trajeval.model.trajectory import Coverage
 from otel_trajeval.traces.span import CloseReason
 
 _MOST_LISTED = 8
@@ -24,14 +25,17 @@ def with_losses(
     """Set `warnings` and `coverage`. A loss that other spans made good is stated, and leaves the coverage full."""
     gaps = list(_missing_spans(bounds.orphans, close_reason))
     notes = ("The run paused to wait for a person. That is not an error.",) if bounds.paused else ()
-    trajectory = replace(trajectory, steps_lost=bool(gaps))
+    steps_lost = bool(gaps)
     if unreadable := sum(seen.unreadable for seen in observations):
         gaps.append(f"The content of {_count(unreadable, 'span')} could not be read.")
-    if not _has_content(trajectory):
-        advice = f"No message content was captured. To capture it, use {_content_setting(observations)}."
-        return replace(trajectory, warnings=(advice, *gaps, *notes), coverage="structure_only")
-    gaps += _missing_content(trajectory, observations)
-    return replace(trajectory, warnings=(*_limits(observations), *gaps, *notes), coverage="partial" if gaps else "full")
+    coverage: Coverage
+    if _has_content(trajectory):
+        gaps += _missing_content(trajectory, observations)
+        causes, coverage = list(_limits(observations)), "partial" if gaps else "full"
+    else:
+        causes = [f"No message content was captured. To capture it, use {_content_setting(observations)}."]
+        coverage = "structure_only"
+    return replace(trajectory, warnings=(*causes, *gaps, *notes), coverage=coverage, steps_lost=steps_lost)
 
 
 def unanswered_warnings(steps: Sequence[Step]) -> Iterator[str]:

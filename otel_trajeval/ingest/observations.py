@@ -1,7 +1,7 @@
 """Each span that may be a step, read through the dialects that know it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from typing import Any
 
 from otel_trajeval.ingest.dialects import Content, Dialect, Kind, Source, recognise
@@ -15,8 +15,20 @@ from otel_trajeval.model import Usage
 from otel_trajeval.traces.span import Attributes, Span
 
 _MODEL_KEYS = ("gen_ai.response.model", "llm.model_name", "ai.response.model", "gen_ai.request.model", "ai.model.id")
-_INPUT_TOKENS = ("gen_ai.usage.input_tokens", "llm.token_count.prompt", "gen_ai.usage.prompt_tokens")
-_OUTPUT_TOKENS = ("gen_ai.usage.output_tokens", "llm.token_count.completion", "gen_ai.usage.completion_tokens")
+_INPUT_TOKENS = (
+    "gen_ai.usage.input_tokens",
+    "llm.token_count.prompt",
+    "gen_ai.usage.prompt_tokens",
+    "ai.usage.inputTokens",
+    "ai.usage.promptTokens",
+)
+_OUTPUT_TOKENS = (
+    "gen_ai.usage.output_tokens",
+    "llm.token_count.completion",
+    "gen_ai.usage.completion_tokens",
+    "ai.usage.outputTokens",
+    "ai.usage.completionTokens",
+)
 _MOST_TOKENS = 10**12
 _CONTENT_FIELDS = tuple(field.name for field in fields(Content))
 
@@ -27,6 +39,7 @@ class Observation:
 
     kind: Kind
     branch: Branch
+    span: Span
     source: Source
     dialect: Dialect
     content: Content
@@ -37,13 +50,9 @@ class Observation:
     agent: str | None = None
     usage: Usage | None = None
     reply: Message | None = None
-    response_ids: list[str] = field(default_factory=list)
+    response_ids: Sequence[str] = ()
     unreadable: bool = False
     merged_into: "Observation | None" = None
-
-    @property
-    def span(self) -> Span:
-        return self.branch.span
 
 
 def observe(branches: Sequence[Branch], sources: Sources) -> list[Observation]:
@@ -51,24 +60,24 @@ def observe(branches: Sequence[Branch], sources: Sources) -> list[Observation]:
     nearest: dict[Branch | None, Observation | None] = {}
     found = []
     for branch in branches:
+        span = branch.span
         parent = nearest[branch] = nearest.get(branch.parent)
-        dialect, kind = next(recognise(branch.span.attributes), (None, None))
-        if dialect and kind and kind != "wrapper":
-            source = sources.of(branch.span)
-            content, unreadable = read_content(source, kind)
-            if not content.is_plumbing:
-                seen = Observation(kind, branch, source, dialect, content, ending_of(branch.span), parent)
-                seen.unreadable = unreadable
-                _describe(seen)
-                found.append(seen)
-                nearest[branch] = seen
+        if not (known := recognise(span.attributes)) or known[0][1] == "wrapper":
+            continue
+        (dialect, kind), source = known[0], sources.of(span)
+        content, unreadable = read_content(source, known)
+        if not content.is_wrapper:
+            seen = nearest[branch] = Observation(kind, branch, span, source, dialect, content, ending_of(span), parent)
+            seen.unreadable = unreadable
+            _describe(seen)
+            found.append(seen)
     return found
 
 
-def read_content(source: Source, kind: Kind) -> tuple[Content, bool]:
-    """What the dialects find in a span, each filling in what those before it left. True if one of them failed."""
-    content, unreadable = None, False
-    for dialect, _ in recognise(source.span.attributes):
+def read_content(source: Source, known: Sequence[tuple[Dialect, Kind]]) -> tuple[Content, bool]:
+    """What the dialects that know a span find in it, each filling in what the others left. True if one failed."""
+    content, unreadable, kind = None, False, known[0][1]
+    for dialect, _ in known:
         try:
             found = dialect.read(source, kind)
             content = found if content is None else fill(content, found)
@@ -92,26 +101,24 @@ def fill(content: Content, other: Content) -> Content:
 def _describe(seen: Observation) -> None:
     attributes, content = seen.source.attributes, seen.content
     seen.agent = content.agent or label_of(attributes.get("gen_ai.agent.name"))
-    span_name = label_of(seen.span.name) or ""
     if seen.kind == "model":
-        seen.name = label_of(first_of(attributes, *_MODEL_KEYS)) or span_name
+        seen.name = label_of(first_of(attributes, *_MODEL_KEYS)) or label_of(seen.span.name) or ""
         seen.usage = _usage(attributes)
         seen.reply = joined([message for message in content.outputs if message.role != "user"])
         seen.response_ids = response_ids(attributes)
     elif seen.kind == "agent":
-        seen.name = seen.agent = seen.agent or span_name.removeprefix("invoke_agent ")
+        seen.name = seen.agent = seen.agent or (label_of(seen.span.name) or "").removeprefix("invoke_agent ")
     else:
-        seen.name = (content.call and content.call.name) or span_name
+        seen.name = (content.call and content.call.name) or label_of(seen.span.name) or ""
         seen.kind = "handoff" if content.recipient else seen.kind
 
 
 def _usage(attributes: Attributes) -> Usage | None:
-    read = _count(first_of(attributes, *_INPUT_TOKENS, "ai.usage.inputTokens", "ai.usage.promptTokens"))
-    written = _count(first_of(attributes, *_OUTPUT_TOKENS, "ai.usage.outputTokens", "ai.usage.completionTokens"))
+    read, written = _count(first_of(attributes, *_INPUT_TOKENS)), _count(first_of(attributes, *_OUTPUT_TOKENS))
     return Usage(read, written) if read or written else None
 
 
 def _count(value: Any) -> int:
     if isinstance(value, str) and value.isdecimal() and len(value) < 13:
         return int(value)
-    return int(value) if isinstance(value, int | float) and 0 <= value < _MOST_TOKENS else 0
+    return int(value) if isinstance(value, (int, float)) and 0 <= value < _MOST_TOKENS else 0

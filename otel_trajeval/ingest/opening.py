@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from otel_trajeval.ingest.dialects import recognise
 from otel_trajeval.ingest.history import is_from_user
 from otel_trajeval.ingest.messages import Message
 from otel_trajeval.ingest.observations import Observation, read_content
@@ -26,7 +27,7 @@ def stated_requests(observations: Sequence[Observation], sources: Sources) -> li
     around = lineage(first.branch)
     inputs = {seen.branch: seen.content.inputs for seen in observations if seen.kind == "agent"}
     if chain := next((branch for branch in around if kind_of(branch.span.attributes) == "wrapper"), None):
-        inputs[chain] = read_content(sources.of(chain.span), "wrapper")[0].inputs
+        inputs[chain] = read_content(sources.of(chain.span), recognise(chain.span.attributes))[0].inputs
     said = (message for branch in around for message in inputs.get(branch, ())[-1:])
     return [message for message in said if is_from_user(message) and message.text]
 

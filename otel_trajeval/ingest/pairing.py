@@ -4,12 +4,13 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 from otel_trajeval.ingest.payloads import repr_as_json
 from otel_trajeval.text.jsontext import canonical, parse_or_none
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Call:
     """A tool call, as requested or as run."""
 
@@ -52,7 +53,7 @@ _PASSES: tuple[tuple[Callable[[Call], Hashable], float], ...] = (
 def pair(runs: Sequence[Call], requests: Sequence[Call]) -> dict[Call, Call]:
     """The request of each run that has one."""
     pairs: dict[Call, Call] = {}
-    runs, requests = (sorted(calls, key=lambda call: call.time_ns) for calls in (runs, requests))
+    runs, requests = (sorted(calls, key=attrgetter("time_ns")) for calls in (runs, requests))
     for key, slack in _PASSES:
         if not runs or not requests:
             break

@@ -1,14 +1,12 @@
 """The parts of a message (text, tool calls, tool results) in every provider's spelling."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from otel_trajeval.ingest.payloads import first_of, label_of, mapping_of, readable, text_of
 
 
-@dataclass(frozen=True, slots=True)
-class ToolCall:
+class ToolCall(NamedTuple):
     name: str
     arguments: str | None = None
     """JSON, unless the model wrote something else. None if they were not captured."""
@@ -16,8 +14,7 @@ class ToolCall:
     cut: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class ToolResult:
+class ToolResult(NamedTuple):
     text: str | None
     """None if it was not captured."""
     id: str | None = None
@@ -44,21 +41,21 @@ _MEDIA = frozenset(
 _KEYED_CALLS = ("function_call", "functionCall", "toolUse")
 _KEYED_RESULTS = ("function_response", "functionResponse", "toolResult")
 _KEYED = ("text", "json", "reasoningContent", "cachePoint", *_KEYED_CALLS, *_KEYED_RESULTS)
-_CALL_IDS = ("call_id", "tool_call_id", "toolCallId", "tool_use_id", "toolUseId", "id")
 
 
-def parts_of(content: Any) -> Iterator[Part]:
+def parts_of(content: Any) -> list[Part]:
     """The parts of a message's content, without a provider's private thinking."""
-    for block in content if isinstance(content, list | tuple) else (content,):
-        if isinstance(block, dict | Mapping):
-            if not is_private(block):
-                yield _part(block)
-        elif block is not None:
-            yield text_of(block)
+    parts: list[Part] = []
+    for block in content if isinstance(content, (list, tuple)) else (content,):
+        if isinstance(block, str) or not isinstance(block, (dict, Mapping)):
+            parts += () if block is None else (text_of(block),)
+        elif not is_private(block):
+            parts.append(_part(block))
+    return parts
 
 
 def is_private(block: Mapping[str, Any]) -> bool:
-    kind = first_of(block, "type", "block_type", "part_kind")
+    kind = block.get("type") or block.get("block_type") or block.get("part_kind")
     if isinstance(kind, str):
         return kind.startswith(_PRIVATE)
     return block.get("thought") is True or "reasoningContent" in block
@@ -113,32 +110,31 @@ def _keyed_part(block: Mapping[str, Any]) -> Part:
 
 
 def tool_call(block: Mapping[str, Any]) -> ToolCall:
-    function = mapping_of(first_of(block, "function", "custom", "server_tool_call")) or block
+    inner = block.get("function") or block.get("custom") or block.get("server_tool_call")
+    function = (inner and mapping_of(inner)) or block
+    name = label_of(function.get("name") or function.get("toolName") or block.get("name")) or ""
     arguments = text_of(first_of(function, "arguments", "input", "args"))
-    return ToolCall(
-        name=label_of(first_of(function, "name", "toolName") or block.get("name")) or "",
-        arguments=arguments if arguments is None else readable(arguments) or "{}",
-        id=label_of(first_of(block, *_CALL_IDS)),
-    )
+    return ToolCall(name, None if arguments is None else readable(arguments) or "{}", _call_id(block))
 
 
 def tool_result(block: Mapping[str, Any]) -> ToolResult:
+    kind = block.get("type")
     value = first_of(block, "response", "result", "output", "content", "server_tool_call_response", "error")
     failed = block.get("is_error") is True or block.get("isError") is True or block.get("status") == "error"
     # Vercel wraps a result as {"type": "json" | "text" | "error-text" | ..., "value": ...}.
-    if isinstance(value, dict) and value.keys() == {"type", "value"} and block.get("type") == "tool-result":
+    if kind == "tool-result" and isinstance(value, dict) and value.keys() == {"type", "value"}:
         value, failed = value["value"], failed or str(value["type"]).startswith("error")
-    return ToolResult(
-        text=result_text(value),
-        id=label_of(first_of(block, *_CALL_IDS)),
-        name=label_of(first_of(block, "name", "toolName")),
-        is_error=failed or block.get("type") == "tool-error",
-    )
+    name = label_of(block.get("name") or block.get("toolName"))
+    return ToolResult(result_text(value), _call_id(block), name, failed or kind == "tool-error")
+
+
+def _call_id(block: Mapping[str, Any]) -> str | None:
+    return label_of(first_of(block, "call_id", "tool_call_id", "toolCallId", "tool_use_id", "toolUseId", "id"))
 
 
 def result_text(value: Any) -> str | None:
     """A tool's result as text. A list of content blocks gives the text that they hold."""
-    if isinstance(value, list | tuple) and value and all(map(is_block, value)):
+    if isinstance(value, (list, tuple)) and value and all(map(is_block, value)):
         value = "\n".join(part for part in parts_of(value) if isinstance(part, str))
     text = text_of(value)
     return text and readable(text)

@@ -9,6 +9,7 @@ from otel_trajeval.text.jsontext import dumps, loads, parse_or_none
 from otel_trajeval.text.safe import well_formed
 
 _WITHHELD = frozenset({"__REDACTED__", "<elided>", "<not serializable>", "[REDACTED]"})
+_LONGEST_WITHHELD = max(map(len, _WITHHELD))
 # A closing quote is optional in these patterns, so that an open string is scanned once.
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+(")?|[{}\[\],:]', re.DOTALL)
 _REPR_TOKEN = re.compile(r"""'(?:[^'\\]++|\\.)*+'?|"(?:[^"\\]++|\\.)*+"?|True|False|None""", re.DOTALL)
@@ -20,10 +21,12 @@ _NON_ASCII_ESCAPES = re.compile(r"\\\\|(?:\\u(?!00[0-7])[0-9a-fA-F]{4})+")
 
 def text_of(value: Any) -> str | None:
     """Any value as well-formed text, JSON where it has structure. None if it is absent or was withheld."""
+    if isinstance(value, str):
+        if len(value) <= _LONGEST_WITHHELD and value in _WITHHELD:
+            return None
+        return value if value.isascii() else well_formed(value)
     if value is None:
         return None
-    if isinstance(value, str):
-        return None if len(value) < 20 and value in _WITHHELD else well_formed(value)
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     try:
@@ -34,27 +37,28 @@ def text_of(value: Any) -> str | None:
 
 def label_of(value: Any) -> str | None:
     """A name or an id: a string or an integer, and not empty."""
-    return text_of(value) or None if isinstance(value, str | int) else None
+    return (text_of(value) or None) if isinstance(value, (str, int)) else None
 
 
 def first_of(source: Mapping[str, Any], *keys: str) -> Any:
     """The value of the first key that has one."""
     for key in keys:
-        if (value := source.get(key)) is not None:
+        if key in source and (value := source[key]) is not None:
             return value
     return None
 
 
 def mapping_of(value: Any) -> Mapping[str, Any]:
     """A JSON object, given as one or as text. Empty for anything else."""
-    value = structure_of(value)
-    return value if isinstance(value, dict | Mapping) else {}
+    if isinstance(value, str):
+        value = parse_or_none(value)
+    return value if value and isinstance(value, (dict, Mapping)) else {}
 
 
 def list_of(value: Any) -> list[Any]:
     """A JSON array, given as one or as text. Empty for anything else."""
     value = structure_of(value)
-    return list(value) if isinstance(value, list | tuple) else []
+    return list(value) if isinstance(value, (list, tuple)) else []
 
 
 def structure_of(value: Any) -> Any:
@@ -102,7 +106,7 @@ def _closed(head: str, closers: list[str]) -> Any:
 
 def readable(text: str) -> str:
     """JSON with its non-ASCII text spelled out. Any other text is left alone."""
-    if not text.startswith(("{", "[", '"')) or "\\u" not in text:
+    if not text.startswith(("{", "[", '"')) or "\\" not in text or "\\u" not in text:
         return text
     return well_formed(_NON_ASCII_ESCAPES.sub(_unescaped, text))
 

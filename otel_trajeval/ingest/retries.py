@@ -9,10 +9,12 @@ from otel_trajeval.text.jsontext import canonical, parse_or_none
 if TYPE_CHECKING:
     from otel_trajeval.ingest.drafts import Draft
 
+_NOT_EMPTY = r"""(?!['"]?: ?(?:null|none|false|0|\[\]|""))"""
 # Rule profiles decide later what counts as a failure. This only has to tell a second try from a second look.
+# Each branch starts with a letter, not with \b, so that `re` can skip the places where none could match.
 _TROUBLE = re.compile(
-    r"(?:error|exception)s?\b(?!['\"]?: ?(?:null|none|false|0|\[\]|\"\"))|traceback|\bfail(?:ed|ure)\b|timed out"
-    r"|\btimeout\b|unavailable|rate.limit|too many requests|try again|not found|denied|refused|错误|失败|超时"
+    rf"errors?\b{_NOT_EMPTY}|exceptions?\b{_NOT_EMPTY}|fail(?<=\bfail)(?:ed|ure)\b|timeout(?<=\btimeout)\b|timed out"
+    r"|traceback|unavailable|rate.limit|too many requests|try again|not found|denied|refused|错误|失败|超时"
 )
 _HEAD = 160
 

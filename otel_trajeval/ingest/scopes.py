@@ -1,13 +1,12 @@
 """Where in a run each observation stands: inside which agent or tool, and how deep."""
 
 from collections.abc import Iterator, Sequence, Set
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from otel_trajeval.ingest.observations import Observation
 
 
-@dataclass(frozen=True, slots=True)
-class Place:
+class Place(NamedTuple):
     scope: Observation | None = None
     """The nearest agent, tool, retrieval or guardrail around it."""
     container: Observation | None = None
@@ -28,7 +27,8 @@ class Scopes:
         self._several = len({seen.name for seen in _outermost_callers(observations, self._callers)}) > 1
         self._inside: dict[Observation | None, Place] = {None: Place()}
         for seen in observations:
-            self._inside[seen] = self._place_inside(seen)
+            if seen in self._occupied:
+                self._inside[seen] = self._place_inside(seen)
 
     def place_of(self, seen: Observation) -> Place:
         return self._inside.get(seen.parent) or self._inside[None]

@@ -34,6 +34,8 @@ class Sources:
             self._logs[record.trace_id, record.span_id].append(record)
 
     def of(self, span: Span) -> Source:
+        if not span.events and not self._logs:
+            return Source(span, span.attributes, (), self.shared)
         events = [
             LogRecord(span.trace_id, span.span_id, event.name, event.time_ns, event.attributes)
             for event in span.events
@@ -64,7 +66,12 @@ def _named(record: LogRecord) -> LogRecord:
 
 def _length_limit(spans: Sequence[Span]) -> int | None:
     """A length limit leaves no mark. It shows where the longest values of a run are JSON with no end."""
-    values = [value for span in spans for key in _PAYLOADS if isinstance(value := span.attributes.get(key), str)]
+    values = [
+        value
+        for span in spans
+        for key in _PAYLOADS
+        if key in span.attributes and isinstance(value := span.attributes[key], str)
+    ]
     values = values or [value for span in spans for value in _all_values(span) if isinstance(value, str)]
     longest = max(map(len, values), default=0)
     suspects = (value for value in values if len(value) == longest and value.startswith(('{"', '[{"')))

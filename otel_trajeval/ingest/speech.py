@@ -53,5 +53,7 @@ def take_system_prompt(replies: Mapping[Observation, Draft]) -> str:
 
 
 def _instructions(seen: Observation) -> str:
-    messages = (*seen.content.system, *(message for message in seen.content.inputs if message.role == "system"))
+    messages = [*seen.content.system, *[message for message in seen.content.inputs if message.role == "system"]]
+    if len(messages) == 1:
+        return messages[0].text
     return "\n\n".join(dict.fromkeys(message.text for message in messages if message.text))

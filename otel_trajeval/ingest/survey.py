@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from otel_trajeval.ingest.dialects import Kind, recognise
 from otel_trajeval.ingest.payloads import first_of, label_of
@@ -22,8 +22,7 @@ _RESPONSE_ID = re.compile(r'"id": ?"((?:chatcmpl|resp|msg)[-_][\w-]{1,200})"')
 _REPLY = "llm.output_messages.0.message."
 
 
-@dataclass(frozen=True, slots=True)
-class Survey:
+class Survey(NamedTuple):
     is_agent: bool = False
     """The span records an agent, a model call or a tool call."""
     conversation_id: str | None = None
@@ -38,7 +37,8 @@ def survey(attributes: Attributes) -> Survey:
 
 
 def kind_of(attributes: Attributes) -> Kind | None:
-    return next((kind for _, kind in recognise(attributes)), None)
+    known = recognise(attributes)
+    return known[0][1] if known else None
 
 
 def conversation_of(attributes: Attributes) -> str | None:

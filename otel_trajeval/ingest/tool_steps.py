@@ -23,8 +23,9 @@ def take_span(draft: Draft, seen: Observation) -> None:
     draft.failed = draft.failed or draft.error is not None
 
 
-def open_told_result(draft: Draft) -> None:
-    if draft.output.startswith(("{", "[")):
+def open_told_result(draft: Draft, recorded: ToolResult | None) -> None:
+    """Take what the model was told out of its envelope. The result that the tool's span recorded is open already."""
+    if draft.output.startswith(("{", "[")) and not (recorded and recorded.text == draft.output):
         is_enveloped = '"isError"' in draft.output or draft.output.startswith("[")
         told = opened_result(draft.output, structure_of(draft.output) if is_enveloped else None)
         draft.output, draft.failed = told.text or "", draft.failed or told.is_error
@@ -61,8 +62,8 @@ def _was_edited(requested: str, ran: ToolCall) -> bool:
     if ran.cut or requested == ran.arguments:
         return False
     before, after = mapping_of(requested), mapping_of(ran.arguments)
-    return any(
-        key in after and after[key] != value and not isinstance(value, dict | list) for key, value in before.items()
+    return before != after and any(
+        key in after and after[key] != value and not isinstance(value, (dict, list)) for key, value in before.items()
     )
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from operator import attrgetter
 
 from otel_trajeval.ingest.payloads import text_of
 from otel_trajeval.traces.span import Span
@@ -11,7 +12,7 @@ from otel_trajeval.traces.span import Span
 SpanKey = tuple[str, str | None]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Branch:
     span: Span
     parent: "Branch | None"
@@ -29,7 +30,7 @@ def lineage(branch: Branch | None) -> list[Branch]:
 def outline(spans: Iterable[Span]) -> list[Branch]:
     """Each span once, parents before their children, and siblings by time."""
     unique = _unique(spans)
-    ordered = sorted(unique.values(), key=lambda span: (span.start_ns, span.end_ns, span.trace_id, span.span_id))
+    ordered = sorted(unique.values(), key=attrgetter("start_ns", "end_ns", "trace_id", "span_id"))
     children: defaultdict[SpanKey, list[Span]] = defaultdict(list)
     for span in ordered:
         children[span.trace_id, span.parent_id].append(span)
@@ -37,12 +38,15 @@ def outline(spans: Iterable[Span]) -> list[Branch]:
     branches: dict[SpanKey, Branch] = {}
     # Whatever the tops do not reach has parents that form a ring.
     for top in tops + ordered:
+        if len(branches) == len(ordered):
+            break
         stack: list[tuple[Span, Branch | None]] = [(top, None)]
         while stack:
             span, parent = stack.pop()
             if (key := (span.trace_id, span.span_id)) not in branches:
                 branch = branches[key] = Branch(span, parent)
-                stack += [(child, branch) for child in reversed(children.get(key, ()))]
+                for child in reversed(children.get(key, ())):
+                    stack.append((child, branch))
     return list(branches.values())
 
 

@@ -119,8 +119,9 @@ class _Loom:
         requests = {self._request(draft, seen): draft for draft, seen in self._requests()}
         runs = {self._run(seen): seen for seen in _without_resumed(observations)}
         pairs = pair([run for run, seen in runs.items() if seen.kind != "guardrail"], list(requests))
-        for draft in requests.values():
-            open_told_result(draft)
+        recorded = {request: runs[run].content.result for run, request in pairs.items()}
+        for request, draft in requests.items():
+            open_told_result(draft, recorded.get(request))
         resumable = set(self._resumable)
         for run, seen in runs.items():
             draft = requests[pairs[run]] if run in pairs else self._own_draft(_STEP_TYPES[seen.kind], seen)
@@ -213,7 +214,7 @@ def _continues_on_server(seen: Observation) -> bool:
     attributes = seen.source.attributes
     parameters = attributes.get("llm.invocation_parameters")
     in_parameters = isinstance(parameters, str) and '"previous_response_id": "' in parameters
-    return in_parameters or any(key in attributes for key in _CONTINUATION_KEYS)
+    return in_parameters or not attributes.keys().isdisjoint(_CONTINUATION_KEYS)
 
 
 def _without_resumed(observations: Sequence[Observation]) -> Iterable[Observation]:

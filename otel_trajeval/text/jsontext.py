@@ -1,4 +1,4 @@
-"""JSON that keeps every value: orjson where it is exact, the standard library where it is not."""
+"""JSON that keeps every value: a fast library where it is exact, the standard library where it is not."""
 
 import dataclasses
 import hashlib
@@ -7,22 +7,18 @@ from collections.abc import Mapping
 from typing import Any
 
 import orjson
+from pydantic_core import from_json
 
 from otel_trajeval.text.safe import well_formed
-
-# orjson reads an integer past 64 bits as a float. The shortest such literal has 19 digits, after a minus sign.
-_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
 
 
 def loads(text: str | bytes) -> Any:
     """Parse JSON, with NaN, lone surrogates and integers of any size. Raises ValueError."""
-    data = text.encode(errors="surrogatepass") if isinstance(text, str) else text
-    zeroed = data.translate(_DIGITS_TO_ZERO)
-    if b"0" * 20 not in zeroed and b"-" + b"0" * 19 not in zeroed:
-        try:
-            return orjson.loads(data)
-        except orjson.JSONDecodeError:
-            pass
+    # Not orjson, which turns an integer past 64 bits into a float, and takes a buffer of twelve times the text.
+    try:
+        return from_json(text, cache_strings="keys")
+    except (TypeError, ValueError):
+        pass
     try:
         return json.loads(text)
     except RecursionError:
@@ -74,6 +70,6 @@ def _whole_numbers(value: Any) -> Any:
         return int(value)
     if isinstance(value, Mapping):
         return {str(key): _whole_numbers(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [_whole_numbers(item) for item in value]
     return value

@@ -10,7 +10,13 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u20
 
 def well_formed(text: str) -> str:
     """Replace lone surrogates, which re2, orjson, protobuf and SQLite all refuse."""
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+    if not text.isascii():
+        # Encoding finds out several times faster than the regex.
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            return _SURROGATE.sub("\ufffd", text)
+    return text
 
 
 def printable(text: str) -> str:

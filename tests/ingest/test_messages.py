@@ -51,7 +51,7 @@ SPELLINGS = {
 
 
 def transcript(*items):
-    return trajectory_from_messages(parse_messages(items), id="log")
+    return trajectory_from_messages(parse_messages(items, numbered=True), id="log")
 
 
 def attempts(*pairs):

@@ -1,7 +1,6 @@
 """The dialects in which telemetry describes an agent. Each is recognised span by span, by its attributes."""
 
 import logging
-from collections.abc import Iterator
 from functools import cache
 
 from otel_trajeval.ingest.dialects import adk, genai, openinference, openllmetry, pydantic_ai, vercel
@@ -44,16 +43,16 @@ def has_registered_dialects() -> bool:
     return bool(_registered)
 
 
-def recognise(attributes: Attributes) -> Iterator[tuple[Dialect, Kind]]:
+def recognise(attributes: Attributes) -> list[tuple[Dialect, Kind]]:
     """The dialects that know a span, and what each takes it for. The first one decides."""
+    found = []
     for dialect in _dialects():
         try:
-            kind = dialect.kind(attributes)
+            if kind := dialect.kind(attributes):
+                found.append((dialect, kind))
         except Exception as error:  # A user's dialect must not stop the others.
             _report_once(dialect.name, type(error).__name__)
-        else:
-            if kind:
-                yield dialect, kind
+    return found
 
 
 @cache

@@ -6,10 +6,11 @@ from otel_trajeval.ingest.payloads import list_of, mapping_of
 from otel_trajeval.traces.span import Attributes
 
 _PREFIX = "gcp.vertex.agent."
+_REQUEST = _PREFIX + "llm_request"
 
 
 def _kind(attributes: Attributes) -> Kind | None:
-    if _PREFIX + "llm_request" not in attributes:
+    if _REQUEST not in attributes:
         return None
     is_tool = _PREFIX + "tool_call_args" in attributes or _PREFIX + "tool_response" in attributes
     return "tool" if is_tool else "model"
@@ -32,7 +33,7 @@ def _tool(source: Source) -> Content:
 
 
 def _model(source: Source) -> Content:
-    request, request_cut = source.structure(source.attributes.get(_PREFIX + "llm_request"))
+    request, request_cut = source.structure(source.attributes.get(_REQUEST))
     response, response_cut = source.structure(source.attributes.get(_PREFIX + "llm_response"))
     request, response = mapping_of(request), mapping_of(response)
     config, reply = mapping_of(request.get("config")), mapping_of(response.get("content"))

@@ -13,7 +13,7 @@ Kind = Literal["model", "tool", "agent", "retrieval", "handoff", "guardrail", "w
 """A wrapper is a framework's own plumbing, and never a step."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class Content:
     """What one span says. Times, errors, usage and ids under their usual attributes are read for every dialect."""
 
@@ -29,7 +29,7 @@ class Content:
     recipient: str | None = None
     tools: Sequence[Any] = ()
     """Tool definitions as the provider spells them: dicts, or the JSON text of one or of a list."""
-    is_plumbing: bool = False
+    is_wrapper: bool = False
     """A closer look shows that the span is a wrapper after all."""
 
 

@@ -1,6 +1,5 @@
 """OpenTelemetry's GenAI conventions: content in span attributes, span events or log records."""
 
-from dataclasses import replace
 from typing import Any
 
 from otel_trajeval.ingest.dialects.base import Content, Dialect, Kind
@@ -12,7 +11,7 @@ from otel_trajeval.traces.span import Attributes
 
 SDK_TRUNCATED = "anthropic.content.truncated"
 
-_OPERATIONS: dict[str | None, Kind] = {
+_OPERATIONS: dict[str, Kind] = {
     **dict.fromkeys(("chat", "generate_content", "text_completion", "completion", "responses"), "model"),
     **dict.fromkeys(("retrieval", "retrieve"), "retrieval"),
     **dict.fromkeys(("handoff", "agent_handoff"), "handoff"),
@@ -37,7 +36,7 @@ _SETTINGS = {
 
 def _kind(attributes: Attributes) -> Kind | None:
     if (operation := attributes.get("gen_ai.operation.name")) is not None:
-        return _OPERATIONS.get(label_of(operation), "wrapper")
+        return _OPERATIONS.get(operation, "wrapper") if isinstance(operation, str) else "wrapper"
     if "gen_ai.tool.name" in attributes:
         return "tool"
     replied = "gen_ai.usage.output_tokens" in attributes or "gen_ai.response.finish_reasons" in attributes
@@ -50,7 +49,7 @@ def _read(source: Source, kind: Kind) -> Content:
     if kind in ("retrieval", "handoff", "guardrail"):
         return _other_step(source)
     attributes = source.attributes
-    inputs, outputs = read_events(source)
+    inputs, outputs = read_events(source) if source.events else ((), ())
     definitions = attributes.get("gen_ai.tool.definitions")
     return Content(
         inputs=source.history(attributes.get("gen_ai.input.messages")) or inputs,
@@ -73,9 +72,9 @@ def _tool(source: Source) -> Content:
     schema = attributes.get("gen_ai.tool.json_schema")
     return Content(
         call=source.call(name, arguments, attributes.get("gen_ai.tool.call.id")),
-        result=replace(outcome, cut=True) if attributes.get(SDK_TRUNCATED) else outcome,
+        result=outcome._replace(cut=True) if attributes.get(SDK_TRUNCATED) else outcome,
         tools=[{"name": name, "description": attributes.get("gen_ai.tool.description"), "parameters": schema}],
-        is_plumbing=name in ("(merged tools)", "(merged)"),
+        is_wrapper=name in ("(merged tools)", "(merged)"),
     )
 
 

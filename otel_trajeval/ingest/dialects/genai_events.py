@@ -33,7 +33,7 @@ def _fields(body: Any, attributes: Mapping[str, Any]) -> Mapping[str, Any]:
     if body is None:
         body = attributes.get("gen_ai.event.content", attributes)
     parsed = structure_of(body)
-    return parsed if isinstance(parsed, dict | Mapping) else {"content": body}
+    return parsed if isinstance(parsed, (dict, Mapping)) else {"content": body}
 
 
 def event_message(name: str, fields: Mapping[str, Any]) -> dict[str, Any]:

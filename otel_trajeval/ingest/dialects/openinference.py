@@ -66,8 +66,8 @@ def _tool(source: Source) -> Content:
 def _agent(source: Source, kind: Kind) -> Content:
     attributes, span_name = source.attributes, source.span.name
     name = label_of(first_of(attributes, "agent.name", "graph.node.id"))
-    if kind == "agent" and name is None and _is_langchain_plumbing(source):
-        return Content(is_plumbing=True)
+    if kind == "agent" and name is None and _is_langchain_wrapper(source):
+        return Content(is_wrapper=True)
     return Content(
         inputs=stated(source, attributes.get("input.value"), "user"),
         outputs=stated(source, attributes.get("output.value"), "assistant"),
@@ -75,7 +75,7 @@ def _agent(source: Source, kind: Kind) -> Content:
     )
 
 
-def _is_langchain_plumbing(source: Source) -> bool:
+def _is_langchain_wrapper(source: Source) -> bool:
     """LangChain's instrumentor calls anything an agent that has the word in its name."""
     name = source.span.name
     is_model_node = name == "agent" and "langgraph_node" in str(source.attributes.get("metadata"))

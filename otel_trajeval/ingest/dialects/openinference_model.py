@@ -34,7 +34,7 @@ def read_model_call(source: Source) -> Content:
         agent=_langchain_agent(attributes.get("metadata")),
         tools=[tool.get("tool.json_schema") for tool in indexed(attributes, "llm.tools.")],
         # LlamaIndex gives the kind LLM to private helpers that call no model.
-        is_plumbing="._" in source.span.name and not outputs and not counted,
+        is_wrapper="._" in source.span.name and not outputs and not counted,
     )
 
 
@@ -76,7 +76,7 @@ def _raw_prompt(source: Source, request: Any) -> list[Message]:
     fields = mapping_of(value)
     items = list_of(first_of(fields, "messages", "input", "contents") if fields else value)
     # LangChain sends a batch of one.
-    messages = parse_messages(list_of(items[0]) if items and isinstance(items[0], list) else items, start=None)
+    messages = parse_messages(list_of(items[0]) if items and isinstance(items[0], list) else items)
     return messages and source.instructions(first_of(fields, "system", "instructions")) + messages
 
 
@@ -84,8 +84,8 @@ def _raw_reply(response: Any) -> list[Message]:
     fields = mapping_of(response)
     if choices := list_of(first_of(fields, "choices", "generations")):
         choice = next(iter(choices[0]), None) if isinstance(choices[0], list) else choices[0]
-        return parse_messages([mapping_of(choice).get("message")], start=None)
-    return parse_messages([fields] if "role" in fields else list_of(fields.get("output")), start=None)
+        return parse_messages([mapping_of(choice).get("message")])
+    return parse_messages([fields] if "role" in fields else list_of(fields.get("output")))
 
 
 def _plain(source: Source, role: str, value: Any) -> list[Message]:

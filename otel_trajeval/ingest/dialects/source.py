@@ -3,11 +3,11 @@
 import re
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from otel_trajeval.ingest.dialects.indexed import indexed
-from otel_trajeval.ingest.envelopes import opened_result, without_thinking
+from otel_trajeval.ingest.envelopes import opened_result, possible_envelope, without_thinking
 from otel_trajeval.ingest.messages import Message, parse_messages
 from otel_trajeval.ingest.parts import ToolCall, ToolResult, parts_of
 from otel_trajeval.ingest.payloads import label_of, list_of, readable, salvage, structure_of, text_of
@@ -28,6 +28,7 @@ class Shared:
     """The length at which attribute values were cut, if any were."""
     histories: deque[tuple[str, list[Message]]] = field(default_factory=lambda: deque(maxlen=_THREADS_REMEMBERED))
     parsed: dict[object, list[Message]] = field(default_factory=dict)
+    instructions: dict[str, list[Message]] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -58,7 +59,8 @@ class Source:
 
     def messages(self, value: Any) -> list[Message]:
         """A list of messages, or a single one, given as JSON text or as structure."""
-        return self.salvaged_messages(*self.structure(value))
+        items, cut = self.structure(value)
+        return self._parsed(items) if isinstance(items, list) and not cut else self.salvaged_messages(items, cut)
 
     def salvaged_messages(self, items: Any, cut: bool, *, is_prompt: bool = False) -> list[Message]:
         """Messages found inside a value. If that was cut, the last message is marked as incomplete."""
@@ -67,7 +69,7 @@ class Source:
             return self._parsed(items)
         messages = self._parsed(items[:-1])
         kept = [_without_unknown_part(item, opens_prompt=is_prompt and not messages) for item in items[-1:]]
-        last = parse_messages(kept, start=None)
+        last = parse_messages(kept)
         return [*messages, *last[:-1], *map(_incomplete, last[-1:])]
 
     def history(self, value: Any) -> list[Message]:
@@ -75,9 +77,9 @@ class Source:
         if not isinstance(value, str) or not value.endswith("]"):
             return self.messages(value)
         for head, known in self.shared.histories:
-            extends = value.startswith(head) and value[len(head) : len(head) + 1] == ","
+            extends = value.startswith(",", len(head)) and value.startswith(head)
             if extends and (rest := parse_or_none("[" + value[len(head) + 1 :])) is not None:
-                messages = known + parse_messages(rest, start=None)
+                messages = known + parse_messages(rest)
                 break
         else:
             messages = self.messages(value)
@@ -101,7 +103,7 @@ class Source:
             key = (label, text_of(fields))
             known = self.shared.parsed.get(key)
         if known is None:
-            known = self.shared.parsed[key] = parse_messages([build(label, fields)], start=None)
+            known = self.shared.parsed[key] = parse_messages([build(label, fields)])
             if self.shared.length_limit and any(map(self.is_cut, fields.values())):
                 known[:] = map(self._with_cut_marked, known)
         return known
@@ -110,8 +112,17 @@ class Source:
         """A system prompt, given as plain text or as parts."""
         if not value:
             return []
-        is_parts = not isinstance(value, str) or _LIST_OF_PARTS.match(value)
-        parts, cut = self.structure(value) if is_parts else (value, self.is_cut(value))
+        if not isinstance(value, str):
+            return self._instructions(value, cut=False)
+        if (known := self.shared.instructions.get(value)) is not None:
+            return known
+        parts, cut = self.structure(value) if _LIST_OF_PARTS.match(value) else (value, self.is_cut(value))
+        messages = self._instructions(parts, cut=cut)
+        if not cut:
+            self.shared.instructions[value] = messages
+        return messages
+
+    def _instructions(self, parts: Any, *, cut: bool) -> list[Message]:
         if isinstance(parts, dict):
             parts = parts.get("parts", parts)
         text = "\n".join(part for part in parts_of(parts) if isinstance(part, str))
@@ -128,11 +139,11 @@ class Source:
     def result(self, value: Any, unwrap: Callable[[Any], Any] | None = None) -> ToolResult:
         """`unwrap` takes the result out of an envelope of the dialect's own. The common ones are opened anyway."""
         cut = self.is_cut(value)
-        parsed = self._maybe_cut(value, cut)
+        parsed = self._maybe_cut(value, cut) if cut or unwrap else possible_envelope(value)
         if unwrap and parsed is not None:
             value = parsed = unwrap(parsed)
         result = opened_result(value, parsed)
-        return replace(result, cut=True) if cut else result
+        return result._replace(cut=True) if cut else result
 
     def is_cut(self, value: Any) -> bool:
         return isinstance(value, str) and len(value) == self.shared.length_limit
@@ -140,11 +151,11 @@ class Source:
     def _parsed(self, items: list[Any]) -> list[Message]:
         """A trimmed history repeats messages too. Items with no role are read in the light of their neighbours."""
         if len(items) < 2 or not all(isinstance(item, dict) and "role" in item for item in items):
-            return parse_messages(items, start=None)
+            return parse_messages(items)
         messages: list[Message] = []
         for item in items:
             if (key := text_of(item)) is None or key not in self.shared.parsed:
-                self.shared.parsed[key] = parse_messages([item], start=None)
+                self.shared.parsed[key] = parse_messages([item])
             messages += self.shared.parsed[key]
         return messages
 
@@ -152,8 +163,8 @@ class Source:
         return self.structure(value)[0] if cut else structure_of(value)
 
     def _with_cut_marked(self, message: Message) -> Message:
-        calls = tuple(replace(call, cut=self.is_cut(call.arguments)) for call in message.calls)
-        marked = replace(message, calls=calls, lost=message.lost or self.is_cut(message.text))
+        calls = tuple(call._replace(cut=self.is_cut(call.arguments)) for call in message.calls)
+        marked = message._replace(calls=calls, lost=message.lost or self.is_cut(message.text))
         return _incomplete(message) if marked == message else marked
 
 
@@ -173,9 +184,9 @@ def _without_unknown_part(item: Any, opens_prompt: bool) -> Any:
 
 def _incomplete(message: Message) -> Message:
     if message.results:
-        return replace(message, results=(*message.results[:-1], replace(message.results[-1], cut=True)))
+        return message._replace(results=(*message.results[:-1], message.results[-1]._replace(cut=True)))
     if not message.calls:
-        return replace(message, lost=True)
+        return message._replace(lost=True)
     last = message.calls[-1]
-    kept = (replace(last, cut=True),) if last.name or last.id else ()
-    return replace(message, calls=message.calls[:-1] + kept, lost=not kept)
+    kept = (last._replace(cut=True),) if last.name or last.id else ()
+    return message._replace(calls=message.calls[:-1] + kept, lost=not kept)

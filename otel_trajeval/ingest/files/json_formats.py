@@ -127,7 +127,7 @@ def _read_trajectory(fields: Mapping[str, Any], place: str) -> Item:
 def _is_too_deep(value: Any) -> bool:
     level = [value]
     for _ in range(MAX_DEPTH + 1):
-        containers = [item for item in level if isinstance(item, dict | list)]
+        containers = [item for item in level if isinstance(item, (dict, list))]
         level = [child for item in containers for child in (item.values() if isinstance(item, dict) else item)]
         if not level:
             return False
