@@ -1,7 +1,7 @@
 """How many characters each text gets: the tiered waterfall of LiteTrajEval's Algorithm 1."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from otel_trajeval.model import Status
 
@@ -12,8 +12,7 @@ FLOORS: dict[Status, int] = {"ok": 60, "warning": 100, "error": 160}
 _FLOORS_SHARE = 0.9
 
 
-@dataclass(frozen=True, slots=True)
-class Claim:
+class Claim(NamedTuple):
     length: int
     status: Status = "ok"
     weight: float = 1.0

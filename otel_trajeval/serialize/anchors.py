@@ -4,7 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
-from itertools import chain
+from functools import cached_property
+from itertools import chain, filterfalse
 
 from otel_trajeval.model import Trajectory
 from otel_trajeval.serialize.logs import ALARMS
@@ -40,34 +41,26 @@ class Anchors:
     """The request, the step's input, the statements around it, and the values that are used later."""
 
     def __init__(self, run: Trajectory, parts: Sequence[Part]) -> None:
+        """`parts` are the run's story, in order: all but the system prompt and the tools' definitions."""
+        self._run = run
         self._parts = parts
         self._places = {part: place for place, part in enumerate(parts)}
-        self._words: list[Set[str]] = [
-            _NO_WORDS if part.kind is Kind.RESULT else _words_of("".join(part.units)) for part in parts
-        ]
-        spoken = list(zip(parts, self._words, strict=True))
-        self._spread = Counter(chain.from_iterable(self._words))
-        self._last_use = _last_use_of_values(spoken)
-        self._acted_on = {word for part, found in spoken if part.kind is Kind.ARGUMENTS for word in found}
-        self._boilerplate = _recurring_units(parts)
-        self._request = _request_weights(run)
-        self._actions = _action_weights(run)
 
-    def for_instructions(self) -> Anchor:
-        """A system prompt or a tool's definition matters where it bears on what was asked and done."""
-        return Anchor(self._request | self._actions, _OBLIGATIONS)
-
-    def for_step(self, part: Part) -> Anchor:
-        place = self._places[part]
+    def of(self, part: Part, vocabulary: Set[str]) -> Anchor:
+        """Only the part's own words, its `vocabulary`, need a weight."""
+        place = self._places.get(part)
+        if place is None:
+            # A system prompt or a tool's definition matters where it bears on what was asked and done.
+            return Anchor(self._request | self._actions, _OBLIGATIONS)
         before = self._words[max(place - _NEIGHBOURS + 1, 0) : place]
         after = self._words[place + 1 : place + 1 + _NEIGHBOURS]
-        weights = dict(self._request)
-        for word in set().union(*before, *after):
+        weights = dict.fromkeys(vocabulary & self._request.keys(), 1.0)
+        for word in {word for nearby in (*before, *after) for word in vocabulary & nearby}:
             weights[word] = weights.get(word, 0) + 1.5 / math.sqrt(self._spread[word])
         for word in self._last_use.keys() & (self._words[place] or words("".join(part.units))):
             if self._last_use[word] > place:
                 weights[word] = weights.get(word, 0) + min(len(word), 6) * (1.5 if word in self._acted_on else 0.6)
-        asked = _COMMON.union(self._request, *before[-1:]) if part.kind in (Kind.RESULT, Kind.NOTES) else frozenset()
+        asked = _COMMON.union(self._request, *before[-1:]) if part.kind in (Kind.RESULT, Kind.NOTES) else _NO_WORDS
         return Anchor(weights, _ALARMS, self._boilerplate, asked, self._shown_nearby(place))
 
     def _shown_nearby(self, place: int) -> Set[str]:
@@ -77,47 +70,63 @@ class Anchors:
             return self._words[place + 1]
         if place and self._parts[place - 1].kind is Kind.ARGUMENTS and self._parts[place - 1].source == part.source:
             return self._words[place - 1]
-        return frozenset()
+        return _NO_WORDS
 
     def novelty(self) -> dict[Part, float]:
         """A weight for each statement: more where it says something new, less where it rephrases earlier ones."""
         said: set[str] = set()
         weights = {}
-        for part, found in zip(self._parts, self._words, strict=True):
-            if part.kind is Kind.STATEMENT and found:
+        for place, part in enumerate(self._parts):
+            if part.kind is Kind.STATEMENT and (found := self._words[place]):
                 weights[part] = min(_FAMILIAR + 2 * len(found - said) / len(found), _NOVEL)
                 said |= found
         return weights
 
+    @cached_property
+    def _words(self) -> list[Set[str]]:
+        return [_NO_WORDS if part.kind is Kind.RESULT else _words_of("".join(part.units)) for part in self._parts]
 
-def _last_use_of_values(spoken: Sequence[tuple[Part, Set[str]]]) -> dict[str, int]:
-    """For each id or figure, the place of the last statement or call that has it."""
-    return {
-        word: place
-        for place, (part, found) in enumerate(spoken)
-        if part.kind is not Kind.NOTES
-        for word in found
-        if len(word) > 1 and not word.isalpha()
-    }
+    @cached_property
+    def _spread(self) -> Counter[str]:
+        """How many parts have each word."""
+        return Counter(chain.from_iterable(self._words))
 
+    @cached_property
+    def _last_use(self) -> dict[str, int]:
+        """For each id or figure, the place of the last statement or call that has it."""
+        return {
+            word: place
+            for place, part in enumerate(self._parts)
+            if part.kind is not Kind.NOTES
+            for word in filterfalse(str.isalpha, self._words[place])
+            if len(word) > 1
+        }
 
-def _recurring_units(parts: Sequence[Part]) -> set[str]:
-    return {unit for unit, count in Counter(chain.from_iterable(part.units for part in parts)).items() if count > 2}
+    @cached_property
+    def _acted_on(self) -> set[str]:
+        calls = (self._words[place] for place, part in enumerate(self._parts) if part.kind is Kind.ARGUMENTS)
+        return set(chain.from_iterable(calls))
 
+    @cached_property
+    def _boilerplate(self) -> set[str]:
+        counts = Counter(chain.from_iterable(part.units for part in self._parts))
+        return {unit for unit, count in counts.items() if count > 2}
 
-def _request_weights(run: Trajectory) -> dict[str, float]:
-    """Every message of the user counts, since this turn's may be just "yes"."""
-    messages = (step.output[:1000] for step in (*run.earlier_steps, *run.steps) if step.type == "user")
-    return dict.fromkeys(_words_of(" ".join([run.task, *messages])[:_REQUEST_CHARACTERS]), 1.0)
+    @cached_property
+    def _request(self) -> dict[str, float]:
+        """Every message of the user counts, since this turn's may be just "yes"."""
+        run = self._run
+        messages = (step.output[:1000] for step in (*run.earlier_steps, *run.steps) if step.type == "user")
+        return dict.fromkeys(_words_of(" ".join([run.task, *messages])[:_REQUEST_CHARACTERS]), 1.0)
 
-
-def _action_weights(run: Trajectory) -> dict[str, float]:
-    """The words in the names of the tools that were called. Those that write count most."""
-    weights: dict[str, float] = {}
-    for name, effect in dict.fromkeys((step.name, step.effect) for step in run.tool_steps):
-        for word in _words_of(f"{name} {name.replace('_', ' ')}"):
-            weights[word] = max(weights.get(word, 0), 3.0 if effect == "write" else 1.0)
-    return weights
+    @cached_property
+    def _actions(self) -> dict[str, float]:
+        """The words in the names of the tools that were called. Those that write count most."""
+        weights: dict[str, float] = {}
+        for name, effect in dict.fromkeys((step.name, step.effect) for step in self._run.tool_steps):
+            for word in _words_of(f"{name} {name.replace('_', ' ')}"):
+                weights[word] = max(weights.get(word, 0), 3.0 if effect == "write" else 1.0)
+        return weights
 
 
 def _words_of(text: str) -> set[str]:

@@ -37,9 +37,10 @@ def deduplicate(parts: Sequence[Part]) -> dict[Part, Part]:
         if _may_refer(part) and not seen.keys().isdisjoint(keys):
             result[part] = replace(part, units=list(_referring(part, keys, seen)))
         for index, key in enumerate(keys):
-            place = anywhere.setdefault(key, (part, keys, index))
-            if not is_bulk:
-                in_statements.setdefault(key, place if place[0] is part else (part, keys, index))
+            if key not in anywhere:
+                anywhere[key] = part, keys, index
+            if not is_bulk and key not in in_statements:
+                in_statements[key] = part, keys, index
     return result
 
 

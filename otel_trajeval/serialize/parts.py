@@ -6,7 +6,7 @@ from enum import Enum
 from otel_trajeval.model import Status
 
 
-class Kind(Enum):
+class Kind(float, Enum):
     """What a text is. The value is its floor, as a multiple of its tier's: how dense in evidence such text is."""
 
     NOTES = 1.0

@@ -46,8 +46,8 @@ def serialize(
     room = budget - len(_END) - sum(block.frame for block in blocks)
     if sum(map(len, texts.values())) > room:
         anchors = Anchors(trajectory, _story(sections))
-        sizes = _sizes(sections, room, anchors.novelty() if stages.tiers else None)
-        texts |= _selected(sections, sizes, anchors) if stages.selection else _cut(texts, sizes)
+        sizes = _sizes(sections, texts, room, anchors.novelty() if stages.tiers else None)
+        texts = _selected(texts, sizes, anchors) if stages.selection else _cut(texts, sizes)
     lines = [block.header + "".join(part.lead + texts[part] for part in block.parts) for block in blocks]
     text = "\n".join([*lines, _END])
     steps = {block.step_id: line for block, line in zip(blocks, lines, strict=True) if block.step_id}
@@ -64,16 +64,23 @@ def _story(sections: _Sections) -> list[Part]:
 
 def _deduplicated(sections: _Sections) -> _Sections:
     new = deduplicate(_story(sections))
-    return {
-        name: [replace(block, parts=tuple(new.get(part, part) for part in block.parts)) for block in blocks]
+
+    def updated(block: Block) -> Block:
+        parts = tuple(new.get(part, part) for part in block.parts)
+        return block if parts == block.parts else replace(block, parts=parts)
+
+    return {name: list(map(updated, blocks)) for name, blocks in sections.items()}
+
+
+def _sizes(
+    sections: _Sections, texts: Mapping[Part, str], room: int, novelty: Mapping[Part, float] | None
+) -> dict[Part, int]:
+    """Every text has room for a cut mark. The rest is shared among the sections, and then within each."""
+    least = {part: min(len(text), len(CUT)) for part, text in texts.items()}
+    claims = {
+        name: {part: _claim(part, len(texts[part]) - least[part], novelty) for part in _parts(blocks)}
         for name, blocks in sections.items()
     }
-
-
-def _sizes(sections: _Sections, room: int, novelty: Mapping[Part, float] | None) -> dict[Part, int]:
-    """Every text has room for a cut mark. The rest is shared among the sections, and then within each."""
-    claims = {name: {part: _claim(part, novelty) for part in _parts(blocks)} for name, blocks in sections.items()}
-    least = {part: part.length - claim.length for section in claims.values() for part, claim in section.items()}
     needs = {name: sum(claim.length for claim in section.values()) for name, section in claims.items()}
     rooms = _rooms(needs, max(room - sum(least.values()), 0))
     return {
@@ -83,12 +90,11 @@ def _sizes(sections: _Sections, room: int, novelty: Mapping[Part, float] | None)
     }
 
 
-def _claim(part: Part, novelty: Mapping[Part, float] | None) -> Claim:
+def _claim(part: Part, length: int, novelty: Mapping[Part, float] | None) -> Claim:
     """With no `novelty`, all texts are treated alike."""
-    length = max(part.length - len(CUT), 0)
     if novelty is None:
         return Claim(length)
-    return Claim(length, part.status, part.kind.value * part.emphasis * novelty.get(part, 1.0))
+    return Claim(length, part.status, part.kind * part.emphasis * novelty.get(part, 1.0))
 
 
 def _rooms(needs: Mapping[str, int], room: int) -> dict[str, int]:
@@ -100,17 +106,15 @@ def _rooms(needs: Mapping[str, int], room: int) -> dict[str, int]:
     return {"steps": steps} | {name: rooms[name] + more for name, more in zip(SHARES, extra, strict=True)}
 
 
-def _selected(sections: _Sections, sizes: Mapping[Part, int], anchors: Anchors) -> dict[Part, str]:
-    """The texts that are too long, shortened. What one cannot use goes to the next."""
-    instructions = {part for name in _INSTRUCTIONS for part in _parts(sections[name])}
-    texts = {}
-    unused = 0
+def _selected(texts: Mapping[Part, str], sizes: Mapping[Part, int], anchors: Anchors) -> dict[Part, str]:
+    """What one text cannot use of its size goes to the next."""
+    shown = {}
+    room = 0
     for part, size in sizes.items():
-        if part.length > size + unused:
-            anchor = anchors.for_instructions() if part in instructions else anchors.for_step(part)
-            texts[part] = select(part, size + unused, anchor)
-        unused += size - (len(texts[part]) if part in texts else part.length)
-    return texts
+        room += size
+        shown[part] = texts[part] if len(texts[part]) <= room else select(part, room, anchors)
+        room -= len(shown[part])
+    return shown
 
 
 def _cut(texts: Mapping[Part, str], sizes: Mapping[Part, int]) -> dict[Part, str]:

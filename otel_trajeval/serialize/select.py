@@ -3,9 +3,9 @@
 import heapq
 import math
 from collections.abc import Iterator, Sequence, Set
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, repeat
 
-from otel_trajeval.serialize.anchors import Anchor
+from otel_trajeval.serialize.anchors import Anchor, Anchors
 from otel_trajeval.serialize.notation import CUT, left_out
 from otel_trajeval.serialize.parts import Kind, Part
 from otel_trajeval.serialize.units import SHORT, Opening, Record, Structured, head, tail
@@ -40,17 +40,26 @@ def cut_middle(text: str, size: int) -> str:
     return head(text, room - room // 2) + CUT + tail(text, room // 2)
 
 
-def select(part: Part, size: int, anchor: Anchor) -> str:
+def select(part: Part, size: int, anchors: Anchors) -> str:
     """At most `size` characters of the part, in their order, with each gap marked. `size` has room for one mark."""
     units = part.units
     if size < (_MIN_NOTES if part.kind is Kind.NOTES and not part.quotes else _MIN_HEAD):
         return CUT
-    bags = [set(words(unit)) for unit in units]
-    scores = _relevance(part, bags, anchor)
-    openings = _openings(units)
     gap = len(left_out(len(units), "record")) if any(isinstance(unit, Record) for unit in units) else len(CUT)
+    # A record is shown whole unless it is quoted. Where none fits, there is nothing to weigh.
+    has_choice = part.quotes or any(len(unit) <= size - gap or not isinstance(unit, Structured) for unit in units)
+    shown = _chosen(part, size - gap, gap, anchors) if has_choice else {}
+    return _joined(units, shown) if shown else head("".join(units), size - len(CUT)) + CUT
+
+
+def _chosen(part: Part, room: int, gap: int, anchors: Anchors) -> dict[int, str]:
+    """What is shown of each unit, by its place. Every further gap takes `gap` of the room."""
+    units = part.units
+    bags = [set(words(unit)) for unit in units]
+    scores = _relevance(part, bags, anchors.of(part, set().union(*bags)))
+    openings = _openings(units)
     shown: dict[int, str] = {}
-    room, misfits = size - gap, 0
+    misfits = 0
     for index in _by_marginal_relevance(scores, bags, shown.keys()):
         if index in shown or isinstance(units[index], Opening):
             continue
@@ -65,7 +74,7 @@ def select(part: Part, size: int, anchor: Anchor) -> str:
             break
         elif (misfits := misfits + 1) > _MAX_MISFITS:
             break
-    return _joined(units, shown) if shown else head("".join(units), size - len(CUT)) + CUT
+    return shown
 
 
 def _openings(units: Sequence[str]) -> dict[int, tuple[int, ...]]:
@@ -149,7 +158,7 @@ def _by_marginal_relevance(scores: Sequence[float], bags: Sequence[Set[str]], ta
         _, index, compared, likeness = heapq.heappop(heap)
         if compared < len(picks):
             recent = picks[max(compared, len(picks) - _RECENT_PICKS) :]
-            likeness = max(likeness, *(jaccard(bags[index], pick) for pick in recent))
+            likeness = max(likeness, *map(jaccard, repeat(bags[index]), recent))
             heapq.heappush(heap, ((1 - LAMBDA) * likeness - LAMBDA * scores[index], index, len(picks), likeness))
             continue
         yield index

@@ -17,18 +17,18 @@ _OPENING = re.compile(r'[{\[]\s*["{\[\d-]')
 _LINE_OPENING = re.compile(r'\n[{\[]\s*["{\[]')
 _MAX_ATTEMPTS = 20
 _MAX_DEPTH = 8
+_TOO_DEEP_FOR_TOON = 32
 
 
 def find_json(text: str) -> Iterator[tuple[int, int, Any]]:
     """The start, end and value of each JSON document that opens a line, if parsing keeps all its values."""
-    decoder = json.JSONDecoder(parse_float=_exact_float, parse_constant=_exact_float, object_pairs_hook=_unique)
     starts = [0] if _OPENING.match(text) else []
     starts += [match.start() + 1 for match in _LINE_OPENING.finditer(text)]
     end = 0
     for start in starts[:_MAX_ATTEMPTS]:
         if start >= end:
             try:
-                value, end = decoder.raw_decode(text, start)
+                value, end = _DECODER.raw_decode(text, start)
             except (ValueError, ArithmeticError, RecursionError):
                 continue
             yield start, end, value
@@ -48,11 +48,15 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return value
 
 
+_DECODER = json.JSONDecoder(parse_float=_exact_float, parse_constant=_exact_float, object_pairs_hook=_unique)
+
+
 def json_units(value: Any, *, records: bool) -> list[str]:
     """With `records`, entries stay whole. Without, the document is read as prose that happens to have keys."""
     minified = _minified(value)
     # TOON indents every level, so it is never the shorter for a deep document.
-    toon = None if _is_deep(value, 4 * _MAX_DEPTH) else _toon(value, shorter_than=len(minified))
+    is_deep = minified.count("{") + minified.count("[") > _TOO_DEEP_FOR_TOON and _is_deep(value, _TOO_DEEP_FOR_TOON)
+    toon = None if is_deep else _toon(value, shorter_than=len(minified))
     if not records:
         return split_prose(toon or minified)
     return list(_toon_units(toon.split(NEWLINE), 0) if toon else _minified_units("", value, "", 0))

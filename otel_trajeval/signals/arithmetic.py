@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable
 from itertools import accumulate, combinations, islice
 
-from otel_trajeval.signals.figures import numbers_in
+from otel_trajeval.signals.figures import numbers_in, rounding_margin
 from otel_trajeval.signals.spelled import HEAD, days_in, minutes_in, spelled_numbers
 
 # The more operands are allowed, the more wrong numbers are explained by chance.
@@ -72,26 +72,28 @@ class Arithmetic:
         """Sums and differences, a total or mean of like values, a price times a count, a percentage or a ratio."""
         operands = [*reversed(self._recent), *self._totals]
         known = {round(operand, 2) for operand in operands}
+        margin = rounding_margin(decimals)
 
-        def is_known(*values: float) -> bool:
+        def any_known(values: Iterable[float]) -> bool:
             return any(round(abs(value), 2) in known for value in values)
 
-        def is_target(*values: float) -> bool:
-            return any(abs(value - target) <= 0.51 * 10**-decimals for value in values)
+        def any_target(values: Iterable[float]) -> bool:
+            return any(abs(value - target) <= margin for value in values)
 
         few = [*islice(reversed(self._totals), 6), *islice(reversed(self._recent), _FEW)]
         nights = {gap for gap in _gaps(self._days) if 1 < gap <= 31}
-        marked_up = [a * (1 + rate) for rate in set(self._rates) for a in few]
+        counts, rates = self._counts, set(self._rates)
+        marked_up = [a * (1 + rate) for rate in rates for a in few]
         return (
-            is_target(*self._totals, *self._over_pages.values(), self._rows)
-            or any(is_known(target - a, target + a) for a in operands if a != target / 2)
-            or any(is_known(target / count, target * count) for count in self._counts | self._digits | nights)
+            any_target((*self._totals, *self._over_pages.values(), self._rows))
+            or any_known(b for a in operands if a != target / 2 for b in (target - a, target + a))
+            or any_known(a for n in counts | self._digits | nights for a in (target / n, target * n))
             or any(round(a * b, 2) == target for a, b in combinations(few, 2) if 10 not in (a, b))
-            or any(target in (round(a * n, 2), round(a / n, 2)) for n in self._counts | nights for a in marked_up)
-            or any(is_target(a * rate, a * (1 + rate), a * (1 - rate)) for rate in set(self._rates) for a in few)
-            or any(is_known(target - a - b, target - abs(a - b)) for a, b in combinations(few, 2))
-            or any(is_known(target / n - a, target / n + a, target - n * a) for n in self._counts for a in few)
-            or (decimals > 0 and any(is_target(*_ratios(a, b)) for a, b in combinations(filter(None, few), 2)))
+            or any(target in (round(a * n, 2), round(a / n, 2)) for n in counts | nights for a in marked_up)
+            or any_target(a * share for rate in rates for a in few for share in (rate, 1 + rate, 1 - rate))
+            or any_known(c for a, b in combinations(few, 2) for c in (target - a - b, target - abs(a - b)))
+            or any_known(b for n in counts for a in few for b in (target / n - a, target / n + a, target - n * a))
+            or (decimals > 0 and any_target(c for a, b in combinations(filter(None, few), 2) for c in _ratios(a, b)))
         )
 
     def measures(self, target: float, ranges: Iterable[tuple[float, float]]) -> bool:

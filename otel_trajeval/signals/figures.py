@@ -51,6 +51,11 @@ def roundings(value: float) -> Iterator[float]:
         yield from (round(value, places), round(value + 1e-9, places))
 
 
+def rounding_margin(decimals: int) -> float:
+    """How far a true value may lie from one stated to so many decimals."""
+    return 0.51 * 10.0**-decimals
+
+
 def figures_in(text: str) -> Iterator[Figure]:
     for match in _FIGURE.finditer(text):
         number = match["number"].replace(",", "")

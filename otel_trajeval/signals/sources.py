@@ -6,7 +6,7 @@ from typing import Any
 
 from otel_trajeval.model import Step, Trajectory
 from otel_trajeval.signals.arithmetic import Arithmetic
-from otel_trajeval.signals.figures import numbers_in, roundings
+from otel_trajeval.signals.figures import numbers_in, rounding_margin, roundings
 from otel_trajeval.signals.spelled import HEAD, spelled_numbers
 from otel_trajeval.signals.units import in_other_units
 from otel_trajeval.text.jsontext import dumps, parse_or_none
@@ -90,7 +90,7 @@ class Sources:
     def has_measure(self, number: float, decimals: int, following: str) -> bool:
         """Whether it is a source in another unit, or the time between two dates. Its unit opens `following`."""
         self._read_operands()
-        margin = 0.51 * 10**-decimals
+        margin = rounding_margin(decimals)
         ranges = in_other_units(number - margin, number + margin, following)
         return bool(ranges) and self._arithmetic.measures(number, ranges)
 
