@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+from benchmarks.growth import time_growth
 from benchmarks.measure import Row, cpu_seconds, show
 from benchmarks.workload import agent_trace
 from otel_trajeval.ingest.runs import read_spans
@@ -28,9 +29,8 @@ def measure() -> Iterator[Row]:
         ("steps", _support_run(1000), _support_run(10_000)),
         ("bytes", _log_run(1_000_000), _log_run(10_000_000)),
     ):
-        ours, baseline = cpu_seconds(partial(_signals, large, profile), partial(_signals, small, profile), rounds=3)
         name = f"Rules, hints and detectors on ten times the {work}"
-        yield Row(name, ours * 1000, baseline * 1000, "ms", "the usual size", at_most=12)
+        yield time_growth(name, partial(_signals, small, profile), partial(_signals, large, profile))
 
 
 def _forty_rules() -> Row:

@@ -10,7 +10,8 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from benchmarks.measure import Row, cpu_seconds, peak_megabytes, show
+from benchmarks.growth import Work, memory_growth, time_growth
+from benchmarks.measure import Row, show
 from benchmarks.workload import agent_trace, agent_traces, long_trace, trace_with_log
 from otel_trajeval import pipeline
 from otel_trajeval.ingest.runs import read_trace
@@ -25,8 +26,6 @@ from otel_trajeval.traces.annotator import annotate, markers
 from otel_trajeval.traces.arrival import Arrival
 from otel_trajeval.traces.assembler import Assembler
 from otel_trajeval.traces.span import Span, Trace
-
-Work = Callable[[], object]
 
 POLICY = Path(__file__).with_name("policy.yaml")
 
@@ -48,16 +47,8 @@ def measure() -> Iterator[Row]:
 
 def growth(size: str, usual: dict[str, Work], larger: dict[str, Work]) -> Iterator[Row]:
     for stage, small in usual.items():
-        # Ten of the small, so that both are timed over as long.
-        ours, ten = cpu_seconds(larger[stage], partial(_repeat, small, 10), rounds=3)
-        yield Row(f"{stage}, {size}: time", 1000 * ours, 100 * ten, "ms", "a tenth", at_most=12)
-        ours, baseline = peak_megabytes(larger[stage]), peak_megabytes(small)
-        yield Row(f"{stage}, {size}: memory", ours, baseline, "MB", "a tenth", at_most=12)
-
-
-def _repeat(work: Work, times: int) -> None:
-    for _ in range(times):
-        work()
+        yield time_growth(f"{stage}, {size}: time", small, larger[stage], rounds=3)
+        yield memory_growth(f"{stage}, {size}: memory", small, larger[stage])
 
 
 def _stages(traces: Sequence[Sequence[Span]], *, toolkit: Toolkit, store: Store) -> dict[str, Work]:

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from benchmarks.measure import Absent, Row, cpu_seconds, peak_megabytes, show
+from benchmarks.growth import memory_growth, time_growth
+from benchmarks.measure import Absent, Row, cpu_seconds, show
 from benchmarks.workload import service_log
 from otel_trajeval.ingest.chat_logs import read_chat_log
 from otel_trajeval.judge.prompt import build_prompt
@@ -65,11 +66,9 @@ def _against_a_pass(name: str, runs: Sequence[Trajectory], toolkit: Toolkit, tar
 
 
 def _growth(name: str, usual: Trajectory, larger: Trajectory, toolkit: Toolkit) -> Iterator[Row]:
-    works = [partial(to_prompt, [run], toolkit) for run in (larger, usual)]
-    ours, baseline = cpu_seconds(*works)
-    yield Row(f"To prompt, ten times the {name}: time", 1000 * ours, 1000 * baseline, "ms", "a tenth", at_most=12)
-    ours, baseline = map(peak_megabytes, works)
-    yield Row(f"To prompt, ten times the {name}: memory", ours, baseline, "MB", "a tenth", at_most=12)
+    small, large = (partial(to_prompt, [run], toolkit) for run in (usual, larger))
+    yield time_growth(f"To prompt, ten times the {name}: time", small, large, rounds=9)
+    yield memory_growth(f"To prompt, ten times the {name}: memory", small, large)
 
 
 def measure() -> Iterator[Row | Absent]:
