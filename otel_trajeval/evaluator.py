@@ -39,8 +39,8 @@ class Evaluator:
         self._on_store_error = on_store_error
         self._concurrency = settings.judge_concurrency
         judged = [toolkit for toolkit in self._toolkits.all() if toolkit.settings.uses_model]
-        self._allowance = Allowance(settings) if judged else None
-        self._clients = {toolkit: JudgeClient(toolkit.settings, self._allowance) for toolkit in judged}
+        self._allowance = allowance = Allowance(settings) if judged else None
+        self._clients = {toolkit: JudgeClient(toolkit.settings, allowance) for toolkit in judged} if allowance else {}
         has_policy = any(toolkit.settings.policy for toolkit in self._toolkits.all())
         self._conversations = ConversationLog(settings) if has_policy else None
         self._store = Store(settings) if settings.store else None

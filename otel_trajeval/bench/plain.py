@@ -1,11 +1,12 @@
 """The plain prompt: the same model and budget, with no rubric, hints or serializer."""
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from otel_trajeval.bench.labelled import LabelledRun
 from otel_trajeval.bench.prediction import Blame, Prediction, predict
-from otel_trajeval.judge.call import JudgeError, Prompt
+from otel_trajeval.judge.call import Prompt
 from otel_trajeval.judge.client import JudgeClient
+from otel_trajeval.judge.reply import parse_reply
 from otel_trajeval.judge.schema import CATEGORY_MEANINGS, closed_object
 from otel_trajeval.model import Step, Trajectory
 from otel_trajeval.settings import Settings
@@ -65,7 +66,4 @@ def _cut(text: str, limit: int) -> str:
 
 
 def _parse(text: str) -> _Reply:
-    try:
-        return _Reply.model_validate_json(text[text.find("{") : text.rfind("}") + 1])
-    except ValidationError:
-        raise JudgeError("invalid_reply", "the reply was not JSON with failure_steps") from None
+    return parse_reply(_Reply, text)

@@ -39,7 +39,7 @@ class Allowance:
 
 
 class JudgeClient:
-    def __init__(self, settings: Settings, allowance: Allowance | None = None) -> None:
+    def __init__(self, settings: Settings, allowance: Allowance) -> None:
         self._settings = settings
         if settings.max_usd_per_day is not None and self._cost(Bill(Usage())) is None:
             raise ConfigError(
@@ -48,7 +48,7 @@ class JudgeClient:
                 "or use max_tokens_per_day."
             )
         self._model = connect(settings)
-        self._allowance = allowance or Allowance(settings)
+        self._allowance = allowance
         self._breaker = Breaker(settings.breaker_failures, settings.breaker_seconds)
         self._lock = threading.Lock()
         self._asking: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
@@ -60,7 +60,7 @@ class JudgeClient:
             self._model.load()
 
     def ask(
-        self, prompt: Prompt, *, check: Callable[[str], object] = str, run_id: str | None = None
+        self, prompt: Prompt, *, check: Callable[[str], object], run_id: str | None = None
     ) -> tuple[str | None, JudgeRun]:
         """The reply, or None with the cause in the record. `check` raises JudgeError on a reply of no use."""
         cache = self._allowance.cache

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
@@ -21,6 +21,7 @@ MAX_OBSERVATIONS = 10
 _WRAPPING = re.compile(r"\A\s*(?:<think>.*?</think>\s*)?(?:```(?:json)?)?|```\s*\Z", re.DOTALL)
 _GAP = re.compile(rf"\.\.\.|{ELLIPSIS}")
 
+ShapeT = TypeVar("ShapeT", bound=BaseModel)
 _Text = Annotated[str, BeforeValidator(lambda text: text or ""), AfterValidator(lambda text: clip(text, MAX_TEXT))]
 _Label = Annotated[str, BeforeValidator(lambda label: str(label).strip().lower())]
 
@@ -62,7 +63,7 @@ class Judgement:
 
 def read_reply(text: str, trajectory: Trajectory, shown: Serialized, rubric: Rubric, *, max_steps: int) -> Judgement:
     """Raises JudgeError when the reply is of no use."""
-    reply = _parse(text)
+    reply = parse_reply(_Reply, text)
     real: dict[int, _Blame] = {}
     for blame in reply.failure_steps:
         if trajectory.step(blame.step_id):
@@ -86,12 +87,13 @@ def read_reply(text: str, trajectory: Trajectory, shown: Serialized, rubric: Rub
     )
 
 
-def _parse(text: str) -> _Reply:
+def parse_reply(shape: type[ShapeT], text: str) -> ShapeT:
+    """Any model's JSON reply, in the shape that was asked for. Raises JudgeError."""
     if not text.strip():
         raise JudgeError("invalid_reply", "the reply was empty")
     try:
         # Writing it out again replaces lone surrogates, wherever in the reply they are.
-        return _Reply.model_validate_json(dumps(loads(_WRAPPING.sub("", text))))
+        return shape.model_validate_json(dumps(loads(_WRAPPING.sub("", text))))
     except ValidationError as error:
         problem = error.errors()[0]
         place = ".".join(map(str, problem["loc"])) or "its top level"

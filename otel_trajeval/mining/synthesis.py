@@ -5,13 +5,16 @@ from dataclasses import asdict
 from itertools import islice
 from typing import Any, get_args
 
-from otel_trajeval.judge.call import JudgeError, Prompt
+from pydantic import BaseModel
+
+from otel_trajeval.judge.call import Prompt
 from otel_trajeval.judge.client import JudgeClient
+from otel_trajeval.judge.reply import parse_reply
 from otel_trajeval.judge.schema import CATEGORY_MEANINGS, closed_object
 from otel_trajeval.mining.clusters import Cluster
 from otel_trajeval.mining.revision import Revision
 from otel_trajeval.model import JudgeRun, StepType
-from otel_trajeval.text.jsontext import dumps, loads
+from otel_trajeval.text.jsontext import dumps
 from otel_trajeval.text.safe import clip, escape_json_controls
 
 BYTES_PER_TOKEN = 3
@@ -57,6 +60,11 @@ text that only discusses an error is not one. A rule that matches nothing, nearl
 
 Reply with one JSON object that fits this schema, and nothing else:
 {dumps(_SCHEMA)}"""
+
+
+class _Reply(BaseModel):
+    rules: list[dict[str, Any]]
+    """Each is checked apart, so that one bad rule does not lose the rest."""
 
 
 def synthesise(
@@ -112,12 +120,4 @@ def _prompt(groups: Sequence[str], revision: Revision) -> Prompt:
 
 
 def _proposals(reply: str) -> list[dict[str, Any]]:
-    # Servers that cannot constrain their output leave the model's thinking, or a code fence, around the JSON.
-    reply = reply.rpartition("</think>")[2]
-    try:
-        rules = loads(dumps(loads(reply[reply.index("{") : reply.rindex("}") + 1])))["rules"]
-    except (ValueError, KeyError, RecursionError):
-        rules = None
-    if not isinstance(rules, list) or not all(isinstance(rule, dict) for rule in rules):
-        raise JudgeError("invalid_reply", "the reply is not JSON with a list of rules")
-    return rules[:MAX_PROPOSALS]
+    return parse_reply(_Reply, reply).rules[:MAX_PROPOSALS]
