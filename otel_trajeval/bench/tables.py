@@ -14,9 +14,10 @@ from otel_trajeval.bench.results import Result
 from otel_trajeval.reports.wording import counted
 from otel_trajeval.text.safe import one_line
 
-LEGEND = (
+LEGEND = Text(
     "Percentages, over their 95% bootstrap intervals. Align counts only detected runs and rewards guessing: "
-    "read it beside Precision, Root and Steps (named in a failed run)."
+    "read it beside Precision, Root and Steps (named in a failed run).",
+    style="dim",
 )
 
 

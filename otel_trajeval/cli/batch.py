@@ -5,26 +5,38 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, islice
 from operator import attrgetter
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from otel_trajeval.cli.export import Export
 from otel_trajeval.cli.inputs import Inputs
-from otel_trajeval.cli.terminal import BAD_INPUT, GATE_FAILED, JUDGE_FAILED, complain, console, progress, write_json
+from otel_trajeval.cli.terminal import (
+    BAD_INPUT,
+    GATE_FAILED,
+    JUDGE_FAILED,
+    complain,
+    console,
+    progress,
+    show,
+    write_json,
+)
 from otel_trajeval.evaluator import Evaluator
 from otel_trajeval.ingest.files import Run
 from otel_trajeval.model import Evaluation, Verdict
 from otel_trajeval.reports.timeline import timeline
 from otel_trajeval.settings import Settings
 
+if TYPE_CHECKING:
+    from otel_trajeval.cli.export import Export
+
 # The progress bar knows its total when the runs are no more than this. Past it, they are streamed.
 _READ_AHEAD = 1000
 
 
 class Batch:
-    def __init__(self, settings: Settings, *, as_json: bool, export: str | None) -> None:
+    def __init__(self, settings: Settings, *, as_json: bool, export: "Export | None") -> None:
         # A cache that ends with the command would only make the count of calls depend on the input's repeats.
         self._settings = settings if settings.data_dir else settings.model_copy(update={"judge_cache": False})
         self._as_json = as_json
-        self._export = Export(export, settings) if export else None
+        self._export = export
         self._outcomes: Counter[str] = Counter()
         self._judge_errors: Counter[str] = Counter()
         self._violating = self._unchecked = self._calls = self._unpriced = 0
@@ -57,7 +69,7 @@ class Batch:
         if self._as_json:
             write_json(evaluation.verdict)
         else:
-            console().print(timeline(evaluation.trajectory, evaluation.verdict), "")
+            show(timeline(evaluation.trajectory, evaluation.verdict), "")
 
     def _count(self, verdict: Verdict) -> None:
         self._outcomes[verdict.outcome] += 1

@@ -1,10 +1,8 @@
 """The work of `trajeval bench`: find the labelled runs, try each method, and print."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
 
 from otel_trajeval.bench.labelled import DataSet
 from otel_trajeval.bench.methods import Bench
@@ -13,13 +11,12 @@ from otel_trajeval.bench.public import public_data_sets
 from otel_trajeval.bench.results import Trial, summarise
 from otel_trajeval.bench.tables import LEGEND, tables
 from otel_trajeval.cli.inputs import Inputs
-from otel_trajeval.cli.terminal import BAD_INPUT, JUDGE_FAILED, complain, console, progress, write_json
+from otel_trajeval.cli.output_files import write_file
+from otel_trajeval.cli.terminal import BAD_INPUT, JUDGE_FAILED, complain, json_line, progress, show, write_json
 from otel_trajeval.errors import InputError, did_you_mean
 from otel_trajeval.store.labels import labelled_runs, read_labels
 from otel_trajeval.store.reading import sources_at
 from otel_trajeval.store.schema import is_store
-from otel_trajeval.text.jsontext import dumps
-from otel_trajeval.text.safe import escape_json_controls
 
 
 class Benching:
@@ -41,16 +38,17 @@ class Benching:
         return [data for data in sets if not names or data.name in names]
 
     def run(self, sets: Sequence[DataSet], runs: Path | None) -> None:
-        # Opened first, so that a bad path is refused before any model is paid.
-        with _created(runs) if runs else nullcontext() as file:
-            for data in sets:
-                with progress(data.name) as advance:
-                    trials = replace(self._bench, advance=advance).trials(data)
-                self._show(data, trials)
-                if file:
-                    file.writelines(_run_lines(data, trials))
+        if runs:
+            # Made first, so that a bad path is refused before any model is paid.
+            write_file(runs, "")
+        for data in sets:
+            with progress(data.name) as advance:
+                trials = replace(self._bench, advance=advance).trials(data)
+            self._show(data, trials)
+            if runs:
+                write_file(runs, "".join(_run_lines(data, trials)), append=True)
         if sets and not self._as_json:
-            console().print(LEGEND, style="dim")
+            show(LEGEND)
 
     def _own(self, paths: Sequence[Path], labels: Path) -> DataSet:
         given = read_labels(labels, self._bench.settings)
@@ -87,15 +85,7 @@ class Benching:
             for result in results:
                 write_json(result)
         else:
-            for part in tables(data, results):
-                console().print(part)
-
-
-def _created(path: Path) -> IO[str]:
-    try:
-        return path.open("w", encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Give --runs a file that can be written.") from None
+            show(*tables(data, results))
 
 
 def _run_lines(data: DataSet, trials: Sequence[Trial]) -> Iterator[str]:
@@ -103,8 +93,8 @@ def _run_lines(data: DataSet, trials: Sequence[Trial]) -> Iterator[str]:
         said = {trial.method: trial.predictions[at] for trial in trials}
         line = {
             "dataset": data.name,
-            "run": run.trajectory.id,
+            "trajectory_id": run.trajectory.id,
             "labels": run.truth,
             "predictions": {method: None if one.failure else one.blames for method, one in said.items()},
         }
-        yield escape_json_controls(dumps(line)) + "\n"
+        yield json_line(line)

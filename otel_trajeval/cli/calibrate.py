@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from otel_trajeval.cli import options, verdict_inputs
-from otel_trajeval.cli.terminal import console, write_json
+from otel_trajeval.cli.terminal import show, write_json
 from otel_trajeval.cli.verdict_inputs import Loader, filter_from
 from otel_trajeval.errors import ConfigError, InputError
 
@@ -61,5 +61,5 @@ def calibrate(
     if output is options.TextOrJson.json:
         write_json(result)
     else:
-        console().print(for_terminal(calibration_sections(result, against or "the labels")))
+        show(for_terminal(calibration_sections(result, against or "the labels")))
     loader.exit_if_bad_input()

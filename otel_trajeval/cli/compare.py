@@ -7,8 +7,9 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from otel_trajeval.cli import options, verdict_inputs
-from otel_trajeval.cli.terminal import GATE_FAILED, console, write_json
-from otel_trajeval.cli.verdict_inputs import Loader, filter_from, write_file
+from otel_trajeval.cli.output_files import write_file
+from otel_trajeval.cli.terminal import GATE_FAILED, show, write_json
+from otel_trajeval.cli.verdict_inputs import Loader, filter_from
 from otel_trajeval.errors import InputError
 
 
@@ -52,7 +53,7 @@ def compare(
     if output is options.TextOrJson.json:
         write_json(result)
     else:
-        console().print(for_terminal(comparison_sections(result)))
+        show(for_terminal(comparison_sections(result)))
     loader.exit_if_bad_input()
     if not result.passed:
         raise Exit(GATE_FAILED)

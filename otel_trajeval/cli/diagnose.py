@@ -65,6 +65,11 @@ def diagnose(
         max_tokens_per_day=max_tokens_per_day,
         data_dir=data_dir,
     )
-    batch = Batch(settings, as_json=output is options.TextOrJson.json, export=export)
+    destination = None
+    if export:
+        from otel_trajeval.cli.export import Export
+
+        destination = Export(export, settings)
+    batch = Batch(settings, as_json=output is options.TextOrJson.json, export=destination)
     batch.run(paths)
     raise Exit(batch.exit_code(fail_on or ()))

@@ -5,6 +5,8 @@ from otel_trajeval.errors import ConfigError
 from otel_trajeval.ingest.files import Run
 from otel_trajeval.model import Evaluation
 from otel_trajeval.settings import Settings
+from otel_trajeval.traces.annotator import annotate, markers
+from otel_trajeval.traces.sender import Sender, SendError
 from otel_trajeval.traces.span import Span
 
 _TIMEOUT_SECONDS = 10
@@ -12,8 +14,6 @@ _TIMEOUT_SECONDS = 10
 
 class Export:
     def __init__(self, url: str, settings: Settings) -> None:
-        from otel_trajeval.traces.sender import Sender
-
         if settings.delivery == "annotate" and settings.emit == "verdicts":
             raise ConfigError("annotate writes on the original spans, so it must send them. Drop --emit verdicts.")
         self._settings = settings
@@ -23,8 +23,6 @@ class Export:
         self._failed = False
 
     def add(self, run: Run, evaluation: Evaluation) -> None:
-        from otel_trajeval.traces.sender import SendError
-
         if not run.spans:
             self._without_spans += 1
         elif not self._failed:
@@ -42,8 +40,6 @@ class Export:
         return not self._failed
 
     def _spans(self, run: Run, evaluation: Evaluation) -> list[Span]:
-        from otel_trajeval.traces.annotator import annotate, markers
-
         if self._settings.delivery == "annotate":
             return annotate(evaluation.trajectory, evaluation.verdict, run.spans)
         originals = run.spans if self._settings.emit == "all" else ()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Exit, Option
 
 from otel_trajeval.cli import options
-from otel_trajeval.cli.terminal import BAD_INPUT, complain, console, write, write_json
+from otel_trajeval.cli.terminal import BAD_INPUT, complain, show, write, write_json
 from otel_trajeval.text.safe import printable
 
 if TYPE_CHECKING:
@@ -37,9 +37,9 @@ def inspect(
     )
     toolkits = Toolkits(settings)
     inputs = Inputs(paths, settings)
-    show = _show_prompt if prompt else _show_trajectory
+    show_run = _show_prompt if prompt else _show_trajectory
     for run in inputs:
-        show(run, toolkits.of(run.trajectory.service), output is options.TextOrJson.json)
+        show_run(run, toolkits.of(run.trajectory.service), output is options.TextOrJson.json)
     if inputs.failed:
         raise Exit(BAD_INPUT)
 
@@ -52,7 +52,7 @@ def _show_trajectory(run: "Run", toolkit: "Toolkit", as_json: bool) -> None:
     if as_json:
         write_json(_document(marked))
     else:
-        console().print(timeline(marked), "")
+        show(timeline(marked), "")
 
 
 def _show_prompt(run: "Run", toolkit: "Toolkit", as_json: bool) -> None:

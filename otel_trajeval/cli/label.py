@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 from typer import Argument, Option
 
 from otel_trajeval.cli import options, verdict_inputs
-from otel_trajeval.cli.terminal import complain, console, write
-from otel_trajeval.cli.verdict_inputs import Loader, filter_from, write_file
+from otel_trajeval.cli.output_files import write_file
+from otel_trajeval.cli.terminal import complain, console, show, write
+from otel_trajeval.cli.verdict_inputs import Loader, filter_from
 from otel_trajeval.errors import InputError
 from otel_trajeval.text.safe import printable
 
@@ -75,7 +76,7 @@ def _walk(runs: Sequence["Run"], settings: "Settings") -> int:
             if trajectory is None:
                 continue
             console().rule(f"{number} of {len(runs)}")
-            console().print(timeline(trajectory, entry.verdict))
+            show(timeline(trajectory, entry.verdict))
             if given := _ask_for_label(trajectory, entry.verdict):
                 save_labels(entry.source, [given], settings)
                 done += 1

@@ -7,8 +7,9 @@ from typing import Annotated
 from typer import Option
 
 from otel_trajeval.cli import options, verdict_inputs
-from otel_trajeval.cli.terminal import complain, console, write, write_json
-from otel_trajeval.cli.verdict_inputs import Loader, filter_from, write_file
+from otel_trajeval.cli.output_files import write_file
+from otel_trajeval.cli.terminal import complain, show, write, write_json
+from otel_trajeval.cli.verdict_inputs import Loader, filter_from
 
 
 class ReportFormat(StrEnum):
@@ -57,5 +58,5 @@ def report(
     elif output is ReportFormat.json:
         write_json(summarise(runs, groups))
     else:
-        console().print(for_terminal(summary_sections(summarise(runs, groups))))
+        show(for_terminal(summary_sections(summarise(runs, groups))))
     loader.exit_if_bad_input()

@@ -1,19 +1,19 @@
 """trajeval rules mine, trajeval rules check"""
 
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option, Typer
 
 from otel_trajeval.cli import options
-from otel_trajeval.cli.terminal import BAD_INPUT, JUDGE_FAILED, complain, console, progress, write, write_json
+from otel_trajeval.cli.terminal import BAD_INPUT, JUDGE_FAILED, complain, progress, show, write, write_json
 from otel_trajeval.errors import ConfigError, InputError
 
 if TYPE_CHECKING:
     from otel_trajeval.cli.inputs import Inputs
     from otel_trajeval.mining.clusters import Cluster
     from otel_trajeval.mining.corpus import Corpus
-    from otel_trajeval.mining.coverage import Coverage
     from otel_trajeval.mining.revision import Revision
     from otel_trajeval.settings import Settings
 
@@ -81,6 +81,7 @@ def check(
     """Show what a profile matches, and how much of the traffic is unlike what it was mined on."""
     from otel_trajeval.cli.inputs import Inputs
     from otel_trajeval.mining.coverage import coverage
+    from otel_trajeval.reports.views.coverage import coverage_text
     from otel_trajeval.signals.profile import load_profile
 
     settings = options.settings_from(config, assignments, rules=rules)
@@ -89,7 +90,7 @@ def check(
     if output is options.TextOrJson.json:
         write_json(found)
     else:
-        _show(found)
+        show(*coverage_text(found))
     if inputs.failed:
         raise Exit(BAD_INPUT)
 
@@ -110,8 +111,6 @@ def _ask_model(
     clusters: list["Cluster"], revision: "Revision", settings: "Settings", *, max_calls: int, chunk_tokens: int
 ) -> bool:
     """Whether every call was answered."""
-    from contextlib import closing
-
     from otel_trajeval.judge.client import Allowance, JudgeClient
     from otel_trajeval.mining.synthesis import synthesise
 
@@ -141,30 +140,3 @@ def _save(text: str, destination: Path | None) -> None:
     except OSError as error:
         write(text)
         raise ConfigError(f"{destination}: {error.strerror}. The profile went to standard output instead.") from None
-
-
-def _show(found: "Coverage") -> None:
-    from rich.table import Column, Table
-
-    out = console()
-    out.print(f"Rules match {found.matched:,} of {found.outputs:,} outputs ({found.matched / found.outputs:.1%}).")
-    if found.matched:
-        columns = (Column("Rule", no_wrap=True), "Status", Column("Matches", justify="right"), "Example")
-        table = Table(*columns, box=None, pad_edge=False)
-        for use in found.rules:
-            if use.matches:
-                table.add_row(use.id, use.status, f"{use.matches:,}", use.example)
-        out.print("", table)
-    if idle := [use.id for use in found.rules if not use.matches]:
-        out.print(f"\nMatching nothing: {', '.join(idle)}.")
-    if found.unmatched:
-        out.print("\nSuspicious, and matched by no rule:")
-        for each in found.unmatched:
-            out.print(f"{each.support:>7,}  {each.example}")
-    if found.unlike_share is None:
-        out.print("\nThis profile has no record of the traffic that it was mined on, so drift is unknown.")
-    else:
-        out.print(
-            f"\n{found.unlike_share:.1%} of the outputs are unlike those that it was mined on. "
-            f"Fresh traffic of the same kind would give about {found.expected_unlike:.0%}; well above that, mine again."
-        )

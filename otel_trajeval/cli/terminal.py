@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from otel_trajeval.text.safe import one_line
+from otel_trajeval.text.safe import escape_json_controls, one_line
 
 if TYPE_CHECKING:
-    from rich.console import Console
+    from rich.console import Console, RenderableType
 
 GATE_FAILED = 1
 BAD_INPUT = 2
@@ -26,6 +26,15 @@ def console(*, stderr: bool = False) -> "Console":
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
 
 
+def show(*parts: "RenderableType") -> None:
+    """Print tables and text for people, one part below another."""
+    from rich.console import Group
+
+    from otel_trajeval.reports.unpadded import Unpadded
+
+    console().print(Unpadded(Group(*parts)))
+
+
 def write(text: str) -> None:
     """Write machine-readable output as UTF-8, whatever the locale."""
     sys.stdout.flush()
@@ -34,11 +43,13 @@ def write(text: str) -> None:
 
 
 def write_json(value: Any) -> None:
-    """One JSON value on one line."""
-    from otel_trajeval.text.jsontext import dumps
-    from otel_trajeval.text.safe import escape_json_controls
+    write(json_line(value))
 
-    write(escape_json_controls(dumps(value)) + "\n")
+
+def json_line(value: Any) -> str:
+    from otel_trajeval.text.jsontext import dumps
+
+    return escape_json_controls(dumps(value)) + "\n"
 
 
 def complain(message: str) -> None:

@@ -1,7 +1,6 @@
-"""What the commands that read verdicts share: their filters, their loading and their output files."""
+"""What the commands that read verdicts share: their filters, and loading what those admit."""
 
 import gc
-import os
 import re
 import time
 from collections.abc import Iterable
@@ -80,13 +79,3 @@ class Loader:
     def _complain(self, error: InputError) -> None:
         self.bad_input = True
         complain(str(error))
-
-
-def write_file(path: Path, text: str) -> None:
-    """A new file is its owner's alone, since it quotes the store."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(text.encode())
-    except OSError as error:
-        raise InputError(f"{path}: cannot write it: {error.strerror}. Choose another path.") from None

@@ -9,6 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from otel_trajeval.model import FailureStep, JudgeRun, Step, Trajectory, Verdict
+from otel_trajeval.reports.unpadded import Unpadded
+from otel_trajeval.reports.wording import counted
 from otel_trajeval.text.safe import one_line
 
 # A longer run is folded around its blamed steps, when it has a verdict.
@@ -30,10 +32,10 @@ def timeline(trajectory: Trajectory, verdict: Verdict | None = None) -> Renderab
     )
 
 
-def timeline_text(trajectory: Trajectory, verdict: Verdict | None = None) -> str:
+def timeline_text(trajectory: Trajectory, verdict: Verdict) -> str:
     page = StringIO()
-    Console(file=page, width=120, color_system=None).print(timeline(trajectory, verdict))
-    return "\n".join(line.rstrip() for line in page.getvalue().splitlines())
+    Console(file=page, width=120, color_system=None).print(Unpadded(timeline(trajectory, verdict)))
+    return page.getvalue().rstrip("\n")
 
 
 def _title(trajectory: Trajectory, verdict: Verdict | None) -> Text:
@@ -42,7 +44,7 @@ def _title(trajectory: Trajectory, verdict: Verdict | None) -> Text:
         title.append(verdict.outcome.replace("_", " ").upper() + "  ", _OUTCOME_STYLES[verdict.outcome])
     title.append(one_line(trajectory.id, 100), "bold")
     coverage = "" if trajectory.coverage == "full" else trajectory.coverage.replace("_", " ")
-    details = filter(None, (trajectory.service, f"{len(trajectory.steps)} steps", coverage))
+    details = filter(None, (trajectory.service, counted(len(trajectory.steps), "step"), coverage))
     return title.append("  " + one_line(" · ".join(details), 100), "dim")
 
 
@@ -59,7 +61,7 @@ def _facts(facts: Iterator[tuple[str, str]]) -> Table:
 def _before(trajectory: Trajectory) -> Iterator[tuple[str, str]]:
     yield "Task", one_line(trajectory.task, _LINE)
     if trajectory.earlier_steps:
-        yield "Context", f"{len(trajectory.earlier_steps)} steps of earlier turns"
+        yield "Context", f"{counted(len(trajectory.earlier_steps), 'step')} of earlier turns"
 
 
 def _after(trajectory: Trajectory, verdict: Verdict | None) -> Iterator[tuple[str, str]]:

@@ -63,7 +63,9 @@ def test_both_repositories_are_joined_to_their_labels(data):
         assert {(name, "status only"), (name, "3 evenly spaced"), (name, "5 evenly spaced")} <= rows.keys()
     for method in ("offline", "offline, per turn"):
         assert [value(rows["tau-retail", method], name) for name in ("root_0", "category", "false_alarms")] == [1, 1, 0]
-    [line] = [line for line in json_lines((data / "runs.jsonl").read_text()) if line["run"] == "task-1-trial-0"]
+    [line] = [
+        line for line in json_lines((data / "runs.jsonl").read_text()) if line["trajectory_id"] == "task-1-trial-0"
+    ]
     assert line["labels"]["root"] == line["predictions"]["offline"][0]["position"] == 5
 
 

@@ -6,6 +6,7 @@ import pytest
 from tests.support.command import TRAJEVAL, json_lines, trajeval
 from tests.support.model_server import ModelServer, Reply, judgement
 from tests.support.paths import EXAMPLES, SHARED, needs_shared
+from tests.support.verdicts import failed, make_lines
 
 TRACE = EXAMPLES / "refund_agent" / "trace.jsonl"
 POLICY = EXAMPLES / "policies" / "refund.yaml"
@@ -93,6 +94,14 @@ def test_content_cannot_drive_the_terminal(tmp_path, command):
     done = trajeval(*command, chat_log(tmp_path / "a.json", "\x1b]0;owned\x07 \x9b2J [bold red]markup[/]"))
     assert not {"\x1b", "\x07", "\x9b"} & set(done.stdout)
     assert "[bold red]markup[/]" in done.stdout
+
+
+@pytest.mark.parametrize("command", ["diagnose", "inspect", "rules check", "report"])
+def test_no_line_ends_in_spaces(tmp_path, command):
+    source = make_lines(tmp_path / "verdicts.jsonl", failed()) if command == "report" else TRACE
+    lines = trajeval(*command.split(), source, check=True).stdout.splitlines()
+    assert len(lines) > 5
+    assert [line for line in lines if line.endswith(" ")] == []
 
 
 def test_a_closed_pipe_is_no_error(tmp_path):

@@ -1,1 +1,1 @@
-"""Summaries, comparisons and calibrations laid out for people and for other tools."""
+"""Summaries, comparisons, calibrations and rule coverage, laid out for people and for other tools."""
