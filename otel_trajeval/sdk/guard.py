@@ -45,20 +45,39 @@ class PolicyDenied(TrajevalError):
         return f"Denied by policy ({self.rule}): {self.reason}"
 
 
+class Conversation:
+    """What `Guard.run` yields. Tell it what is said, if the policy asks for confirmations or grounded arguments."""
+
+    def __init__(self, run: GuardedRun) -> None:
+        self._run = run
+
+    def user_said(self, text: str) -> None:
+        self._run.hear(Step(0, "user", output=text))
+
+    def agent_said(self, text: str) -> None:
+        self._run.hear(Step(0, "llm", output=text))
+
+
 class Guard:
     """Lets a call through only if every rule is known to hold. Safe to share between threads and tasks."""
 
     def __init__(
-        self, policy: str | os.PathLike[str], *, rules: str | None = None, max_chars: int = 64_000_000
+        self,
+        policy: str | os.PathLike[str],
+        *,
+        rules: str | os.PathLike[str] | None = None,
+        max_chars: int = 64_000_000,
     ) -> None:
         """`rules` is the profile that tells a failed result, as in evaluation. `max_chars` bounds the text held."""
         self._policy = load_policy(os.fspath(policy))
-        self._profile = load_profile(rules)
+        self._profile = load_profile(os.fspath(rules) if rules else None)
         self._redactor = Redactor(load_settings())
         self._runs = GuardedRuns(max_chars)
         self._definitions: dict[str, ToolDefinition] = {}
         self._run_key, self._depth_key = context.create_key("trajeval.run"), context.create_key("trajeval.depth")
-        records.listen(self)
+        # Listeners are held weakly, so this reference is what keeps ours alive.
+        self._listener = self._note
+        records.listen(self._listener)
 
     @overload
     def tool(
@@ -98,7 +117,7 @@ class Guard:
     @contextmanager
     def run(
         self, conversation_id: str | None = None, *, attributes: Mapping[str, str] | None = None, system: str = ""
-    ) -> Iterator[GuardedRun]:
+    ) -> Iterator[Conversation]:
         """The calls inside share a history. With an id, it goes on from the conversation's earlier blocks.
 
         `attributes` replace those of an earlier block. `system`, the system prompt, is taken from the first.
@@ -109,13 +128,12 @@ class Guard:
             run.describe(attributes)
         try:
             with _in_context(self._run_key, run):
-                yield run
+                yield Conversation(run)
         finally:
             if not conversation_id:
                 self._runs.end(name)
 
-    def note(self, record: Record) -> None:
-        """Called by the record helpers."""
+    def _note(self, record: Record) -> None:
         if run := self._current():
             run.note(record)
 
@@ -155,7 +173,7 @@ class Guard:
         if finding:
             hint = _NAMELESS if nameless else "" if current else _NO_RUN
             raise self._deny(call, arguments, finding, hint)
-        records.record_decision(tool.name, arguments, "allow", time_ns=call.earliest_ns)
+        records.emit_decision(tool.name, arguments, "allow", time_ns=call.earliest_ns)
         return run, call
 
     def _deny(self, call: Call, arguments: dict[str, Any], finding: Finding, hint: str = "") -> PolicyDenied:
@@ -164,9 +182,7 @@ class Guard:
         )
         # It quotes values, and goes into logs and into spans that may otherwise hold no content.
         reason = self._redactor.redact(Trajectory("", (call.step,))).apply(reason)
-        records.record_decision(
-            call.tool, arguments, "deny", rule=finding.rule, reason=reason, time_ns=call.earliest_ns
-        )
+        records.emit_decision(call.tool, arguments, "deny", rule=finding.rule, reason=reason, time_ns=call.earliest_ns)
         return PolicyDenied(call.tool, finding.rule, reason + hint)
 
     @contextmanager

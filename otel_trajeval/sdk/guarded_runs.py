@@ -42,7 +42,7 @@ class SpentApprovals:
 
 
 class GuardedRun:
-    """One run's history. Tell it what is said, if the policy asks for confirmations or grounded arguments."""
+    """One run's history, which may be dropped to make room."""
 
     def __init__(
         self,
@@ -63,11 +63,8 @@ class GuardedRun:
         self._lock = threading.RLock()
         self._calls = 0
 
-    def user_said(self, text: str) -> None:
-        self._update(len(text), lambda referee: referee.history.hear(Step(0, "user", output=text)))
-
-    def agent_said(self, text: str) -> None:
-        self._update(len(text), lambda referee: referee.history.hear(Step(0, "llm", output=text)))
+    def hear(self, step: Step) -> None:
+        self._update(len(step.output), lambda referee: referee.history.hear(step))
 
     def describe(self, attributes: Mapping[str, str]) -> None:
         with self._lock:

@@ -4,10 +4,10 @@ import threading
 import time
 import uuid
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from datetime import datetime
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 from opentelemetry import trace
 
@@ -26,11 +26,7 @@ from otel_trajeval.text.jsontext import canonical
 
 APPROVAL_SECONDS = 900
 
-
-class Listener(Protocol):
-    def note(self, record: Record) -> None: ...
-
-
+Listener = Callable[[Record], None]
 _listeners: weakref.WeakSet[Listener] = weakref.WeakSet()
 _listeners_lock = threading.Lock()
 
@@ -66,17 +62,17 @@ def record_approval(
 
 
 def record_decision(
-    tool: str,
-    arguments: Mapping[str, Any],
-    result: Literal["allow", "deny"],
-    *,
-    rule: str = "",
-    reason: str = "",
-    time_ns: int | None = None,
+    tool: str, arguments: Mapping[str, Any], result: Literal["allow", "deny"], *, rule: str = "", reason: str = ""
 ) -> None:
     """Say what your own middleware decided about a call. A Guard does this for itself."""
     if result not in ("allow", "deny"):
         raise ValueError(f"A decision is allow or deny, not {result!r}.")
+    emit_decision(tool, arguments, result, rule=rule, reason=reason, time_ns=None)
+
+
+def emit_decision(
+    tool: str, arguments: Mapping[str, Any], result: str, *, rule: str = "", reason: str = "", time_ns: int | None
+) -> None:
     scope = arguments_digest(plain(arguments))
     _emit(
         DECISION, {"tool": tool, "arguments_digest": scope, "result": result, "rule": rule, "reason": reason}, time_ns
@@ -105,4 +101,4 @@ def _tell_guards(record: Record) -> None:
     with _listeners_lock:
         listeners = list(_listeners)
     for listener in listeners:
-        listener.note(record)
+        listener(record)
