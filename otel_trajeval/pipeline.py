@@ -11,12 +11,11 @@ from otel_trajeval.judge.prompt import build_prompt
 from otel_trajeval.judge.reply import Judgement, read_reply
 from otel_trajeval.judge.sampling import is_sampled, sample_rate
 from otel_trajeval.model import Compliance, JudgeRun, JudgeStatus, OfflineFindings, Trajectory, Verdict
+from otel_trajeval.model.fingerprints import content_fingerprint, fingerprints_of
 from otel_trajeval.policy import check
-from otel_trajeval.policy.events import fingerprints_of
 from otel_trajeval.serialize import Serialized, serialize
 from otel_trajeval.signals.hints import find_hints
 from otel_trajeval.signals.status import mark
-from otel_trajeval.text.jsontext import digest, dumps
 from otel_trajeval.toolkit import Toolkit
 
 
@@ -49,7 +48,7 @@ def prepare(trajectory: Trajectory, toolkit: Toolkit, earlier: Sequence[Verdict]
     redacted, compliance, offline = redaction.trajectory, redaction.apply(compliance), redaction.apply(offline)
 
     judge = _plan(redacted, toolkit, suspicious=offline.suspicious or bool(compliance.violations))
-    fingerprints = {**fingerprints_of(redacted), **toolkit.fingerprints, "run": _content_digest(redacted)}
+    fingerprints = {**fingerprints_of(redacted), **toolkit.fingerprints, "run": content_fingerprint(redacted)}
     case = Case(redacted, compliance, offline, judge, fingerprints)
     return with_prompt(case, toolkit) if settings.uses_model and judge.status == "ok" else case
 
@@ -100,7 +99,7 @@ def conclude(case: Case, toolkit: Toolkit, judgement: Judgement | None, judge: J
         start_ns=run.start_ns,
     )
     judge = replace(judge, sample_rate=case.judge.sample_rate)
-    found = Findings(run, case.compliance, case.offline, judgement, judge, toolkit.settings.policy is not None)
+    found = Findings(run, case.compliance, case.offline, judgement, judge, toolkit.policy.is_given)
     return decide(found, blank, max_steps=toolkit.settings.max_failure_steps)
 
 
@@ -122,9 +121,3 @@ def _plan(trajectory: Trajectory, toolkit: Toolkit, *, suspicious: bool) -> Judg
     elif not is_sampled(trajectory.id, rate):
         status = "not_sampled"
     return JudgeRun(settings.judge, status, sample_rate=rate)
-
-
-def _content_digest(run: Trajectory) -> str:
-    """Of what happened and not of how it was marked, so that a run keeps its name under any rules or policy."""
-    steps = [(step.type, step.name, step.input, step.output, step.error, step.span_id) for step in run.steps]
-    return digest(dumps([run.task, run.system, run.context, run.final_output, run.service, run.version, steps]))[:16]

@@ -8,7 +8,7 @@ from otel_trajeval.model import Efficiency, Record, Trajectory
 from otel_trajeval.model.events import STATE, field_of
 from otel_trajeval.policy.calls import Call
 from otel_trajeval.policy.document import Budget
-from otel_trajeval.policy.timeline import Moment, Turn
+from otel_trajeval.policy.timeline import CallEdge, Moment
 from otel_trajeval.prices import cost_of
 from otel_trajeval.settings.evaluation import Price
 
@@ -95,7 +95,7 @@ def _state_cycles(moments: Sequence[Moment]) -> Iterator[int]:
     states: set[str] = set()
     current, writer = None, 0
     for moment in moments:
-        if isinstance(moment, Turn) and moment.call.step.effect == "write":
+        if isinstance(moment, CallEdge) and moment.call.step.effect == "write":
             writer = moment.call.step.step_id
         elif isinstance(moment, Record) and moment.name == STATE:
             state = field_of(moment, "value")

@@ -1,12 +1,12 @@
-"""The ordered log of what could be observed of a run, and the fingerprints of what ran."""
+"""The ordered log of what could be observed of a run."""
 
 from collections.abc import Iterable
 from dataclasses import replace
 
 from otel_trajeval.model import Record, Step, Trajectory
 from otel_trajeval.model.events import APPROVAL, CANCELLATION, DECISION, STATE, Event, EventType, field_of
-from otel_trajeval.policy.timeline import Moment, Turn, calls_of, moments_of
-from otel_trajeval.text.jsontext import canonical, digest, fingerprint
+from otel_trajeval.policy.timeline import CallEdge, Moment, calls_of, moments_of
+from otel_trajeval.text.jsontext import canonical, digest
 
 _RECORD_TYPES: dict[str, EventType] = {
     APPROVAL: "approval",
@@ -29,22 +29,14 @@ def events_in(moments: Iterable[Moment]) -> tuple[Event, ...]:
     return tuple(events)
 
 
-def fingerprints_of(trajectory: Trajectory) -> dict[str, str]:
-    return {
-        "model": fingerprint(sorted({step.name for step in trajectory.steps if step.type == "llm"})),
-        "prompt": fingerprint(trajectory.system),
-        "tools": fingerprint(sorted(trajectory.tools, key=lambda tool: tool.name)),
-    }
-
-
-def _of_step(seq: int, moment: Turn | Step) -> Event | None:
-    step = moment.call.step if isinstance(moment, Turn) else moment
+def _of_step(seq: int, moment: CallEdge | Step) -> Event | None:
+    step = moment.call.step if isinstance(moment, CallEdge) else moment
     if step.step_id < 0 or step.type not in ("llm", "tool", "retrieval"):
         return None
     event = Event(
         seq, "tool.request", "", step.start_ns, step.step_id, step.name, span_id=step.span_id, trace_id=step.trace_id
     )
-    if isinstance(moment, Turn) and moment.edge == "begin":
+    if isinstance(moment, CallEdge) and moment.edge == "begin":
         return replace(event, digest=moment.call.digest)
     return replace(
         event,

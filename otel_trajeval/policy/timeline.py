@@ -13,14 +13,14 @@ from otel_trajeval.text.placeholders import has_placeholder
 
 
 @dataclass(frozen=True, slots=True)
-class Turn:
+class CallEdge:
     """A call beginning or finishing."""
 
     edge: Literal["begin", "finish"]
     call: Call
 
 
-Moment = Turn | Step | Record
+Moment = CallEdge | Step | Record
 _Placed = tuple[float, float, Moment]
 
 
@@ -114,16 +114,16 @@ def _place_steps(steps: Sequence[Step], calls: Sequence[Call], times: Sequence[f
             continue
         call = next(remaining)
         begin = (call.decision and call.decision.time_ns) or time
-        yield begin, step.step_id, Turn("begin", call)
+        yield begin, step.step_id, CallEdge("begin", call)
         if step.end_ns is not None and step.step_id > 0:
-            yield max(step.end_ns, begin), step.step_id + 0.5, Turn("finish", call)
+            yield max(step.end_ns, begin), step.step_id + 0.5, CallEdge("finish", call)
         elif call.decision and call.decision.time_ns:
             # The Guard saw this call run, and a decision is all that the trace has of its timing.
-            yield begin, step.step_id + 0.5, Turn("finish", call)
+            yield begin, step.step_id + 0.5, CallEdge("finish", call)
         else:
             # With no times, calls that were requested together overlap.
             last = step.step_id if step.requested_by is None else last_requested[step.requested_by]
-            yield time, last + 0.5, Turn("finish", call)
+            yield time, last + 0.5, CallEdge("finish", call)
 
 
 def _place_records(records: Sequence[Record], calls: Sequence[Call]) -> Iterator[_Placed]:

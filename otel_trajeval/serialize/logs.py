@@ -11,12 +11,14 @@ ALARMS = (
     *("错误", "失败", "异常"),
 )
 
+_LOG_WORD = re.compile(r"DEBUG|INFO|WARN|ERROR|TRACE|:\d\d:")
 _LOG_LINE = re.compile(r"^.{0,40}?\b(?:DEBUG|INFO|WARN|WARNING|ERROR|TRACE|\d\d:\d\d:\d\d)\b", re.MULTILINE)
 _FRAMES = re.compile(r'(?:\n +File "[^\n]*(?:\n {4,}(?!File ")[^\n]*){0,2}|\n[ \t]+at [^\n]*[\d)]){9,}')
 _FRAME = re.compile(r'\n[ \t]+(?=File "|at )')
 _UNDERLINE = re.compile(r"\n +[~^]{4,}(?=\n)")
 _FRAMES_AT_EACH_END = 3
 _MIN_LOG_LINES = 30
+_LOG_SAMPLE = 4000
 _MIN_RUN = 6
 _NUMERALS = b"0123456789"
 _REACH = 300
@@ -38,13 +40,20 @@ def _outer_frames(stack: re.Match[str]) -> str:
 
 def fold_log(text: str, wanted: Sequence[str]) -> str:
     """In a log, a run of lines that differ only in digits keeps its ends, its odd lines and any wanted line."""
-    if text.count("\n") < _MIN_LOG_LINES or len(_LOG_LINE.findall(text, 0, 4000)) < _MIN_LOG_LINES // 3:
+    if not _is_log(text):
         return text
     kept: list[str] = []
     for _, group in groupby(text.split("\n"), key=lambda line: line.encode().translate(None, _NUMERALS)):
         run = list(group)
         kept.extend(run if len(run) < _MIN_RUN else _fold_run(run, wanted))
     return "\n".join(kept)
+
+
+def _is_log(text: str) -> bool:
+    if text.count("\n") < _MIN_LOG_LINES:
+        return False
+    # The first search is the quicker, and rules out most texts.
+    return all(len(sign.findall(text, 0, _LOG_SAMPLE)) >= _MIN_LOG_LINES // 3 for sign in (_LOG_WORD, _LOG_LINE))
 
 
 def _fold_run(run: list[str], wanted: Sequence[str]) -> Iterable[str]:

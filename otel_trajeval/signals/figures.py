@@ -5,8 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 _DIGIT = re.compile("[0-9]")
-_NUMBER = r"\d{1,3}(?:,\d{3}){1,5}(?!\d)(?:\.\d{1,18})?|\d{1,18}(?:\.\d{1,18})?"
-_ANY_NUMBER = re.compile(rf"(?=\d)(?<!\d)(?:{_NUMBER})(?!\d)", re.ASCII)
+_AFTER_FIRST_DIGIT = r"(?:\d{0,2}(?:,\d{3}){1,5}(?!\d)|\d{0,17})(?:\.\d{1,18})?"
+_NUMBER = rf"\d{_AFTER_FIRST_DIGIT}"
+# `re` skips quickly to a pattern's first character, so the look behind comes after that.
+_ANY_NUMBER = re.compile(rf"\d(?<!\d\d){_AFTER_FIRST_DIGIT}(?!\d)", re.ASCII)
+_COMMA_AND_CENTS = re.compile(r",(?<=\d,)\d\d?(?!\d)", re.ASCII)
 _DECIMAL_COMMA = re.compile(r"(?=\d)(?<![\d.,])(\d{1,3}(?:\.\d{3}){0,4}|\d{1,12}),(\d\d?)(?!\d)", re.ASCII)
 _SCALES = {
     "k": 1e3, "thousand": 1e3, "m": 1e6, "million": 1e6, "b": 1e9, "bn": 1e9, "billion": 1e9, "trillion": 1e12,
@@ -40,7 +43,7 @@ def has_digit(text: str) -> bool:
 def numbers_in(text: str) -> list[float]:
     """Every number that the text could be read to hold, without its sign."""
     found = [float(number.replace(",", "")) for number in _ANY_NUMBER.findall(text)]
-    if "," in text:
+    if _COMMA_AND_CENTS.search(text):
         found += [float(f"{whole.replace('.', '')}.{part}") for whole, part in _DECIMAL_COMMA.findall(text)]
     return found
 

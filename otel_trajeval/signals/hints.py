@@ -35,7 +35,7 @@ def find_hints(marked: Trajectory) -> tuple[Hint, ...]:
 class _Regions:
     def __init__(self, steps: Sequence[Step]) -> None:
         self._steps = steps
-        self._fingerprint = cache(self._fingerprint_of)
+        self._fingerprint = cache(lambda step_id: _fingerprint_of(steps[step_id - 1]))
         self._by_tool: dict[str, list[int]] = defaultdict(list)
         self._by_input: dict[tuple[str, str], list[int]] = defaultdict(list)
         for step in steps:
@@ -67,10 +67,10 @@ class _Regions:
             ):
                 yield step.step_id
 
-    def _fingerprint_of(self, step_id: int) -> frozenset[str]:
-        step = self._steps[step_id - 1]
-        heads = (text[:_FINGERPRINT_CHARACTERS] for text in (step.input, step.output or step.error or ""))
-        return frozenset(words(normalise(" ".join(heads))))
+
+def _fingerprint_of(step: Step) -> frozenset[str]:
+    heads = (text[:_FINGERPRINT_CHARACTERS] for text in (step.input, step.output or step.error or ""))
+    return frozenset(words(normalise(" ".join(heads))))
 
 
 def _nearest(step_ids: Sequence[int], here: int, each_side: int) -> Sequence[int]:

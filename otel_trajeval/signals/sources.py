@@ -89,10 +89,12 @@ class Sources:
 
     def has_measure(self, number: float, decimals: int, following: str) -> bool:
         """Whether it is a source in another unit, or the time between two dates. Its unit opens `following`."""
-        self._read_operands()
         margin = rounding_margin(decimals)
         ranges = in_other_units(number - margin, number + margin, following)
-        return bool(ranges) and self._arithmetic.measures(number, ranges)
+        if not ranges:
+            return False
+        self._read_operands()
+        return self._arithmetic.measures(number, ranges)
 
     def has_text(self, text: str) -> bool:
         return all(map(self._has_word, words(_PLACEHOLDER.sub(" ", text))))

@@ -37,6 +37,7 @@ _DATE = re.compile(
     rf"|\b(\d\d?)(?:st|nd|rd|th)? {_MONTH}\b"
 )
 _ISO_MONTH = re.compile(r"-\d\d-")
+_MINUTES = re.compile(r":[0-5]\d")
 _CLOCK = re.compile(r"(?=\d)(?<![\d:])([01]?\d|2[0-3]):([0-5]\d)")
 
 
@@ -66,7 +67,8 @@ def days_in(text: str) -> Iterator[int]:
 
 def minutes_in(text: str) -> Iterator[int]:
     """Each time of day, as minutes after midnight."""
-    return (60 * int(hours) + int(minutes) for hours, minutes in _CLOCK.findall(text, 0, HEAD))
+    if _MINUTES.search(text, 0, HEAD):
+        yield from (60 * int(hours) + int(minutes) for hours, minutes in _CLOCK.findall(text, 0, HEAD))
 
 
 def _value_of(parts: list[str]) -> float:

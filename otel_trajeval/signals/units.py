@@ -1,6 +1,7 @@
 """What a measure would have been in another unit."""
 
 import re
+from functools import cache
 
 # Each unit's spellings, and its size beside the others of its kind.
 _KINDS: tuple[dict[str, float], ...] = (
@@ -21,14 +22,17 @@ _KINDS: tuple[dict[str, float], ...] = (
 )  # fmt: skip
 _FAHRENHEIT = "° ?F|℉|degrees F(?:ahrenheit)?"
 _CELSIUS = "° ?C|℃|degrees C(?:elsius)?"
+_ANY_UNIT = "|".join([_FAHRENHEIT, _CELSIUS, *(spellings for kind in _KINDS for spellings in kind)])
 
 
 def in_other_units(low: float, high: float, following: str) -> list[tuple[float, float]]:
     """The range from `low` to `high` in each unit akin to the one that opens `following`, if one does."""
 
     def is_named(spellings: str) -> bool:
-        return bool(re.match(rf"(?ai)[ -]?(?:{spellings})(?![a-z])", following))
+        return bool(_unit_pattern(spellings).match(following))
 
+    if not is_named(_ANY_UNIT):
+        return []
     if is_named(_FAHRENHEIT):
         return [_unsigned((low - 32) / 1.8, (high - 32) / 1.8)]
     if is_named(_CELSIUS):
@@ -41,6 +45,11 @@ def in_other_units(low: float, high: float, following: str) -> list[tuple[float,
         for other in kind.values()
         if other != size
     ]
+
+
+@cache
+def _unit_pattern(spellings: str) -> re.Pattern[str]:
+    return re.compile(rf"[ -]?(?:{spellings})(?![a-z])", re.ASCII | re.IGNORECASE)
 
 
 def _unsigned(one: float, other: float) -> tuple[float, float]:

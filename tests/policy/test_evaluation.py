@@ -5,8 +5,9 @@ import pytest
 
 from otel_trajeval.model import Usage
 from otel_trajeval.model.events import DECISION, STATE, arguments_digest
+from otel_trajeval.model.fingerprints import fingerprints_of
 from otel_trajeval.policy import check, load_policy
-from otel_trajeval.policy.events import events_of, fingerprints_of
+from otel_trajeval.policy.events import events_of
 from otel_trajeval.settings.evaluation import Price
 from tests.support.paths import EXAMPLES
 from tests.support.policies import SKETCH, answer, approval, checked, during, record, write_policy

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
 
 from otel_trajeval.model import Step, Trajectory
 from otel_trajeval.signals.detectors.finding import Finding, Weight, fault_if, quote_of
@@ -14,14 +16,15 @@ _SEEKS = re.compile(r"search|retriev|browse|搜索|检索")
 
 def stalls(run: Trajectory) -> Iterator[Finding]:
     """Sub-agents and searches are expected to bring news. Other tools may rightly give one answer many times."""
-    if sum(map(_seeks, run.steps)) < STALLED:
+    results = [(step, _seeks(step)) for step in run.steps if step.type != "llm"]
+    if not any(seeks and len(list(row)) >= STALLED for seeks, row in groupby(results, key=itemgetter(1))):
         return
     novelty = Novelty()
     idle: list[Step] = []
-    for step in run.steps:
-        if _seeks(step) and novelty.of(step) < NEW_SHARE:
+    for step, seeks in results:
+        if seeks and novelty.of(step) < NEW_SHARE:
             idle.append(step)
-        elif step.type != "llm":
+        else:
             yield from _stall(idle, ended=True)
             idle = []
     yield from _stall(idle, ended=False)
