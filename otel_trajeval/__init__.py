@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from otel_trajeval.errors import ConfigError, InputError, TrajevalError
-    from otel_trajeval.ingest.dialects import Content, Dialect, Source, register_dialect
+    from otel_trajeval.ingest.dialects import Content, Dialect, register_dialect
     from otel_trajeval.model import FailureStep, Step, Trajectory, Verdict, Violation
     from otel_trajeval.policy import CannotCheck
     from otel_trajeval.policy.events import events_of
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "errors": ("ConfigError", "InputError", "TrajevalError"),
-    "ingest.dialects": ("Content", "Dialect", "Source", "register_dialect"),
+    "ingest.dialects": ("Content", "Dialect", "register_dialect"),
     "model": ("FailureStep", "Step", "Trajectory", "Verdict", "Violation"),
     "policy": ("CannotCheck",),
     "policy.events": ("events_of",),
@@ -31,7 +31,7 @@ _HOMES = {
 }
 
 __all__ = [
-    "CannotCheck", "ConfigError", "Content", "Dialect", "FailureStep", "Guard", "InputError", "PolicyDenied", "Source",
+    "CannotCheck", "ConfigError", "Content", "Dialect", "FailureStep", "Guard", "InputError", "PolicyDenied",
     "Step", "Trajectory", "TrajectoryLogProcessor", "TrajectoryProcessor", "TrajevalError", "Verdict", "Violation",
     "events_of", "record_approval", "record_cancellation", "record_decision", "record_state", "register_dialect",
 ]  # fmt: skip

@@ -21,9 +21,7 @@ class Stage(StrEnum):
 def bench(
     paths: Annotated[
         list[Path],
-        Argument(
-            metavar="PATH...", help="The AgentRx or Who&When repository, a store with labels, or runs for --labels."
-        ),
+        Argument(metavar="PATH", help="The AgentRx or Who&When repository, a store with labels, or runs for --labels."),
     ],
     labels: Annotated[
         Path | None, Option(metavar="FILE", help="Labels for your own runs: a CSV file or a store.", show_default=False)
@@ -44,7 +42,11 @@ def bench(
     budget: options.Budget = None,
     without: Annotated[
         list[Stage] | None,
-        Option(help="Switch off a stage of the model's prompt. May be repeated.", show_default=False),
+        Option(
+            metavar="STAGE",
+            help=f"Switch off a stage of the model's prompt: {', '.join(Stage)}. May be repeated.",
+            show_default=False,
+        ),
     ] = None,
     plain: Annotated[bool, Option("--plain", help="Also ask the same model with a plain prompt.")] = False,
     per_turn: Annotated[bool, Option("--per-turn", help="Also judge conversations as one trace per turn.")] = False,

@@ -31,7 +31,7 @@ def calibrate(
     config: options.Config = None,
     assignments: options.Assignments = None,
 ) -> None:
-    """Measure a judge against people's labels, or against another judge."""
+    """Measure a judge against people's labels or another judge."""
     from otel_trajeval.reports import calibration
     from otel_trajeval.reports.labelling import stored_labels
     from otel_trajeval.reports.views.calibration import calibration_sections

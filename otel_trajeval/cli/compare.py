@@ -14,8 +14,10 @@ from otel_trajeval.errors import InputError
 
 
 def compare(
-    base: Annotated[Path, Argument(help="A store, a file of JSON verdict lines, or a folder of either.")],
-    candidate: Annotated[Path, Argument(help="The same, for the version under test.")],
+    base: Annotated[
+        Path, Argument(metavar="BASE", help="A store, a file of JSON verdict lines, or a folder of either.")
+    ],
+    candidate: Annotated[Path, Argument(metavar="CANDIDATE", help="The same, for the version under test.")],
     output: options.Format = options.TextOrJson.text,
     markdown: Annotated[Path | None, Option(metavar="FILE", help="Also write a comment for a pull request.")] = None,
     junit: Annotated[Path | None, Option(metavar="FILE", help="Also write JUnit XML.")] = None,

@@ -24,7 +24,10 @@ def diagnose(
     group_by: options.GroupBy = None,
     output: options.Format = options.TextOrJson.text,
     fail_on: Annotated[
-        list[Gate] | None, Option(help="Exit 1 on a policy violation, or on any failed run.", show_default=False)
+        list[Gate] | None,
+        Option(
+            metavar="violation|failure", help="Exit 1 on a policy violation, or on any failed run.", show_default=False
+        ),
     ] = None,
     store: options.Store = None,
     export: Annotated[str | None, Option(metavar="URL", help="Send the diagnosed traces to this OTLP backend.")] = None,

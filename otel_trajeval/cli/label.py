@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 
 def label(
-    stores: Annotated[list[Path], Argument(metavar="STORE...", help="The stores, which also keep the labels.")],
+    stores: Annotated[list[Path], Argument(metavar="STORE", help="The stores, which also keep the labels.")],
     every: Annotated[bool, Option("--all", help="Every run, and not only those marked for review.")] = False,
     export: Annotated[
         Path | None, Option(metavar="FILE", help="Write the labels as CSV, with a blank row for each run to review.")
@@ -39,7 +39,7 @@ def label(
     config: options.Config = None,
     assignments: options.Assignments = None,
 ) -> None:
-    """Walk through the runs marked for review, or move labels to and from a spreadsheet."""
+    """Label the runs marked for review, here or in a spreadsheet."""
     from otel_trajeval.reports.labelling import export_labels, import_labels, stored_labels
     from otel_trajeval.reports.wording import counted
 

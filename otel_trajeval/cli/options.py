@@ -22,11 +22,13 @@ def _flag(name: str, metavar: str, description: str) -> Any:
 
 
 Paths = Annotated[
-    list[Path], Argument(metavar="PATH...", help="Trace files, chat logs, folders or stores; - is standard input.")
+    list[Path], Argument(metavar="PATH", help="Trace files, chat logs, folders or stores; - is standard input.")
 ]
-Format = Annotated[TextOrJson, Option("--format", help="json prints one object per line.")]
+Format = Annotated[TextOrJson, Option("--format", metavar="text|json", help="json prints one object per line.")]
 Config = Annotated[Path | None, _flag("--config", "FILE", "The settings file.  [default: trajeval.yaml]")]
-Assignments = Annotated[list[str] | None, _flag("--set", "KEY=VALUE", "Any setting in docs/configuration.md.")]
+Assignments = Annotated[
+    list[str] | None, _flag("--set", "KEY=VALUE", "Any setting in docs/configuration.md. May be repeated.")
+]
 
 Judge = Annotated[str | None, _flag("--judge", "SPEC", "offline (the default), anthropic:MODEL or openai:MODEL.")]
 JudgeUrl = Annotated[str | None, _flag("--judge-url", "URL", "The base URL of a compatible server.")]

@@ -20,7 +20,9 @@ class ReportFormat(StrEnum):
 
 def report(
     paths: verdict_inputs.Sources,
-    output: Annotated[ReportFormat, Option("--format", help="csv has a row for each run.")] = ReportFormat.text,
+    output: Annotated[
+        ReportFormat, Option("--format", metavar="text|json|csv", help="csv has a row for each run.")
+    ] = ReportFormat.text,
     html: Annotated[Path | None, Option(metavar="FILE", help="Also write a self-contained page.")] = None,
     trace_url: Annotated[
         str | None, Option(metavar="URL", help="Jaeger's address, or any URL with {trace_id}, for the page's links.")

@@ -64,7 +64,7 @@ def serve(
     config: options.Config = None,
     assignments: options.Assignments = None,
 ) -> None:
-    """Receive traces over OTLP, evaluate the agent runs in them, and forward both.
+    """Receive OTLP, evaluate the agent runs, and forward both.
 
     SIGTERM or Ctrl-C drains it. A second one stops it at once, and the next start takes up what was left.
     """

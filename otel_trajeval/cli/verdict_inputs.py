@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from otel_trajeval.settings import Settings
 
 Sources = Annotated[
-    list[Path], Argument(metavar="PATH...", help="Stores, files of JSON verdict lines, or folders of either.")
+    list[Path], Argument(metavar="PATH", help="Stores, files of JSON verdict lines, or folders of either.")
 ]
 Since = Annotated[str | None, Option(metavar="TIME", help="Runs from this time: 2026-12-01, or an age such as 7d.")]
 Until = Annotated[str | None, Option(metavar="TIME", help="Runs before this time.")]

@@ -1,0 +1,25 @@
+"""What was released keeps working. Lines are added to fixtures/surface.txt, and never changed or removed."""
+
+import requests
+
+from tests.support.paths import FIXTURES
+from tests.support.receiver import Receiver
+from tests.support.surface import surface
+
+RELEASED = set((FIXTURES / "surface.txt").read_text(encoding="utf-8").splitlines())
+ROUTES = {line for line in RELEASED if line.startswith("route ")}
+
+
+def test_everything_that_was_released_is_still_there():
+    assert sorted(RELEASED - ROUTES - surface()) == []
+
+
+def test_nothing_becomes_public_without_being_listed():
+    assert sorted(surface() - RELEASED) == []
+
+
+def test_the_receiver_answers_on_every_released_route(tmp_path):
+    with Receiver(tmp_path) as receiver:
+        for _, method, path in map(str.split, ROUTES):
+            headers = {"Content-Type": "application/x-protobuf"}
+            assert requests.request(method, receiver.url(path), headers=headers, timeout=120).status_code == 200, path
