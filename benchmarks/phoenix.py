@@ -13,12 +13,11 @@ from contextlib import closing, contextmanager
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from statistics import median
 
 import requests
 
 from benchmarks.isolation import Peer, bare_environment, has_only_loopback, show_isolated
-from benchmarks.measure import Row
+from benchmarks.measure import Row, middle_round
 from benchmarks.processes import peak_megabytes_of
 from benchmarks.receiver import UNIT, batches, cpu_during, evaluate, send, wait
 from benchmarks.workload import agent_traces
@@ -28,7 +27,7 @@ from tests.support.receiver import Receiver, free_port
 
 # The OpenTelemetry of its own container image. It does not start with the newest.
 PHOENIX = Peer("arize-phoenix", "20.26.1", ("opentelemetry-sdk==1.45.0", "opentelemetry-instrumentation==0.66b0"))
-ROUNDS = 3
+ROUNDS = 9
 TRACES_A_ROUND = 300
 PHOENIX_TRACES_A_ROUND = 20
 """The first of the same traces. All of them would take it minutes."""
@@ -59,7 +58,7 @@ def measure() -> Iterator[Row]:
         assert len(outcomes) == TRACES_A_ROUND * (ROUNDS + 1) and "not_evaluated" not in outcomes
         peaks = peak_megabytes_of(receiver.process.pid), peak_megabytes_of(phoenix_pid)
     # The first round pays for imports and for starting the workers.
-    rates = median(ours[1:]), median(theirs[1:])
+    rates = middle_round(zip(ours[1:], theirs[1:], strict=True))
     yield Row("The whole receiver with the offline judge", *rates, UNIT, f"{PHOENIX}, storing", at_least=30)
     yield Row("Its peak memory meanwhile, with two workers", *peaks, "MB", str(PHOENIX))
 

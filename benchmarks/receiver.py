@@ -12,11 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain, islice
-from statistics import median
 
 import grpc
 
-from benchmarks.measure import Row, show
+from benchmarks.measure import Row, middle_round, show
 from benchmarks.processes import cpu_of, peak_megabytes_of
 from benchmarks.workload import agent_traces
 from otel_trajeval.traces import names
@@ -26,7 +25,7 @@ from tests.support.backend import eventually
 from tests.support.receiver import Receiver, encoded
 
 BATCH_SPANS = 100
-TRACES_A_ROUND, ROUNDS = 500, 3
+TRACES_A_ROUND, ROUNDS = 500, 9
 OPEN_TRACES = 10_000
 UNIT = "spans per CPU-second"
 DISCARDING = "a gRPC server that discards"
@@ -52,7 +51,7 @@ def send(address: str, requests: Iterable[bytes]) -> None:
 
 def _speed() -> Iterator[Row]:
     """The second row's traces carry a verdict, so they are assembled and forwarded and not evaluated."""
-    rates: dict[str, list[float]] = {"discard": [], "ingest": [], "forward": [], "whole": []}
+    rounds: dict[str, list[tuple[float, float]]] = {"ingest": [], "forward": [], "whole": []}
     with (
         tempfile.TemporaryDirectory() as folder,
         _server("discard") as (discard, discard_pid),
@@ -60,25 +59,24 @@ def _speed() -> Iterator[Row]:
         Receiver(folder, "--forward", discard, root_grace_seconds=1, workers=2) as whole,
     ):
         for turn in range(ROUNDS + 1):
-            spans = list(chain.from_iterable(agent_traces(TRACES_A_ROUND, seed=turn)))
-            requests = list(batches(spans))
-            seconds = cpu_during(discard_pid, send, discard, requests * 3)
-            rates["discard"].append(3 * len(spans) / seconds)
-            seconds = cpu_during(ingest_pid, send, ingest, requests)
-            rates["ingest"].append(len(spans) / seconds)
+            requests = list(batches(chain.from_iterable(agent_traces(TRACES_A_ROUND, seed=turn))))
             others = agent_traces(TRACES_A_ROUND, seed=ROUNDS + 1 + turn)
             judged = list(batches(chain.from_iterable(map(_with_verdict, others))))
-            seconds = cpu_during(whole.process.pid, evaluate, whole, judged)
-            rates["forward"].append(len(spans) / seconds)
-            seconds = cpu_during(whole.process.pid, evaluate, whole, requests)
-            rates["whole"].append(len(spans) / seconds)
+            for name, work in (
+                ("ingest", (ingest_pid, send, ingest, requests)),
+                ("forward", (whole.process.pid, evaluate, whole, judged)),
+                ("whole", (whole.process.pid, evaluate, whole, requests)),
+            ):
+                baseline = cpu_during(discard_pid, send, discard, requests * 3) / 3
+                spans = len(requests) * BATCH_SPANS
+                rounds[name].append((spans / cpu_during(*work), spans / baseline))
         assert whole.metric("verdicts_total", outcome="notevaluated") == 0
         assert whole.metric("verdicts_total") == TRACES_A_ROUND * (ROUNDS + 1)
     # The first round pays for imports and for starting the workers.
-    rate = {name: median(values[1:]) for name, values in rates.items()}
-    yield Row("Durable ingest", rate["ingest"], rate["discard"], UNIT, DISCARDING, at_least=0.25)
-    yield Row("Ingest, assemble and forward", rate["forward"], rate["discard"], UNIT, DISCARDING, at_least=0.10)
-    yield Row("All of that with the offline judge", rate["whole"], rate["discard"], UNIT, DISCARDING)
+    rates = {name: middle_round(each[1:]) for name, each in rounds.items()}
+    yield Row("Durable ingest", *rates["ingest"], UNIT, DISCARDING, at_least=0.25)
+    yield Row("Ingest, assemble and forward", *rates["forward"], UNIT, DISCARDING, at_least=0.10)
+    yield Row("All of that with the offline judge", *rates["whole"], UNIT, DISCARDING)
 
 
 def cpu_during(pid: int, work: Callable[..., None], *given: object) -> float:

@@ -14,7 +14,8 @@ from otel_trajeval.receiver.facts import arrival_of, is_assembled, may_hold_cont
 from otel_trajeval.receiver.holds import Holds
 from otel_trajeval.receiver.metrics import Metrics
 from otel_trajeval.receiver.spool import Part, Spool
-from otel_trajeval.receiver.spool.reader import Batch, Waiting
+from otel_trajeval.receiver.spool.format import Batch
+from otel_trajeval.receiver.spool.reader import Waiting
 from otel_trajeval.settings import Settings
 from otel_trajeval.traces.arrival import Admission
 from otel_trajeval.traces.assembler import Assembler

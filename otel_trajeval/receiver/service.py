@@ -1,6 +1,6 @@
 """Puts the receiver together, starts it, and drains it.
 
-senders → front → spool → gatherer → backlog → workers → judging → spool → forwarders → backend
+senders → front → spool → gatherer → backlog → workers → judging → saving → spool → forwarders → backend
 """
 
 import sys
@@ -15,10 +15,12 @@ from otel_trajeval.receiver.complaints import complain, describe, logger
 from otel_trajeval.receiver.evaluation.backlog import Backlog
 from otel_trajeval.receiver.evaluation.foreman import Foreman
 from otel_trajeval.receiver.evaluation.judging import Judging
+from otel_trajeval.receiver.evaluation.saving import Saving
 from otel_trajeval.receiver.forwarder import Forwarder
 from otel_trajeval.receiver.front.grpc_server import GrpcServer
 from otel_trajeval.receiver.front.http_server import HttpServer
 from otel_trajeval.receiver.front.intake import Intake
+from otel_trajeval.receiver.garbage import collect_seldom
 from otel_trajeval.receiver.gatherer import Gatherer
 from otel_trajeval.receiver.metrics import Metrics
 from otel_trajeval.receiver.metrics_export import MetricsExporter, wants_metrics
@@ -48,7 +50,8 @@ class Receiver:
         self._evaluator = Evaluator(settings, on_store_error=partial(complain, kind="store"))
         self._gatherer = Gatherer(settings, spool, backlog, metrics)
         self._upkeep = Upkeep(settings, spool, self._gatherer, backlog, metrics)
-        self._judging = Judging(settings, self._evaluator, spool, backlog, metrics)
+        self._saving = Saving(settings, spool, backlog, metrics)
+        self._judging = Judging(settings, self._evaluator, spool, backlog, metrics, self._saving.take)
         self._foremen = [Foreman(settings, spool.path, backlog, self._judging.take) for _ in range(plan.workers)]
         self._forwarders = [Forwarder(kind, plan.sender, spool, metrics) for kind in (TRACES, LOGS) if plan.sender]
         self._exporters = [MetricsExporter(metrics, settings, plan.instance)] if wants_metrics(settings) else []
@@ -66,7 +69,15 @@ class Receiver:
     def start(self) -> None:
         # A request gives up the interpreter several times on its way to the disk, and waits this long to get it back.
         sys.setswitchinterval(0.001)
-        parts: list[_Part] = [self._gatherer, self._upkeep, *self._foremen, *self._forwarders, *self._exporters]
+        collect_seldom()
+        parts: list[_Part] = [
+            self._gatherer,
+            self._upkeep,
+            self._saving,
+            *self._foremen,
+            *self._forwarders,
+            *self._exporters,
+        ]
         for part in parts:
             self._spawn(part.run)
         for _ in range(self._settings.judge_concurrency):

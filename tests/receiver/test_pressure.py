@@ -10,6 +10,7 @@ from otel_trajeval.evaluator import Evaluator
 from otel_trajeval.receiver.evaluation.backlog import Backlog, Job
 from otel_trajeval.receiver.evaluation.conclusion import Failure
 from otel_trajeval.receiver.evaluation.judging import Judging
+from otel_trajeval.receiver.evaluation.saving import Saving
 from otel_trajeval.receiver.metrics import Metrics
 from otel_trajeval.receiver.spool import Offer, Part, Spool
 from otel_trajeval.settings import Settings
@@ -79,5 +80,7 @@ def test_a_run_that_cannot_be_read_even_to_give_it_up_leaves_the_spool(tmp_path)
     backlog.add(unreadable)
     with closing(Spool(tmp_path, settings)) as spool, Evaluator(settings) as evaluator:
         spool.add(Offer(TRACES, b"\xff", 1, trace_ids=[TRACE_ID], forward=False))
-        Judging(settings, evaluator, spool, backlog, Metrics()).take(unreadable, Failure("crash", "it crashed"))
+        saving = Saving(settings, spool, backlog, Metrics())
+        judging = Judging(settings, evaluator, spool, backlog, Metrics(), lambda *finished: saving.save([finished]))
+        judging.take(unreadable, Failure("crash", "it crashed"))
         assert (spool.reader.used_bytes(), len(backlog)) == (0, 0)

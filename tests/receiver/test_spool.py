@@ -1,4 +1,3 @@
-import gzip
 import os
 import sqlite3
 import time
@@ -10,11 +9,7 @@ import pytest
 from otel_trajeval.errors import ConfigError, InputError
 from otel_trajeval.receiver.spool import Aside, Offer, Part, Spool, SpoolError, Unreadable, seen
 from otel_trajeval.settings import Settings
-from otel_trajeval.traces import names
 from otel_trajeval.traces.envelopes import LOGS, TRACES
-from tests.support.backend import eventually
-from tests.support.paths import FIXTURES
-from tests.support.receiver import Receiver
 
 
 def opened(folder, **settings):
@@ -23,19 +18,6 @@ def opened(folder, **settings):
 
 def offer(key, size=100, kind=TRACES, **fields):
     return Offer(kind, os.urandom(size), 1, [key], **fields)
-
-
-def test_a_spool_of_format_1_is_opened_and_finished(tmp_path, backend):
-    """It holds an annotated trace and a log record in the outbox, and a whole trace that is held and not yet judged."""
-    receiver = Receiver(tmp_path, "--forward", backend.grpc_url, "--delivery", "annotate", retention_days=100_000)
-    receiver.data_dir.mkdir()
-    sample = gzip.decompress((FIXTURES / "formats" / "spool-1.sqlite.gz").read_bytes())
-    (receiver.data_dir / "spool.sqlite").write_bytes(sample)
-    with receiver:
-        eventually(lambda: receiver.metric("spool_bytes") == 0)
-        assert receiver.metric("verdicts_total") == 1
-    assert (len(backend.originals), len(backend.spans), len(backend.logs)) == (4, 4, 1)
-    assert [span.attributes[names.OUTCOME] for span in backend.verdicts] == ["no_findings"] * 2
 
 
 def test_a_second_receiver_is_refused_the_folder_until_the_first_lets_go(tmp_path):

@@ -8,7 +8,7 @@ from otel_trajeval.model import Evaluation, Verdict
 from otel_trajeval.pipeline import Case
 from otel_trajeval.receiver.evaluation.material import Outline
 from otel_trajeval.receiver.notes import notes_by_part
-from otel_trajeval.receiver.spool import Offer, Part
+from otel_trajeval.receiver.spool import Part, Writeup
 from otel_trajeval.receiver.spool.format import span_key
 from otel_trajeval.settings import Settings
 from otel_trajeval.traces.annotator import annotate, markers
@@ -28,9 +28,7 @@ class Prepared:
 @dataclass(frozen=True)
 class Conclusion:
     verdicts: list[Verdict]
-    markers: Offer | None = None
-    notes: Mapping[Part, bytes] | None = None
-    """With `annotate`. The markers then serve if the spans have had to be sent already."""
+    writeup: Writeup | None = None
 
 
 @dataclass(frozen=True)
@@ -50,14 +48,10 @@ def conclude(prepared: Prepared, evaluator: Evaluator, settings: Settings, *, ju
     if not (evaluations and settings.forward):
         return Conclusion(verdicts)
     spans = [outline.as_span() for outline in prepared.outlines]
-    notes = _notes(evaluations, spans, prepared.outlines) if settings.delivery == "annotate" else None
-    return Conclusion(verdicts, _marker_offer(evaluations, spans), notes)
-
-
-def _marker_offer(evaluations: Sequence[Evaluation], spans: Sequence[Span]) -> Offer:
     request = spans_to_proto(span for found in evaluations for span in markers(found.trajectory, found.verdict, spans))
     keys = [span_key(span) for _, _, items in TRACES.walk(request) for span in items]
-    return Offer(TRACES, request.SerializeToString(), len(keys), keys)
+    notes = _notes(evaluations, spans, prepared.outlines) if settings.delivery == "annotate" else {}
+    return Conclusion(verdicts, Writeup(request.SerializeToString(), keys, notes))
 
 
 def _notes(evaluations: Sequence[Evaluation], spans: list[Span], outlines: Sequence[Outline]) -> Mapping[Part, bytes]:

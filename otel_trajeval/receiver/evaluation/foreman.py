@@ -76,9 +76,9 @@ class Foreman:
     def _answer(self, rest: deque[Job]) -> Result:
         limit = self._settings.worker_timeout_seconds
         try:
-            if not self._pipe.poll(min(SLOW_SECONDS, limit)):
+            if not (is_quick := self._pipe.poll(min(SLOW_SECONDS, limit))):
                 self._give_back(rest)
-            if self._pipe.poll(max(limit - SLOW_SECONDS, 0)):
+            if is_quick or self._pipe.poll(max(limit - SLOW_SECONDS, 0)):
                 result: Result = self._pipe.recv()
                 return result
             failure = Failure("timeout", f"reading and checking it took over {limit:g} s (worker_timeout_seconds)")

@@ -1,11 +1,12 @@
-"""Takes what the workers return, asks the model, and saves each verdict together with the spans that carry it."""
+"""Takes what the workers return, and asks the model about the runs that need it."""
 
 import queue
+from collections.abc import Callable
 
 from otel_trajeval.evaluator import Evaluator
-from otel_trajeval.model import Compliance, JudgeRun, OfflineFindings, Trajectory, Verdict
+from otel_trajeval.model import Compliance, JudgeRun, OfflineFindings, Trajectory
 from otel_trajeval.pipeline import Case
-from otel_trajeval.receiver.complaints import complain, describe, logger
+from otel_trajeval.receiver.complaints import complain, describe
 from otel_trajeval.receiver.evaluation.backlog import Backlog, Job
 from otel_trajeval.receiver.evaluation.conclusion import Conclusion, Failure, Prepared, Result, conclude
 from otel_trajeval.receiver.evaluation.material import read_material
@@ -16,9 +17,15 @@ from otel_trajeval.settings import Settings
 
 class Judging:
     def __init__(
-        self, settings: Settings, evaluator: Evaluator, spool: Spool, backlog: Backlog, metrics: Metrics
+        self,
+        settings: Settings,
+        evaluator: Evaluator,
+        spool: Spool,
+        backlog: Backlog,
+        metrics: Metrics,
+        save: Callable[[Job, Conclusion], None],
     ) -> None:
-        self._settings, self._evaluator = settings, evaluator
+        self._settings, self._evaluator, self._save = settings, evaluator, save
         self._spool, self._backlog, self._metrics = spool, backlog, metrics
         self._for_model: queue.SimpleQueue[tuple[Job, Prepared]] = queue.SimpleQueue()
         metrics.waiting_runs.set_function(lambda: len(backlog))
@@ -52,12 +59,6 @@ class Judging:
             conclusion = Conclusion([])
         self._save(job, conclusion)
 
-    def _save(self, job: Job, conclusion: Conclusion) -> None:
-        self._spool.settle(job.parts, judged=job.trace_ids, markers=conclusion.markers, notes=conclusion.notes)
-        for verdict in conclusion.verdicts:
-            self._report(verdict)
-        self._backlog.finish(job)
-
     def _given_up(self, job: Job, failure: Failure) -> Prepared:
         """A case with no steps, which ends as `not_evaluated`, on the last of the run's spans to arrive."""
         self._metrics.worker_failures.labels(failure.cause).inc()
@@ -71,11 +72,3 @@ class Judging:
                 judge = JudgeRun(self._settings.for_service(service).judge, "given_up", error=failure.detail)
                 return Prepared([Case(run, Compliance(), OfflineFindings(), judge, {})], [*material.outlines.values()])
         return Prepared([], [])
-
-    def _report(self, verdict: Verdict) -> None:
-        self._metrics.count_verdict(verdict)
-        if verdict.judge.failed:
-            complain(f"the judge gave no verdict on some runs: {verdict.judge.status}. See their trajeval.reason.")
-        if not self._settings.forward:
-            blamed = "".join(f" at step {step.step_id}, {step.category}" for step in verdict.failure_steps[:1])
-            logger.info("trace %s: %s%s", verdict.trace_id, verdict.outcome, blamed)

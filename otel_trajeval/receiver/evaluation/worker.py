@@ -4,7 +4,6 @@ It is sent a bundle of jobs and answers for the first, then for one more each ti
 """
 
 import ctypes
-import gc
 import multiprocessing
 import os
 import signal
@@ -22,12 +21,12 @@ from otel_trajeval.receiver.complaints import complain, describe
 from otel_trajeval.receiver.evaluation.backlog import Job
 from otel_trajeval.receiver.evaluation.conclusion import Failure, Prepared, Result, conclude
 from otel_trajeval.receiver.evaluation.material import Material, read_material
+from otel_trajeval.receiver.garbage import collect_seldom
 from otel_trajeval.receiver.spool import SpoolReader
 from otel_trajeval.settings import Settings
 from otel_trajeval.traces.span import Trace
 
 _PR_SET_PDEATHSIG = 1
-_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 _WITHOUT_THE_MODEL = {"judge_cache": False, "max_usd_per_day": None, "max_tokens_per_day": None}
 
 
@@ -51,9 +50,7 @@ def _answer_jobs(pipe: Connection, spool: Path, settings: Settings) -> None:
     except TrajevalError as error:
         pipe.send(str(error))
         return
-    # Reading makes many short-lived objects and few cycles, so the usual pace of collection is mostly wasted.
-    gc.freeze()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    collect_seldom()
     pipe.send(None)
     pending: deque[tuple[Job, Material]] = deque()
     while True:

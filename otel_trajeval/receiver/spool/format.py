@@ -4,7 +4,8 @@ A batch is one export request, stored whole. It is deleted with the last row tha
 for evaluation, or a letter in the outbox, which waits for the backend.
 """
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, NamedTuple
@@ -56,6 +57,15 @@ FORMAT = Format(
 )
 
 
+class Batch(NamedTuple):
+    signal: Signal
+    items: int
+    data: bytes
+
+    def parse(self) -> Any:
+        return self.signal.request.FromString(self.data)
+
+
 class Part(NamedTuple):
     """The spans or log records of one trace within one batch. A held part has not yet been put in the outbox."""
 
@@ -98,6 +108,16 @@ class Offer:
     """Forward each trace's part only when it is released."""
 
 
+class Writeup(NamedTuple):
+    """The verdicts of one closed trace or conversation, ready for the outbox."""
+
+    markers: bytes
+    """A request that holds the marker spans."""
+    keys: Sequence[str]
+    notes: Mapping[Part, bytes]
+    """With `annotate`. The markers then serve only if the spans have had to be sent already."""
+
+
 def span_key(span: Any) -> str:
     """The kind is in it because Zipkin's clients give the two ends of a call one id."""
     return f"{span.trace_id.hex()}{span.span_id.hex()}{span.kind}"
@@ -108,9 +128,12 @@ class Packing:
 
     def __init__(self, settings: Settings) -> None:
         self._cipher = Cipher(settings.revealed_key())
+        self._own = threading.local()
 
     def pack(self, data: bytes) -> bytes:
-        return self._cipher.seal(zstandard.ZstdCompressor(level=1, write_checksum=True).compress(data))
+        if not hasattr(self._own, "compressor"):
+            self._own.compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
+        return self._cipher.seal(self._own.compressor.compress(data))
 
     def unpack(self, body: bytes) -> bytes:
         return zstandard.decompress(self._cipher.open(body))

@@ -5,13 +5,14 @@ import sqlite3
 import threading
 import time
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import zstandard
 
 from otel_trajeval.disk.database import open_database
 from otel_trajeval.errors import InputError
-from otel_trajeval.receiver.spool.format import FORMAT, SIGNALS, Letter, Packing, Part
+from otel_trajeval.receiver.spool.format import FORMAT, SIGNALS, Batch, Letter, Packing, Part
+from otel_trajeval.receiver.spool.recent import Recent
 from otel_trajeval.settings import Settings
 from otel_trajeval.traces.envelopes import Signal
 
@@ -20,15 +21,6 @@ _ONLY_FOR_EVALUATION = "NOT EXISTS (SELECT 1 FROM outbox WHERE batch_id = batche
 
 class Unreadable(Exception):
     """A batch is damaged, or was given up to make room."""
-
-
-class Batch(NamedTuple):
-    signal: Signal
-    items: int
-    data: bytes
-
-    def parse(self) -> Any:
-        return self.signal.request.FromString(self.data)
 
 
 class Waiting(NamedTuple):
@@ -50,6 +42,7 @@ class SpoolReader:
         self._packing = Packing(settings)
         self._database = open_database(path, FORMAT, read_only=True)
         self._lock = threading.Lock()
+        self.recent = Recent()
 
     def check_key(self) -> None:
         """Raises InputError if what an earlier run left here needs another key."""
@@ -63,6 +56,8 @@ class SpoolReader:
 
     def batch(self, batch_id: int) -> Batch:
         """Raises Unreadable."""
+        if batch := self.recent.get(batch_id):
+            return batch
         for signal, items, body in self._rows("SELECT signal, items, body FROM batches WHERE id = ?", batch_id):
             return Batch(SIGNALS[signal], items, self.unpack(body))
         raise Unreadable

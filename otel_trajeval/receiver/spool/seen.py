@@ -1,12 +1,12 @@
 """The keys of recent spans and log records, by which a retry is known, even regrouped or after a restart."""
 
-import json
 import sqlite3
 import time
 from collections.abc import Sequence
 
 from otel_trajeval.receiver.spool.commits import Commits
 from otel_trajeval.receiver.spool.reader import SpoolReader
+from otel_trajeval.text.jsontext import dumps, loads
 
 GENERATION_SECONDS = 600.0
 """A key is kept for one to two generations. A Collector retries for 300 s. Time while we are down does not count."""
@@ -25,13 +25,13 @@ class Seen:
         [found] = database.execute(
             """SELECT json_group_object(key, ours) FROM seen
             WHERE generation IN (:now, :now - 1) AND key IN (SELECT value FROM json_each(:keys))""",
-            {"now": self._generation, "keys": json.dumps(keys)},
+            {"now": self._generation, "keys": dumps(keys)},
         ).fetchone()
-        return {key: bool(ours) for key, ours in json.loads(found).items()}
+        return {key: bool(ours) for key, ours in loads(found).items()}
 
     def add(self, database: sqlite3.Connection, keys: Sequence[str], *, ours: bool) -> None:
         query = "INSERT OR IGNORE INTO seen SELECT ?, value, ? FROM json_each(?)"
-        database.execute(query, (self._generation, ours, json.dumps(keys)))
+        database.execute(query, (self._generation, ours, dumps(keys)))
         self._keys += len(keys)
 
     def forget_old(self, commits: Commits) -> None:

@@ -10,12 +10,12 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from otel_trajeval.receiver.spool.commits import Commits, SpoolError
-from otel_trajeval.receiver.spool.format import FILE, Aside, Letter, Offer, Packing, Part
+from otel_trajeval.receiver.spool.format import FILE, Aside, Batch, Letter, Offer, Packing, Part, Writeup
 from otel_trajeval.receiver.spool.lock import claim
 from otel_trajeval.receiver.spool.reader import SpoolReader
 from otel_trajeval.receiver.spool.seen import Seen
 from otel_trajeval.settings import Settings
-from otel_trajeval.traces.envelopes import LOGS, Signal
+from otel_trajeval.traces.envelopes import LOGS, TRACES, Signal
 
 ROW_BYTES = 100
 """About what a row costs beside its body, so that tiny requests count against the limit too."""
@@ -58,20 +58,21 @@ class Spool:
         """
         body, capacity = self._packing.pack(offer.data), self.capacity()
 
-        def change(database: sqlite3.Connection) -> Mapping[str, bool] | None:
+        def change(database: sqlite3.Connection) -> tuple[Mapping[str, bool], int | None]:
             if known := self._seen.known(database, offer.keys):
-                return known
+                return known, None
             query = "SELECT sum(bytes), sum(bytes * (signal = 'logs')) FROM usage"
             used, by_logs = database.execute(query).fetchone()
             # Logs get half, so that a backend that will not take them leaves room for spans.
             if used >= capacity or (offer.signal is LOGS and by_logs >= capacity / 2):
-                return None
+                return {}, None
             self._seen.add(database, offer.keys, ours=False)
-            _insert(database, offer, body)
-            return {}
+            return {}, _insert(database, offer, body)
 
-        known = self._commits.write(change)
-        if known is None:
+        known, batch_id = self._commits.write(change)
+        if batch_id:
+            self.reader.recent.add(batch_id, Batch(offer.signal, offer.items, offer.data))
+        elif not known:
             raise SpoolError("the spool is full")
         return known
 
@@ -88,24 +89,12 @@ class Spool:
         with suppress(SpoolError):
             self._commits.write(change)
 
-    def settle(
-        self,
-        parts: Sequence[Part],
-        *,
-        judged: Sequence[str] = (),
-        markers: Offer | None = None,
-        notes: Mapping[Part, bytes] | None = None,
-    ) -> None:
-        """Be done with parts, and queue their verdict: as `notes` if every part with one is held, else as `markers`."""
-        body = self._packing.pack(markers.data) if markers else b""
-        sealed = {part: self._packing.pack(data) for part, data in (notes or {}).items()}
+    def settle(self, parts: Sequence[Part], *, judged: Sequence[str] = (), writeups: Sequence[Writeup] = ()) -> None:
+        """Be done with parts, and queue their verdicts: as notes if every part with one is held, else as markers."""
 
         def change(database: sqlite3.Connection) -> None:
-            if sealed and _all_held(database, list(sealed)):
-                _release_with_notes(database, sealed)
-            elif markers:
-                self._seen.add(database, markers.keys, ours=True)
-                _insert(database, markers, body)
+            if as_markers := [writeup for writeup in writeups if not self._release_with_notes(database, writeup)]:
+                self._add_markers(database, as_markers)
             _release(database, parts)
             database.execute(f"DELETE FROM parts WHERE {_PARTS_GIVEN}", {"parts": json.dumps(parts)})
             if judged:
@@ -169,20 +158,33 @@ class Spool:
         return self._commits.insist(change)
 
     def tidy(self) -> None:
-        """Forget old keys and give free pages back. Once all is quiet, leave no deleted span in the file or its log."""
+        """Forget old keys and give free pages back. Once all is quiet, leave no deleted span in memory or on disk."""
         self._seen.forget_old(self._commits)
         commits, earlier = self._commits.count, self._commits_at_last_look
         self._commits_at_last_look = commits
         if self.reader.number("PRAGMA freelist_count") > SPARE_PAGES:
             self._commits.tidy(f"PRAGMA incremental_vacuum({SPARE_PAGES})")
         elif commits == earlier and commits != self._commits_when_compacted:
+            self.reader.recent.clear()
             self._commits.tidy("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
             self._commits_when_compacted = commits
 
+    def _release_with_notes(self, database: sqlite3.Connection, writeup: Writeup) -> bool:
+        if not (writeup.notes and _all_held(database, list(writeup.notes))):
+            return False
+        for part, notes in writeup.notes.items():
+            _release(database, [part], self._packing.pack(notes))
+        return True
 
-def _insert(database: sqlite3.Connection, offer: Offer, body: bytes, *, set_aside: int = 0) -> None:
-    if not (offer.forward or offer.trace_ids):
-        return
+    def _add_markers(self, database: sqlite3.Connection, writeups: Sequence[Writeup]) -> None:
+        # Serialized requests, joined, are one request.
+        data = b"".join(writeup.markers for writeup in writeups)
+        keys = [key for writeup in writeups for key in writeup.keys]
+        self._seen.add(database, keys, ours=True)
+        _insert(database, Offer(TRACES, data, len(keys)), self._packing.pack(data))
+
+
+def _insert(database: sqlite3.Connection, offer: Offer, body: bytes, *, set_aside: int = 0) -> int | None:
     now, size = time.time_ns(), len(body) + ROW_BYTES * (2 + len(offer.trace_ids))
     batch_id = database.execute(
         "INSERT INTO batches (signal, received_ns, items, size, body) VALUES (?, ?, ?, ?, ?)",
@@ -195,6 +197,7 @@ def _insert(database: sqlite3.Connection, offer: Offer, body: bytes, *, set_asid
     if offer.forward and not offer.hold:
         query = "INSERT INTO outbox (signal, queued_ns, batch_id, set_aside) VALUES (?, ?, ?, ?)"
         database.execute(query, (offer.signal.name, now, batch_id, set_aside))
+    return batch_id
 
 
 def _all_held(database: sqlite3.Connection, parts: Sequence[Part]) -> bool:
@@ -211,11 +214,6 @@ def _release(database: sqlite3.Connection, parts: Sequence[Part], notes: bytes |
     )
     if queued.rowcount:
         database.execute(f"UPDATE parts SET held = 0 WHERE held AND {_PARTS_GIVEN}", values)
-
-
-def _release_with_notes(database: sqlite3.Connection, notes: Mapping[Part, bytes]) -> None:
-    for part, sealed in notes.items():
-        _release(database, [part], sealed)
 
 
 def _items(database: sqlite3.Connection, condition: str) -> Counter[str]:

@@ -1,0 +1,52 @@
+"""Saves each verdict together with the spans that carry it. Those that come close together share one transaction."""
+
+import queue
+import time
+from collections.abc import Sequence
+
+from otel_trajeval.model import Verdict
+from otel_trajeval.receiver.complaints import complain, logger
+from otel_trajeval.receiver.evaluation.backlog import Backlog, Job
+from otel_trajeval.receiver.evaluation.conclusion import Conclusion
+from otel_trajeval.receiver.metrics import Metrics
+from otel_trajeval.receiver.spool import Spool
+from otel_trajeval.settings import Settings
+
+LINGER_SECONDS = 0.05
+MAX_UNSAVED = 256
+
+
+class Saving:
+    def __init__(self, settings: Settings, spool: Spool, backlog: Backlog, metrics: Metrics) -> None:
+        self._spool, self._backlog, self._metrics = spool, backlog, metrics
+        self._logs_verdicts = not settings.forward
+        self._unsaved: queue.Queue[tuple[Job, Conclusion]] = queue.Queue(MAX_UNSAVED)
+
+    def take(self, job: Job, conclusion: Conclusion) -> None:
+        """Waits only while the spool cannot keep up, as on a full disk."""
+        self._unsaved.put((job, conclusion))
+
+    def run(self) -> None:
+        while True:
+            first = self._unsaved.get()
+            time.sleep(LINGER_SECONDS)
+            self.save([first, *(self._unsaved.get() for _ in range(self._unsaved.qsize()))])
+
+    def save(self, finished: Sequence[tuple[Job, Conclusion]]) -> None:
+        self._spool.settle(
+            [part for job, _ in finished for part in job.parts],
+            judged=[trace_id for job, _ in finished for trace_id in job.trace_ids],
+            writeups=[conclusion.writeup for _, conclusion in finished if conclusion.writeup],
+        )
+        for job, conclusion in finished:
+            for verdict in conclusion.verdicts:
+                self._report(verdict)
+            self._backlog.finish(job)
+
+    def _report(self, verdict: Verdict) -> None:
+        self._metrics.count_verdict(verdict)
+        if verdict.judge.failed:
+            complain(f"the judge gave no verdict on some runs: {verdict.judge.status}. See their trajeval.reason.")
+        if self._logs_verdicts:
+            blamed = "".join(f" at step {step.step_id}, {step.category}" for step in verdict.failure_steps[:1])
+            logger.info("trace %s: %s%s", verdict.trace_id, verdict.outcome, blamed)
