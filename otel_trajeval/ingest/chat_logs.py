@@ -65,13 +65,13 @@ def _read_run(document: Any, id: str) -> Trajectory | None:
         return None
     if is_team_log(log, asked):
         return read_team_log(log, asked, id=id)
-    system = parse_messages([{"role": "system", "content": first_of(request, "system", "instructions") or ""}])
+    system = parse_messages([{"role": "system", "content": first_of(request, ("system", "instructions")) or ""}])
     # A system prompt that stands beside the list is not one of its messages, and has no position.
     run = trajectory_from_messages(
         parse_messages([*asked, *replies], numbered=True),
         id=id,
         system="".join(message.text for message in system),
-        tools=list_of(first_of(request, "tools", "functions")),
+        tools=list_of(first_of(request, ("tools", "functions"))),
     )
     return _named(replace(run, usage=_usage(mapping_of(response.get("usage")))), log) if run.steps else None
 

@@ -22,15 +22,17 @@ def parse_tools(items: Iterable[Any]) -> tuple[ToolDefinition, ...]:
 
 def _declarations(items: Iterable[Any]) -> Iterator[Mapping[str, Any]]:
     for item in map(mapping_of, items):
-        if grouped := first_of(item, "function_declarations", "functionDeclarations"):
+        if grouped := first_of(item, ("function_declarations", "functionDeclarations")):
             yield from map(mapping_of, list_of(grouped))
         else:
-            yield mapping_of(first_of(item, "function", "toolSpec")) or item
+            wrapped = first_of(item, ("function", "toolSpec"))
+            yield (wrapped and mapping_of(wrapped)) or item
 
 
 def _schema(fields: Mapping[str, Any]) -> Mapping[str, Any] | None:
-    schema = _clean(first_of(fields, *_SCHEMA_KEYS))
-    schema = mapping_of(schema.get("json")) or schema
+    schema = _clean(first_of(fields, _SCHEMA_KEYS))
+    if "json" in schema:  # Bedrock
+        schema = mapping_of(schema["json"]) or schema
     # smolagents gives the properties alone.
     if schema and "properties" not in schema and all(isinstance(value, dict) for value in schema.values()):
         return {"type": "object", "properties": schema}

@@ -40,19 +40,10 @@ class Draft:
 
     def request(self, call: ToolCall) -> "Draft":
         """Add a tool call that this model step asks for."""
-        draft = Draft(
-            "tool",
-            call.name,
-            input=call.arguments or "",
-            input_lost=call.arguments is None or call.cut,
-            output_lost=True,
-            call_id=call.id,
-            requester=self,
-            agent=self.agent,
-            source_index=self.source_index,
-            trace_id=self.trace_id,
-            span_id=self.span_id,
-        )
+        draft = Draft("tool", call.name, call.arguments or "")
+        draft.input_lost, draft.output_lost = call.arguments is None or call.cut, True
+        draft.call_id, draft.requester, draft.agent = call.id, self, self.agent
+        draft.source_index, draft.trace_id, draft.span_id = self.source_index, self.trace_id, self.span_id
         self.requests.append(draft)
         return draft
 

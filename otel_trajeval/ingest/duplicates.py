@@ -23,8 +23,11 @@ def without_duplicates(observations: Sequence[Observation]) -> list[Observation]
     for outer in reversed(observations):
         if outer in inner:
             _merge_nested(outer, inner[outer])
-    kept = _unmerged(observations)
-    _merge_side_by_side([seen for seen in kept if seen.kind in ("model", "tool")], {seen.parent for seen in kept})
+    kept = _unmerged(observations) if inner else list(observations)
+    calls = [seen for seen in kept if seen.kind in ("model", "tool")]
+    if not _may_hold_twins(calls):
+        return kept
+    _merge_side_by_side(calls, {seen.parent for seen in kept})
     return _unmerged(kept)
 
 
@@ -50,7 +53,8 @@ def _merge_nested(outer: Observation, inner: list[Observation]) -> None:
                 _absorb(outer, seen)
         return
     if outer.kind == "model" and len(inner) > 1:
-        _merge_side_by_side(inner, set())
+        if _may_hold_twins(inner):
+            _merge_side_by_side(inner, set())
         inner = [seen for seen in inner if not seen.merged_into]
         if len(inner) > 1 and outer.usage == total_usage(inner):
             outer.usage = None
@@ -65,8 +69,6 @@ def total_usage(observations: Sequence[Observation]) -> Usage:
 
 def _merge_side_by_side(observations: list[Observation], parents: Set[Observation | None]) -> None:
     """Two instrumentations of one call need not know of each other, and then their spans only overlap in time."""
-    if not _may_hold_twins(observations):
-        return
     producers = {seen: {_producer(seen)} for seen in observations}
     recent: defaultdict[Hashable, deque[Observation]] = defaultdict(lambda: deque(maxlen=_RECENT))
     for seen in sorted(observations, key=lambda seen: seen.span.start_ns):

@@ -57,7 +57,7 @@ def opened_result(value: Any, parsed: Any) -> ToolResult:
     if isinstance(parsed, list) and parsed and all(map(is_block, parsed)):
         value = parsed
     elif isinstance(parsed, dict):
-        message = first_of(parsed, "data", "kwargs") if "type" in parsed else None
+        message = first_of(parsed, ("data", "kwargs")) if "type" in parsed else None
         message = message if isinstance(message, dict) else parsed
         if "content" in message and ("tool_call_id" in message or "additional_kwargs" in message):  # LangChain
             value, failed, call_id = message["content"], message.get("status") == "error", message.get("tool_call_id")
@@ -72,7 +72,7 @@ def opened_result(value: Any, parsed: Any) -> ToolResult:
 def _llama_index(output: dict[str, Any]) -> Any:
     blocks = output.get("blocks")
     texts = [block.get("text") for block in blocks if isinstance(block, dict)] if isinstance(blocks, list) else []
-    return "\n".join(filter(None, map(text_of, texts))) or first_of(output, "content", "raw_output")
+    return "\n".join(filter(None, map(text_of, texts))) or first_of(output, ("content", "raw_output"))
 
 
 def without_thinking(text: str) -> str:

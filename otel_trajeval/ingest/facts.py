@@ -28,13 +28,14 @@ _NOT_FACTS = (
 )
 _LONGEST_FACT = 200
 _MOST_FACTS = 64
+_OFFERS_COMPARED = 16
 
 
 def attributes_of(outermost: Sequence[Span], spans: Sequence[Span]) -> dict[str, str]:
     """Ids from any span, then short values from the resource and the outermost spans. The outer span wins."""
     facts: dict[str, str] = {}
     resources = [span.origin.resource for span in outermost]
-    for attributes in (*(span.attributes for span in (*outermost, *spans)), *resources):
+    for attributes in [span.attributes for span in (*outermost, *spans)] + resources:
         for key in _IDENTITY_KEYS:
             if key in attributes and key not in facts and (text := _fact(attributes[key])):
                 facts[key] = text
@@ -58,7 +59,10 @@ def _fact(value: Any) -> str:
 
 def conversation_in(spans: Iterable[Span]) -> str | None:
     """The outermost span decides, since a framework may make up an id for each run of its own."""
-    return next(filter(None, (conversation_of(span.attributes) for span in spans)), None)
+    for span in spans:
+        if conversation := conversation_of(span.attributes):
+            return conversation
+    return None
 
 
 def service_of(span: Span) -> str | None:
@@ -82,10 +86,10 @@ def records_in(spans: Iterable[Span]) -> tuple[Record, ...]:
 
 
 def tools_in(observations: Sequence[Observation]) -> tuple[ToolDefinition, ...]:
-    """What the models were offered comes first. Every call repeats it, so equal text is parsed once."""
-    offered = sorted(observations, key=lambda seen: seen.kind != "model")
-    distinct: dict[object, Any] = {}
-    for item in (item for seen in offered for item in seen.content.tools):
-        distinct.setdefault(item if isinstance(item, str) else text_of(item), item)
-    values = map(structure_of, distinct.values())
+    """What the models were offered comes first. Every call repeats it, so a repeat is passed over unparsed."""
+    offers: list[Sequence[Any]] = []
+    for seen in sorted(observations, key=lambda seen: seen.kind != "model"):
+        if seen.content.tools and seen.content.tools not in offers[-_OFFERS_COMPARED:]:
+            offers.append(seen.content.tools)
+    values = (structure_of(item) for offer in offers for item in offer)
     return parse_tools(tool for value in values for tool in (value if isinstance(value, (list, tuple)) else [value]))

@@ -70,7 +70,7 @@ class History:
             if request.input_lost and call.arguments is not None and not call.cut:
                 request.name, request.input, request.input_lost = call.name, call.arguments, False
         if unknown := message.calls[len(draft.requests) :]:
-            self.open_calls.add(list(map(draft.request, unknown)))
+            self.open_calls.add([draft.request(call) for call in unknown])
         self.note(draft)
         for result in message.results:
             self._answer(result, News())

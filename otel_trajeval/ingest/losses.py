@@ -26,8 +26,8 @@ def with_losses(
     gaps = list(_missing_spans(bounds.orphans, close_reason))
     notes = ("The run paused to wait for a person. That is not an error.",) if bounds.paused else ()
     steps_lost = bool(gaps)
-    if unreadable := sum(seen.unreadable for seen in observations):
-        gaps.append(f"The content of {_count(unreadable, 'span')} could not be read.")
+    if unreadable := [seen for seen in observations if seen.unreadable]:
+        gaps.append(f"The content of {_spans(len(unreadable))} could not be read.")
     coverage: Coverage
     if _has_content(trajectory):
         gaps += _missing_content(trajectory, observations)
@@ -60,7 +60,7 @@ def _content_setting(observations: Sequence[Observation]) -> str:
 
 def _missing_spans(orphans: int, close_reason: CloseReason) -> Iterator[str]:
     if orphans:
-        yield f"The parent of {_count(orphans, 'span')} never arrived, so the run may be incomplete."
+        yield f"The parent of {_spans(orphans)} never arrived, so the run may be incomplete."
     if close_reason in _CLOSED_EARLY and (orphans or close_reason != "shutdown"):
         yield f"The trace was closed early because {_CLOSED_EARLY[close_reason]}, so steps may be missing."
 
@@ -74,29 +74,31 @@ def _missing_content(trajectory: Trajectory, observations: Sequence[Observation]
         yield f"The input of {_listed(lost)} was cut or not recorded."
     if lost := [step for step in steps if step.output_lost and (step.output or step.type != "tool")]:
         yield f"The output of {_listed(lost)} was cut or not recorded."
-    if count := sum(SDK_TRUNCATED in seen.span.attributes for seen in observations):
-        yield f"The Anthropic SDK truncated the content of {_count(count, 'span')}. Raise its max_content_bytes."
-    prompts = (message for seen in observations for message in (*seen.content.system, *seen.content.inputs[:1]))
-    if any(message.lost and message.role == "system" and message.text == trajectory.system for message in prompts):
+    if spans := [seen for seen in observations if SDK_TRUNCATED in seen.span.attributes]:
+        yield f"The Anthropic SDK truncated the content of {_spans(len(spans))}. Raise its max_content_bytes."
+    cut = [
+        message for seen in observations for message in (*seen.content.system, *seen.content.inputs[:1]) if message.lost
+    ]
+    if any(message.role == "system" and message.text == trajectory.system for message in cut):
         yield "The system prompt was cut."
 
 
 def _limits(observations: Sequence[Observation]) -> Iterator[str]:
-    limit = observations[0].source.shared.length_limit
-    if limit or any(seen.source.cut for seen in observations):
+    limit = observations[0].source.limit.length
+    if limit or [seen for seen in observations if seen.source.cut]:
         at = f" at {limit} characters" if limit else ""
         yield f"Attribute values were truncated{at}. Raise or unset OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT."
-    if count := sum(seen.source.dropped_attributes for seen in observations):
+    if spans := [seen for seen in observations if seen.source.dropped_attributes]:
         yield (
-            f"Attributes were dropped from {_count(count, 'span')}, and recovered from other calls where possible. "
+            f"Attributes were dropped from {_spans(len(spans))}, and recovered from other calls where possible. "
             "Raise OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT."
         )
-    if count := sum(seen.span.dropped_events > 0 for seen in observations):
-        yield f"Events were dropped from {_count(count, 'span')}. Raise OTEL_SPAN_EVENT_COUNT_LIMIT."
+    if spans := [seen for seen in observations if seen.span.dropped_events]:
+        yield f"Events were dropped from {_spans(len(spans))}. Raise OTEL_SPAN_EVENT_COUNT_LIMIT."
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+def _spans(number: int) -> str:
+    return f"{number} span{'s' * (number != 1)}"
 
 
 def _listed(steps: Sequence[Step]) -> str:

@@ -33,12 +33,13 @@ class Message(NamedTuple):
     """Its text was cut or not captured."""
 
 
-def parse_messages(items: Iterable[Any], *, numbered: bool = False) -> list[Message]:
+def parse_messages(items: Iterable[Any], *, numbered: bool = False, after: Sequence[Message] = ()) -> list[Message]:
     """Read message dicts, skipping what is not one and dropping private thinking.
 
     A role that no provider defines names the speaker of an assistant message. `numbered` gives each its position.
+    The list starts with `after`: messages that came before the items, and are parsed already.
     """
-    messages: list[Message] = []
+    messages = list(after)
     for position, item in enumerate(items, 1):
         if not isinstance(item, (dict, Mapping)):
             continue
@@ -70,7 +71,7 @@ def _ends_with_reply(messages: list[Message]) -> bool:
 
 def _unwrapped(item: Mapping[str, Any]) -> Mapping[str, Any]:
     """LangChain keeps a message's fields under `data` or `kwargs`."""
-    inner = first_of(item, "data", "kwargs")
+    inner = first_of(item, ("data", "kwargs"))
     return {"type": item.get("type"), **inner} if isinstance(inner, dict) else item
 
 
@@ -84,7 +85,7 @@ def _messages(fields: Mapping[str, Any], position: int | None) -> list[Message]:
     if role is None and not fields.get("role"):
         return _bare_item(fields, position)
     name = label_of(fields["name"]) if "name" in fields else None
-    parts = parts_of(first_of(fields, "parts", "content", "blocks", "refusal"))
+    parts = parts_of(first_of(fields, ("parts", "content", "blocks", "refusal")))
     if not _CALL_KEYS.isdisjoint(fields):
         parts += _listed_calls(fields)
     if role != "assistant":
@@ -107,7 +108,7 @@ def _bare_item(fields: Mapping[str, Any], position: int | None) -> list[Message]
 
 
 def _tool_message(fields: Mapping[str, Any], position: int | None) -> Message:
-    content = first_of(fields, "parts", "content")
+    content = first_of(fields, ("parts", "content"))
     parts = parts_of(content) if isinstance(content, (list, tuple)) else []
     for part in parts:
         if isinstance(part, (ToolCall, ToolResult)):

@@ -50,7 +50,7 @@ class Observation:
     agent: str | None = None
     usage: Usage | None = None
     reply: Message | None = None
-    response_ids: Sequence[str] = ()
+    response_ids: tuple[str, ...] = ()
     unreadable: bool = False
     merged_into: "Observation | None" = None
 
@@ -102,7 +102,7 @@ def _describe(seen: Observation) -> None:
     attributes, content = seen.source.attributes, seen.content
     seen.agent = content.agent or label_of(attributes.get("gen_ai.agent.name"))
     if seen.kind == "model":
-        seen.name = label_of(first_of(attributes, *_MODEL_KEYS)) or label_of(seen.span.name) or ""
+        seen.name = label_of(first_of(attributes, _MODEL_KEYS)) or label_of(seen.span.name) or ""
         seen.usage = _usage(attributes)
         seen.reply = joined([message for message in content.outputs if message.role != "user"])
         seen.response_ids = response_ids(attributes)
@@ -114,7 +114,7 @@ def _describe(seen: Observation) -> None:
 
 
 def _usage(attributes: Attributes) -> Usage | None:
-    read, written = _count(first_of(attributes, *_INPUT_TOKENS)), _count(first_of(attributes, *_OUTPUT_TOKENS))
+    read, written = _count(first_of(attributes, _INPUT_TOKENS)), _count(first_of(attributes, _OUTPUT_TOKENS))
     return Usage(read, written) if read or written else None
 
 

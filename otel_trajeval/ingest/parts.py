@@ -82,27 +82,27 @@ def _part(block: Mapping[str, Any]) -> Part:
     if not isinstance(kind, str):
         return _keyed_part(block)
     if kind in _TEXT:
-        return text_of(first_of(block, "text", "content", "refusal"))
+        return text_of(first_of(block, ("text", "content", "refusal")))
     if kind in _CALLS:
         return tool_call(block)
     if kind.endswith(_RESULTS):
         return tool_result(block)
     if kind in _MEDIA:
         return f"[{label_of(block.get('modality')) or kind.removeprefix('input_').removesuffix('_url')}]"
-    return text_of(first_of(block, "text", "content") or block) if len(block) > 1 else None
+    return text_of(first_of(block, ("text", "content")) or block) if len(block) > 1 else None
 
 
 def _keyed_part(block: Mapping[str, Any]) -> Part:
-    if call := first_of(block, *_KEYED_CALLS):
+    if call := first_of(block, _KEYED_CALLS):
         return tool_call(mapping_of(call))
-    if result := first_of(block, *_KEYED_RESULTS):
+    if result := first_of(block, _KEYED_RESULTS):
         return tool_result(mapping_of(result))
     # A part that was cut can have lost its type.
     if "arguments" in block:
         return tool_call(block)
     if "response" in block:
         return tool_result(block)
-    if (text := first_of(block, "text", "json", "content")) is not None:
+    if (text := first_of(block, ("text", "json", "content"))) is not None:
         return text_of(text)
     if len(block) == 1 and (key := next(iter(block))) in _MEDIA:
         return f"[{key}]"
@@ -113,13 +113,13 @@ def tool_call(block: Mapping[str, Any]) -> ToolCall:
     inner = block.get("function") or block.get("custom") or block.get("server_tool_call")
     function = (inner and mapping_of(inner)) or block
     name = label_of(function.get("name") or function.get("toolName") or block.get("name")) or ""
-    arguments = text_of(first_of(function, "arguments", "input", "args"))
+    arguments = text_of(first_of(function, ("arguments", "input", "args")))
     return ToolCall(name, None if arguments is None else readable(arguments) or "{}", _call_id(block))
 
 
 def tool_result(block: Mapping[str, Any]) -> ToolResult:
     kind = block.get("type")
-    value = first_of(block, "response", "result", "output", "content", "server_tool_call_response", "error")
+    value = first_of(block, ("response", "result", "output", "content", "server_tool_call_response", "error"))
     failed = block.get("is_error") is True or block.get("isError") is True or block.get("status") == "error"
     # Vercel wraps a result as {"type": "json" | "text" | "error-text" | ..., "value": ...}.
     if kind == "tool-result" and isinstance(value, dict) and value.keys() == {"type", "value"}:
@@ -129,7 +129,7 @@ def tool_result(block: Mapping[str, Any]) -> ToolResult:
 
 
 def _call_id(block: Mapping[str, Any]) -> str | None:
-    return label_of(first_of(block, "call_id", "tool_call_id", "toolCallId", "tool_use_id", "toolUseId", "id"))
+    return label_of(first_of(block, ("call_id", "tool_call_id", "toolCallId", "tool_use_id", "toolUseId", "id")))
 
 
 def result_text(value: Any) -> str | None:

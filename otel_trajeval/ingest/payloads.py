@@ -9,6 +9,7 @@ from otel_trajeval.text.jsontext import dumps, loads, parse_or_none
 from otel_trajeval.text.safe import well_formed
 
 _WITHHELD = frozenset({"__REDACTED__", "<elided>", "<not serializable>", "[REDACTED]"})
+_NO_LABEL = _WITHHELD | {""}
 _LONGEST_WITHHELD = max(map(len, _WITHHELD))
 # A closing quote is optional in these patterns, so that an open string is scanned once.
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+(")?|[{}\[\],:]', re.DOTALL)
@@ -37,10 +38,14 @@ def text_of(value: Any) -> str | None:
 
 def label_of(value: Any) -> str | None:
     """A name or an id: a string or an integer, and not empty."""
-    return (text_of(value) or None) if isinstance(value, (str, int)) else None
+    if value is None:
+        return None
+    if isinstance(value, str) and value.isascii():
+        return None if value in _NO_LABEL else value
+    return text_of(value) if isinstance(value, (str, int)) else None
 
 
-def first_of(source: Mapping[str, Any], *keys: str) -> Any:
+def first_of(source: Mapping[str, Any], keys: tuple[str, ...]) -> Any:
     """The value of the first key that has one."""
     for key in keys:
         if key in source and (value := source[key]) is not None:
@@ -106,7 +111,7 @@ def _closed(head: str, closers: list[str]) -> Any:
 
 def readable(text: str) -> str:
     """JSON with its non-ASCII text spelled out. Any other text is left alone."""
-    if not text.startswith(("{", "[", '"')) or "\\" not in text or "\\u" not in text:
+    if "\\" not in text or "\\u" not in text or not text.startswith(("{", "[", '"')):
         return text
     return well_formed(_NON_ASCII_ESCAPES.sub(_unescaped, text))
 

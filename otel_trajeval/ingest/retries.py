@@ -9,12 +9,15 @@ from otel_trajeval.text.jsontext import canonical, parse_or_none
 if TYPE_CHECKING:
     from otel_trajeval.ingest.drafts import Draft
 
-_NOT_EMPTY = r"""(?!['"]?: ?(?:null|none|false|0|\[\]|""))"""
 # Rule profiles decide later what counts as a failure. This only has to tell a second try from a second look.
-# Each branch starts with a letter, not with \b, so that `re` can skip the places where none could match.
 _TROUBLE = re.compile(
-    rf"errors?\b{_NOT_EMPTY}|exceptions?\b{_NOT_EMPTY}|fail(?<=\bfail)(?:ed|ure)\b|timeout(?<=\btimeout)\b|timed out"
-    r"|traceback|unavailable|rate.limit|too many requests|try again|not found|denied|refused|错误|失败|超时"
+    r"(?:error|exception)s?\b(?!['\"]?: ?(?:null|none|false|0|\[\]|\"\"))|\bfail(?:ed|ure)\b|\btimeout\b|rate.limit"
+)
+_TROUBLE_STEMS = ("error", "exception", "fail", "timeout", "limit")
+"""Each match of `_TROUBLE` holds one, and these are ten times quicker to look for."""
+_TROUBLE_PHRASES = (
+    *("traceback", "timed out", "unavailable", "too many requests", "try again", "not found", "denied", "refused"),
+    *("错误", "失败", "超时"),
 )
 _HEAD = 160
 
@@ -25,6 +28,7 @@ def retried_positions(drafts: Sequence["Draft"]) -> Iterator[tuple[int, int]]:
     A retry repeats the arguments, or is the very next tool call and goes to the same tool. Polling is not retrying.
     """
     troubled: dict[tuple[str | None, str], dict[str, int]] = {}
+    last_use = {(draft.agent, draft.name): draft for draft in drafts}
     last_tool: int | None = None
     failed_replies: dict[str | None, int] = {}
     for position, draft in enumerate(drafts):
@@ -34,12 +38,20 @@ def retried_positions(drafts: Sequence["Draft"]) -> Iterator[tuple[int, int]]:
             if draft.failed:
                 failed_replies[draft.agent] = position
         elif draft.type in ("tool", "retrieval"):
-            attempts = troubled.setdefault((draft.agent, draft.name), {})
+            tool = draft.agent, draft.name
+            attempts = troubled.setdefault(tool, {})
             if attempts and (earlier := _take_attempt(attempts, draft, drafts, last_tool)) is not None:
                 yield position, earlier
-            if draft.failed or _TROUBLE.search(draft.output[:_HEAD].lower()):
+            if draft is not last_use[tool] and _went_wrong(draft):
                 attempts[_arguments(draft)] = position
             last_tool = position
+
+
+def _went_wrong(draft: "Draft") -> bool:
+    head = draft.output[:_HEAD].lower()
+    if draft.failed or any(map(head.__contains__, _TROUBLE_PHRASES)):
+        return True
+    return any(map(head.__contains__, _TROUBLE_STEMS)) and _TROUBLE.search(head) is not None
 
 
 def _take_attempt(attempts: dict[str, int], draft: "Draft", drafts: Sequence["Draft"], last: int | None) -> int | None:

@@ -1,41 +1,29 @@
 """Joins each span to the events and log records that hold its content."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from otel_trajeval.ingest.dialects.source import Shared, Source
+from otel_trajeval.ingest.dialects.length_limit import LengthLimit
+from otel_trajeval.ingest.dialects.repeats import Repeats
+from otel_trajeval.ingest.dialects.source import Source
 from otel_trajeval.ingest.payloads import label_of, mapping_of, text_of
-from otel_trajeval.text.jsontext import parse_or_none
 from otel_trajeval.traces.span import LogRecord, Span
 
 _DETAILS = "gen_ai.client.inference.operation.details"
-# Values that are JSON whenever they start like it, and are among a run's longest.
-_PAYLOADS = (
-    "gen_ai.input.messages",
-    "gen_ai.output.messages",
-    "gen_ai.tool.definitions",
-    "pydantic_ai.all_messages",
-    "input.value",
-    "output.value",
-    "ai.prompt.messages",
-    "gcp.vertex.agent.llm_request",
-    "traceloop.entity.input",
-    "traceloop.entity.output",
-)
 
 
 class Sources:
     def __init__(self, spans: Sequence[Span], logs: Iterable[LogRecord]) -> None:
-        self.shared = Shared(_length_limit(spans))
+        self._limit, self._repeats = LengthLimit(spans), Repeats()
         self._logs: defaultdict[tuple[str, str], list[LogRecord]] = defaultdict(list)
         for record in logs:
             self._logs[record.trace_id, record.span_id].append(record)
 
     def of(self, span: Span) -> Source:
         if not span.events and not self._logs:
-            return Source(span, span.attributes, (), self.shared)
+            return Source(span, span.attributes, (), self._limit, self._repeats)
         events = [
             LogRecord(span.trace_id, span.span_id, event.name, event.time_ns, event.attributes)
             for event in span.events
@@ -49,7 +37,9 @@ class Sources:
         for event in reversed(events):
             if event.event_name == _DETAILS:
                 details |= {**mapping_of(event.body), **event.attributes}
-        return Source(span, {**details, **span.attributes} if details else span.attributes, events, self.shared)
+        return Source(
+            span, {**details, **span.attributes} if details else span.attributes, events, self._limit, self._repeats
+        )
 
 
 def _in_order(records: list[LogRecord]) -> list[LogRecord]:
@@ -62,23 +52,3 @@ def _in_order(records: list[LogRecord]) -> list[LogRecord]:
 
 def _named(record: LogRecord) -> LogRecord:
     return replace(record, event_name=label_of(record.attributes.get("event.name")) or "")
-
-
-def _length_limit(spans: Sequence[Span]) -> int | None:
-    """A length limit leaves no mark. It shows where the longest values of a run are JSON with no end."""
-    values = [
-        value
-        for span in spans
-        for key in _PAYLOADS
-        if key in span.attributes and isinstance(value := span.attributes[key], str)
-    ]
-    values = values or [value for span in spans for value in _all_values(span) if isinstance(value, str)]
-    longest = max(map(len, values), default=0)
-    suspects = (value for value in values if len(value) == longest and value.startswith(('{"', '[{"')))
-    return longest if any(parse_or_none(value) is None for value in suspects) else None
-
-
-def _all_values(span: Span) -> Iterator[Any]:
-    yield from span.attributes.values()
-    for event in span.events:
-        yield from event.attributes.values()

@@ -40,10 +40,11 @@ def final_output(drafts: Sequence[Draft], outer_agents: Sequence[Observation]) -
 
 def take_system_prompt(replies: Mapping[Observation, Draft]) -> str:
     """The instructions that governed most of the outer calls. Any others go to the first step that had them."""
-    prompts = {draft: _instructions(seen) for seen, draft in replies.items()}
-    depth = min((draft.depth for draft, text in prompts.items() if text), default=0)
-    counts = Counter(text for draft, text in reversed(prompts.items()) if text and draft.depth == depth)
-    main = counts.most_common(1)[0][0] if counts else ""
+    prompts = {draft: text for seen, draft in replies.items() if (text := _instructions(seen))}
+    if len(distinct := set(prompts.values())) <= 1:
+        return "".join(distinct)
+    depth = min(draft.depth for draft in prompts)
+    [(main, _)] = Counter(text for draft, text in reversed(prompts.items()) if draft.depth == depth).most_common(1)
     shown = {main}
     for draft, text in prompts.items():
         if text not in shown and not main.startswith(text):

@@ -1,7 +1,6 @@
-"""The little that must be known about a span as it arrives. Attributes are only looked up by key."""
+"""The little that must be known about a span as it arrives. It runs for every span, so it only looks keys up."""
 
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from otel_trajeval.ingest.dialects import Kind, recognise
@@ -19,7 +18,9 @@ _SESSION_KEYS = (
     "ai.telemetry.metadata.sessionId",
 )
 _RESPONSE_ID = re.compile(r'"id": ?"((?:chatcmpl|resp|msg)[-_][\w-]{1,200})"')
-_REPLY = "llm.output_messages.0.message."
+_REPLY_CALL_ID = "llm.output_messages.0.message.tool_calls.0.tool_call.id"
+_REPLY_TEXT = ("llm.output_messages.0.message.content", "llm.output_messages.0.message.contents.0.message_content.text")
+_PROMPT_HEAD = ("llm.input_messages.0.message.content", "llm.input_messages.1.message.content")
 
 
 class Survey(NamedTuple):
@@ -32,7 +33,7 @@ class Survey(NamedTuple):
 
 def survey(attributes: Attributes) -> Survey:
     kind = kind_of(attributes)
-    keys = tuple(_call_keys(attributes)) if kind == "model" else ()
+    keys = _call_keys(attributes) if kind == "model" else ()
     return Survey(kind in AGENT_KINDS, conversation_of(attributes), keys)
 
 
@@ -42,26 +43,29 @@ def kind_of(attributes: Attributes) -> Kind | None:
 
 
 def conversation_of(attributes: Attributes) -> str | None:
+    given = attributes.get("gen_ai.conversation.id")
     # pydantic-ai makes up an id for each run that is given none, so there any other id comes first.
-    if "gen_ai.conversation.id" in attributes and "gen_ai.agent.call.id" in attributes:
-        return label_of(first_of(attributes, *_SESSION_KEYS, "gen_ai.conversation.id"))
-    return label_of(first_of(attributes, "gen_ai.conversation.id", *_SESSION_KEYS))
+    if given is not None and "gen_ai.agent.call.id" not in attributes:
+        return label_of(given)
+    session = first_of(attributes, _SESSION_KEYS)
+    return label_of(given if session is None else session)
 
 
-def response_ids(attributes: Attributes) -> list[str]:
+def response_ids(attributes: Attributes) -> tuple[str, ...]:
     """The provider's ids for a reply. OpenInference has them only inside the raw response."""
-    if given := label_of(first_of(attributes, "gen_ai.response.id", "ai.response.id")):
+    if given := label_of(attributes.get("gen_ai.response.id") or attributes.get("ai.response.id")):
         # LangChain makes one up where the provider's is not at hand.
-        return [] if given.startswith(("run-", "lc_run-")) else [given]
+        return () if given.startswith(("run-", "lc_run-")) else (given,)
     response = attributes.get("output.value")
-    return list(dict.fromkeys(_RESPONSE_ID.findall(response)))[:4] if isinstance(response, str) else []
+    return tuple(dict.fromkeys(_RESPONSE_ID.findall(response)))[:4] if isinstance(response, str) else ()
 
 
-def _call_keys(attributes: Attributes) -> Iterator[str]:
-    yield from response_ids(attributes)
+def _call_keys(attributes: Attributes) -> tuple[str, ...]:
+    ids = response_ids(attributes)
     # A streamed reply can come without its id, so what was said serves as well.
-    if call_id := label_of(attributes.get(_REPLY + "tool_calls.0.tool_call.id")):
-        yield call_id
-    elif text := label_of(first_of(attributes, _REPLY + "content", _REPLY + "contents.0.message_content.text")):
-        asked = [label_of(attributes.get(f"llm.input_messages.{index}.message.content")) or "" for index in (0, 1)]
-        yield digest("\n".join((*asked, text)))[:32]
+    if _REPLY_CALL_ID in attributes and (call_id := label_of(attributes[_REPLY_CALL_ID])):
+        return (*ids, call_id)
+    if (said := first_of(attributes, _REPLY_TEXT)) and (text := label_of(said)):
+        asked = [label_of(attributes.get(key)) or "" for key in _PROMPT_HEAD]
+        return (*ids, digest("\n".join((*asked, text)))[:32])
+    return ids

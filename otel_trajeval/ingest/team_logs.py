@@ -37,7 +37,7 @@ def read_team_log(log: Mapping[str, Any], items: Sequence[Any], *, id: str) -> T
             if message.role == "system":
                 prompts.append(message.text)
                 continue
-            speaker = label_of(first_of(item, "name", "role")) or message.role
+            speaker = label_of(first_of(item, ("name", "role"))) or message.role
             drafts.append(_draft(speaker, message.text, index, drafts[-1] if drafts else None, addressed))
             addressed = drafts[-1].recipient or addressed
     asked = next((draft.output for draft in drafts if draft.type == "user"), "")

@@ -1,11 +1,14 @@
 """Completes a tool step from its span, its request and the result that the model was told."""
 
+import re
+
 from otel_trajeval.ingest.drafts import Draft
 from otel_trajeval.ingest.envelopes import opened_result
 from otel_trajeval.ingest.observations import Observation
 from otel_trajeval.ingest.parts import ToolCall, ToolResult
 from otel_trajeval.ingest.payloads import label_of, mapping_of, repr_as_json, structure_of
 
+_NOT_ALPHANUMERIC = re.compile(r"\W")
 _PAUSED = "[paused to wait for a person]"
 _HANDOFF_PREFIXES = ("transfer_to_", "transfer_back_to_", "handoff_to_")
 
@@ -87,7 +90,7 @@ def handoff_name(recipient: str) -> str:
 
 def mark_handoffs(drafts: list[Draft]) -> None:
     """A transfer is a handoff if it names an agent of the run. `transfer_to_human` is an ordinary tool."""
-    agents = {_slug(agent): agent for agent in dict.fromkeys(draft.agent for draft in drafts) if agent}
+    agents = {_slug(agent): agent for agent in {draft.agent: None for draft in drafts} if agent}
     for draft in drafts:
         if draft.type == "tool" and not draft.recipient and draft.name.startswith(_HANDOFF_PREFIXES):
             named = label_of(mapping_of(draft.input).get("agent_name"))
@@ -97,4 +100,4 @@ def mark_handoffs(drafts: list[Draft]) -> None:
 
 
 def _slug(name: str) -> str:
-    return "".join(character if character.isalnum() else "_" for character in name.lower())
+    return _NOT_ALPHANUMERIC.sub("_", name.lower())

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import count
+from operator import attrgetter
 
 from otel_trajeval.ingest.drafts import Draft
 from otel_trajeval.ingest.history import History
@@ -35,7 +37,7 @@ class Woven:
 def weave(observations: Sequence[Observation], scopes: Scopes, stated: Sequence[Message], *, is_whole: bool) -> Woven:
     """`stated` is what the outer spans say was asked. `is_whole` says that every step of this run has its span."""
     loom = _Loom(scopes, stated, is_whole)
-    by_time = sorted(observations, key=lambda seen: seen.span.start_ns)
+    by_time = sorted(observations, key=attrgetter("span.start_ns"))
     for seen in by_time:
         if seen.kind == "model":
             loom.add_model_call(seen)
@@ -59,6 +61,7 @@ class _Loom:
         self._inside: defaultdict[Observation | None, list[tuple[int, int, Draft]]] = defaultdict(list)
         self._owners: dict[Draft, Observation] = {}
         self._origins: dict[Draft, Observation] = {}
+        self._numbers = count()
 
     def add_model_call(self, seen: Observation) -> None:
         place = self._scopes.place_of(seen)
@@ -77,7 +80,8 @@ class _Loom:
                 news.input.append(draft.output)
             else:
                 self._put_borrowed([draft], seen)
-        reply.input = "\n\n".join(filter(None, (reply.input, *news.input)))
+        if news.input:
+            reply.input = "\n\n".join(filter(None, (reply.input, *news.input)))
         self._put(reply, seen)
         self._history.add_reply(reply, seen.reply)
 
@@ -116,7 +120,7 @@ class _Loom:
             self._put_borrowed(self._history.replay(outputs), seen)
 
     def add_calls(self, observations: Sequence[Observation]) -> None:
-        requests = {self._request(draft, seen): draft for draft, seen in self._requests()}
+        requests = self._requests()
         runs = {self._run(seen): seen for seen in _without_resumed(observations)}
         pairs = pair([run for run, seen in runs.items() if seen.kind != "guardrail"], list(requests))
         recorded = {request: runs[run].content.result for run, request in pairs.items()}
@@ -149,13 +153,12 @@ class _Loom:
             for request in reversed(draft.requests):
                 request.depth = draft.depth
                 stack.append(request)
-            if draft in self._owners:
-                stack += self._contents(self._owners[draft])
+            if (owner := self._owners.get(draft)) and owner in self._inside:
+                stack += self._contents(owner)
 
     def _contents(self, container: Observation | None) -> list[Draft]:
-        return [
-            draft for _, _, draft in sorted(self._inside.get(container, ()), key=lambda entry: entry[:2], reverse=True)
-        ]
+        """The last first. No two entries have the same number, so drafts are never compared."""
+        return [draft for _, _, draft in sorted(self._inside[container], reverse=True)]
 
     def _own_draft(self, kind: StepType, seen: Observation) -> Draft:
         draft = Draft(kind, seen.name, agent=seen.agent or self._scopes.place_of(seen).agent)
@@ -167,7 +170,7 @@ class _Loom:
         place = self._scopes.place_of(seen)
         draft.depth = place.depth
         self._origins[draft] = seen
-        self._inside[place.container].append((seen.span.start_ns, len(self._origins), draft))
+        self._inside[place.container].append((seen.span.start_ns, next(self._numbers), draft))
 
     def _put_borrowed(self, drafts: list[Draft], seen: Observation) -> None:
         self._borrow_span(drafts, seen)
@@ -183,10 +186,12 @@ class _Loom:
                 draft.agent = seen.agent or self._scopes.place_of(seen).agent
                 draft.name = seen.name if draft.type == "llm" and seen.kind == "model" else draft.name
 
-    def _requests(self) -> Iterable[tuple[Draft, Observation | None]]:
-        yield from ((draft, None) for draft in self._resumable)
-        for draft, seen in self._origins.items():
-            yield from ((request, seen) for request in ([draft] if draft.type == "tool" else draft.requests))
+    def _requests(self) -> dict[Call, Draft]:
+        requests = {self._request(draft, None): draft for draft in self._resumable}
+        for origin, seen in self._origins.items():
+            for draft in [origin] if origin.type == "tool" else origin.requests:
+                requests[self._request(draft, seen)] = draft
+        return requests
 
     def _request(self, draft: Draft, seen: Observation | None) -> Call:
         arguments = None if draft.input_lost else draft.input

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import orjson
@@ -57,6 +57,19 @@ def digest(text: str) -> str:
 def fingerprint(value: Any) -> str:
     """A short name for a JSON value, the same for equal values."""
     return digest(canonical(value))[:16]
+
+
+def leaves(value: Any) -> Iterator[tuple[str, Any]]:
+    """Each scalar in a JSON value, with the nearest key above it."""
+    pending = [("", value)]
+    while pending:
+        key, item = pending.pop()
+        if isinstance(item, dict):
+            pending.extend((str(name), inner) for name, inner in reversed(item.items()))
+        elif isinstance(item, (list, tuple)):
+            pending.extend((key, inner) for inner in reversed(item))
+        else:
+            yield key, item
 
 
 def _plain(value: Any) -> Any:

@@ -21,8 +21,10 @@ __all__ = [
 
 ENTRY_POINT_GROUP = "otel_trajeval.dialects"
 
-# The GenAI conventions come last, because the others use some of its attributes in their own way.
-_BUILT_IN = tuple(module.DIALECT for module in (adk, vercel, pydantic_ai, openinference, openllmetry, genai))
+# These use some attributes of the GenAI conventions in their own way, and so are asked first.
+_VENDORS = (adk, vercel, pydantic_ai, openinference, openllmetry)
+# Each lists its MARKS: the attributes of which a span must have one to be in that dialect.
+_VENDOR_MARKS = tuple(mark for vendor in _VENDORS for mark in vendor.MARKS)
 _registered: dict[str, Dialect] = {}
 _log = logging.getLogger(__name__)
 
@@ -46,7 +48,7 @@ def has_registered_dialects() -> bool:
 def recognise(attributes: Attributes) -> list[tuple[Dialect, Kind]]:
     """The dialects that know a span, and what each takes it for. The first one decides."""
     found = []
-    for dialect in _dialects():
+    for dialect in _dialects(attributes.keys().isdisjoint(_VENDOR_MARKS)):
         try:
             if kind := dialect.kind(attributes):
                 found.append((dialect, kind))
@@ -56,8 +58,9 @@ def recognise(attributes: Attributes) -> list[tuple[Dialect, Kind]]:
 
 
 @cache
-def _dialects() -> tuple[Dialect, ...]:
-    return (*_registered.values(), *_installed(), *_BUILT_IN)
+def _dialects(without_vendors: bool) -> tuple[Dialect, ...]:
+    vendors = () if without_vendors else (vendor.DIALECT for vendor in _VENDORS)
+    return (*_registered.values(), *_installed(), *vendors, genai.DIALECT)
 
 
 @cache

@@ -7,6 +7,7 @@ from otel_trajeval.traces.span import Attributes
 
 _PREFIX = "gcp.vertex.agent."
 _REQUEST = _PREFIX + "llm_request"
+MARKS = (_REQUEST,)
 
 
 def _kind(attributes: Attributes) -> Kind | None:

@@ -62,8 +62,8 @@ def _read(source: Source, kind: Kind) -> Content:
 def _tool(source: Source) -> Content:
     attributes = source.attributes
     name = attributes.get("gen_ai.tool.name") or source.span.name.removeprefix("execute_tool ")
-    arguments = first_of(attributes, "gen_ai.tool.call.arguments", "gen_ai.tool.input")
-    result = first_of(attributes, "gen_ai.tool.call.result", "gen_ai.tool.output", "anthropic.tool_result.content")
+    arguments = first_of(attributes, ("gen_ai.tool.call.arguments", "gen_ai.tool.input"))
+    result = first_of(attributes, ("gen_ai.tool.call.result", "gen_ai.tool.output", "anthropic.tool_result.content"))
     if arguments is None:
         arguments = _strands_arguments(source)
     if result is None:
@@ -98,12 +98,12 @@ def _event_field(source: Source, event_name: str, key: str) -> Any:
 
 def _other_step(source: Source) -> Content:
     attributes = source.attributes
-    name = first_of(attributes, "gen_ai.data_source.id", "gen_ai.guardrail.name") or source.span.name
+    name = first_of(attributes, ("gen_ai.data_source.id", "gen_ai.guardrail.name")) or source.span.name
     triggered = attributes.get("gen_ai.guardrail.triggered")
     outcome = None if triggered is None else {"triggered": triggered}
     return Content(
-        call=source.call(name, first_of(attributes, "gen_ai.retrieval.query.text", "gen_ai.input.messages")),
-        result=source.result(first_of(attributes, "gen_ai.retrieval.documents", "gen_ai.output.messages") or outcome),
+        call=source.call(name, first_of(attributes, ("gen_ai.retrieval.query.text", "gen_ai.input.messages"))),
+        result=source.result(first_of(attributes, ("gen_ai.retrieval.documents", "gen_ai.output.messages")) or outcome),
         recipient=label_of(attributes.get("gen_ai.handoff.to_agent")),
     )
 
@@ -114,7 +114,7 @@ def _content_setting(source: Source) -> str:
         return "recordInputs and recordOutputs in the AI SDK's telemetry options"
     default = f"{_CAPTURE}=span_only with OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental"
     # The console exporter keeps no scope, but some frameworks sign their spans.
-    signature = "pydantic" if "logfire.json_schema" in attributes else first_of(attributes, *_PROVIDER_KEYS)
+    signature = "pydantic" if "logfire.json_schema" in attributes else first_of(attributes, _PROVIDER_KEYS)
     return next((setting for marker, setting in _SETTINGS.items() if marker in f"{scope} {signature}"), default)
 
 

@@ -39,7 +39,7 @@ def _fields(body: Any, attributes: Mapping[str, Any]) -> Mapping[str, Any]:
 def event_message(name: str, fields: Mapping[str, Any]) -> dict[str, Any]:
     """An event's fields as a message dict."""
     # A choice has its content under `message`. Gemini's instrumentation has a whole message under `content`.
-    inner = first_of(fields, "message", "content")
+    inner = first_of(fields, ("message", "content"))
     # A span event cannot hold a map, so there the message is JSON text.
     if name == _CHOICE and "role" in (message := mapping_of(inner)):
         inner = message

@@ -10,6 +10,8 @@ from otel_trajeval.ingest.parts import ToolCall, ToolResult
 from otel_trajeval.ingest.payloads import first_of, label_of, mapping_of, text_of
 from otel_trajeval.traces.span import Attributes
 
+_KIND, _FIRST_ROLE = "openinference.span.kind", "llm.input_messages.0.message.role"
+MARKS = (_KIND, _FIRST_ROLE)
 _KINDS: dict[str, Kind] = {
     "LLM": "model",
     "TOOL": "tool",
@@ -23,10 +25,10 @@ _SETTING = "OPENINFERENCE_HIDE_INPUTS=false and OPENINFERENCE_HIDE_OUTPUTS=false
 
 
 def _kind(attributes: Attributes) -> Kind | None:
-    if (kind := attributes.get("openinference.span.kind")) is not None:
+    if (kind := attributes.get(_KIND)) is not None:
         return _KINDS.get(kind.upper(), "wrapper") if isinstance(kind, str) else "wrapper"
     # The kind is set last, so it is the first to go where the attribute limit refuses new attributes.
-    return "model" if "llm.input_messages.0.message.role" in attributes else None
+    return "model" if _FIRST_ROLE in attributes else None
 
 
 def _read(source: Source, kind: Kind) -> Content:
@@ -40,7 +42,7 @@ def _read(source: Source, kind: Kind) -> Content:
     documents = indexed(attributes, "retrieval.documents.") or indexed(attributes, "reranker.output_documents.")
     found = "\n\n".join(filter(None, (text_of(document.get("document.content")) for document in documents)))
     return Content(
-        call=source.call(source.span.name, first_of(attributes, "reranker.query", "input.value")),
+        call=source.call(source.span.name, first_of(attributes, ("reranker.query", "input.value"))),
         result=source.result(found or attributes.get("output.value")),
     )
 
@@ -52,7 +54,7 @@ def _tool(source: Source) -> Content:
         return Content(
             call=ToolCall("handoff", ""), result=ToolResult(""), recipient=text_of(span_name[len(_HANDOFF) :])
         )
-    call_id = first_of(attributes, "tool.id", "tool_call.id", "gen_ai.tool.call.id")
+    call_id = first_of(attributes, ("tool.id", "tool_call.id", "gen_ai.tool.call.id"))
     call_id = call_id or mapping_of(attributes.get("metadata")).get("lc_tool_call_id")
     description, schema = attributes.get("tool.description"), attributes.get("tool.parameters")
     return Content(
@@ -65,7 +67,7 @@ def _tool(source: Source) -> Content:
 
 def _agent(source: Source, kind: Kind) -> Content:
     attributes, span_name = source.attributes, source.span.name
-    name = label_of(first_of(attributes, "agent.name", "graph.node.id"))
+    name = label_of(first_of(attributes, ("agent.name", "graph.node.id")))
     if kind == "agent" and name is None and _is_langchain_wrapper(source):
         return Content(is_wrapper=True)
     return Content(

@@ -28,7 +28,7 @@ def read_model_call(source: Source) -> Content:
         outputs = _raw_reply(response) or outputs
     counted = "llm.token_count.prompt" in attributes or source.span.status == "error"
     return Content(
-        inputs=inputs or _plain(source, "user", first_of(attributes, "llm.prompts.0.prompt.text", "input.value")),
+        inputs=inputs or _plain(source, "user", first_of(attributes, ("llm.prompts.0.prompt.text", "input.value"))),
         outputs=outputs or _plain(source, "assistant", response),
         system=system,
         agent=_langchain_agent(attributes.get("metadata")),
@@ -74,15 +74,15 @@ def _prefers_raw(source: Source, flattened: list[Message], raw: Any) -> bool:
 def _raw_prompt(source: Source, request: Any) -> list[Message]:
     value = structure_of(request)
     fields = mapping_of(value)
-    items = list_of(first_of(fields, "messages", "input", "contents") if fields else value)
+    items = list_of(first_of(fields, ("messages", "input", "contents")) if fields else value)
     # LangChain sends a batch of one.
     messages = parse_messages(list_of(items[0]) if items and isinstance(items[0], list) else items)
-    return messages and source.instructions(first_of(fields, "system", "instructions")) + messages
+    return messages and source.instructions(first_of(fields, ("system", "instructions"))) + messages
 
 
 def _raw_reply(response: Any) -> list[Message]:
     fields = mapping_of(response)
-    if choices := list_of(first_of(fields, "choices", "generations")):
+    if choices := list_of(first_of(fields, ("choices", "generations"))):
         choice = next(iter(choices[0]), None) if isinstance(choices[0], list) else choices[0]
         return parse_messages([mapping_of(choice).get("message")])
     return parse_messages([fields] if "role" in fields else list_of(fields.get("output")))
@@ -93,4 +93,4 @@ def _plain(source: Source, role: str, value: Any) -> list[Message]:
     text = text_of(value)
     if not text or text.startswith(("{", "[")):
         return []
-    return source.salvaged_messages({"role": role, "content": text}, source.is_cut(text))
+    return source.salvaged_messages({"role": role, "content": text}, source.limit.has_cut(text))

@@ -10,6 +10,7 @@ from otel_trajeval.ingest.envelopes import blocks_or_text, keyword_arguments
 from otel_trajeval.ingest.payloads import first_of, label_of, mapping_of
 from otel_trajeval.traces.span import Attributes
 
+MARKS = ("llm.request.type", "gen_ai.prompt.0.role", "gen_ai.completion.0.role", "traceloop.span.kind")
 _ENTITIES: dict[str | None, Kind] = {"tool": "tool", "agent": "agent"}
 _INPUT, _OUTPUT = "traceloop.entity.input", "traceloop.entity.output"
 
@@ -37,8 +38,8 @@ def _read(source: Source, kind: Kind) -> Content:
         return _tool(source)
     asked, answered = mapping_of(attributes.get(_INPUT)), attributes.get(_OUTPUT)
     return Content(
-        inputs=stated(source, first_of(asked, "inputs") or keyword_arguments(asked), "user"),
-        outputs=stated(source, first_of(mapping_of(answered), "outputs") or answered, "assistant"),
+        inputs=stated(source, first_of(asked, ("inputs",)) or keyword_arguments(asked), "user"),
+        outputs=stated(source, first_of(mapping_of(answered), ("outputs",)) or answered, "assistant"),
         agent=label_of(attributes.get("traceloop.entity.name")) if kind == "agent" else None,
     )
 
@@ -47,7 +48,7 @@ def _message(default_role: str, fields: Attributes) -> dict[str, Any]:
     calls = indexed(fields, "tool_calls.")
     if "function_call.name" in fields:
         calls.append({"name": fields["function_call.name"], "arguments": fields.get("function_call.arguments")})
-    content = first_of(fields, "content", "user", "refusal")
+    content = first_of(fields, ("content", "user", "refusal"))
     return {
         "role": fields.get("role") or default_role,
         "content": None if calls and content in ("null", "None") else blocks_or_text(content),
@@ -58,19 +59,19 @@ def _message(default_role: str, fields: Attributes) -> dict[str, Any]:
 
 def _tool(source: Source) -> Content:
     attributes = source.attributes
-    arguments = first_of(attributes, _INPUT, "gen_ai.tool.call.arguments")
-    call_id = first_of(attributes, "gen_ai.tool.call.id", "traceloop.association.properties.lc_tool_call_id")
+    arguments = first_of(attributes, (_INPUT, "gen_ai.tool.call.arguments"))
+    call_id = first_of(attributes, ("gen_ai.tool.call.id", "traceloop.association.properties.lc_tool_call_id"))
     call_id = call_id or mapping_of(mapping_of(arguments).get("kwargs")).get("tool_call_id")
-    name = first_of(attributes, "gen_ai.tool.name", "traceloop.entity.name") or source.span.name.removesuffix(".tool")
+    name = first_of(attributes, ("gen_ai.tool.name", "traceloop.entity.name")) or source.span.name.removesuffix(".tool")
     return Content(
         call=source.call(name, arguments, call_id, _arguments),
-        result=source.result(first_of(attributes, _OUTPUT, "gen_ai.tool.call.result"), _output),
+        result=source.result(first_of(attributes, (_OUTPUT, "gen_ai.tool.call.result")), _output),
     )
 
 
 def _arguments(envelope: Any) -> Any:
     if isinstance(envelope, dict) and "input_str" in envelope:
-        return first_of(envelope, "inputs", "input_str")
+        return first_of(envelope, ("inputs", "input_str"))
     return keyword_arguments(envelope)
 
 

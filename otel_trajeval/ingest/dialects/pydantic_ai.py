@@ -7,9 +7,11 @@ from otel_trajeval.ingest.messages import Message
 from otel_trajeval.ingest.payloads import label_of, list_of, mapping_of, text_of
 from otel_trajeval.traces.span import Attributes
 
+MARKS = ("logfire.json_schema", "logfire.msg")
+
 
 def _kind(attributes: Attributes) -> Kind | None:
-    if "logfire.json_schema" not in attributes and "logfire.msg" not in attributes:
+    if attributes.keys().isdisjoint(MARKS):
         return None
     if "tool_arguments" in attributes:
         return "tool"
@@ -26,7 +28,7 @@ def _read(source: Source, kind: Kind) -> Content:
         return Content(call=call, result=source.result(attributes.get("tool_response")))
     if kind == "agent":
         answer = text_of(attributes.get("final_result"))
-        outputs = [Message("assistant", answer, lost=source.is_cut(answer))] if answer else []
+        outputs = [Message("assistant", answer, lost=source.limit.has_cut(answer))] if answer else []
         return Content(outputs=outputs, agent=label_of(attributes.get("agent_name")))
     return _format_1(source)
 

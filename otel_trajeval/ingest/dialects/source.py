@@ -1,34 +1,22 @@
 """One span as a dialect sees it, with the means to read values that may have been cut."""
 
 import re
-from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from otel_trajeval.ingest.dialects.indexed import indexed
+from otel_trajeval.ingest.dialects.length_limit import LengthLimit
+from otel_trajeval.ingest.dialects.repeats import Repeats
 from otel_trajeval.ingest.envelopes import opened_result, possible_envelope, without_thinking
 from otel_trajeval.ingest.messages import Message, parse_messages
 from otel_trajeval.ingest.parts import ToolCall, ToolResult, parts_of
 from otel_trajeval.ingest.payloads import label_of, list_of, readable, salvage, structure_of, text_of
-from otel_trajeval.text.jsontext import parse_or_none
 from otel_trajeval.traces.span import Attributes, LogRecord, Span
 
-_THREADS_REMEMBERED = 4
 _WORDS = ("content", "text", "thinking", "signature", "reasoning", "summary", "data")
 _JSON_OPENING = re.compile(r'\[\s*\{|\{\s*"')
 _LIST_OF_PARTS = re.compile(r'\[\s*\{\s*"')
-
-
-@dataclass(slots=True)
-class Shared:
-    """What the spans of a run have in common. Every call repeats the history, which is parsed only once."""
-
-    length_limit: int | None = None
-    """The length at which attribute values were cut, if any were."""
-    histories: deque[tuple[str, list[Message]]] = field(default_factory=lambda: deque(maxlen=_THREADS_REMEMBERED))
-    parsed: dict[object, list[Message]] = field(default_factory=dict)
-    instructions: dict[str, list[Message]] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -36,9 +24,11 @@ class Source:
     span: Span
     attributes: Attributes
     """The span's own, and those that the GenAI conventions allow to be on a details event instead."""
-    events: Sequence[LogRecord] = ()
+    events: Sequence[LogRecord]
     """The span's `gen_ai.*` events or log records, in order."""
-    shared: Shared = field(default_factory=Shared)
+    limit: LengthLimit
+    """The run's, as are `repeats`."""
+    repeats: Repeats
     cut: bool = False
     """Something that was read had lost its tail."""
     lost_head: bool = False
@@ -60,14 +50,16 @@ class Source:
     def messages(self, value: Any) -> list[Message]:
         """A list of messages, or a single one, given as JSON text or as structure."""
         items, cut = self.structure(value)
-        return self._parsed(items) if isinstance(items, list) and not cut else self.salvaged_messages(items, cut)
+        if isinstance(items, list) and not cut:
+            return self.repeats.messages(items)
+        return self.salvaged_messages(items, cut)
 
     def salvaged_messages(self, items: Any, cut: bool, *, is_prompt: bool = False) -> list[Message]:
         """Messages found inside a value. If that was cut, the last message is marked as incomplete."""
         items = [items] if isinstance(items, dict) else list_of(items)
         if not cut:
-            return self._parsed(items)
-        messages = self._parsed(items[:-1])
+            return self.repeats.messages(items)
+        messages = self.repeats.messages(items[:-1])
         kept = [_without_unknown_part(item, opens_prompt=is_prompt and not messages) for item in items[-1:]]
         last = parse_messages(kept)
         return [*messages, *last[:-1], *map(_incomplete, last[-1:])]
@@ -76,15 +68,10 @@ class Source:
         """Like `messages`, for a prompt that probably extends an earlier one."""
         if not isinstance(value, str) or not value.endswith("]"):
             return self.messages(value)
-        for head, known in self.shared.histories:
-            extends = value.startswith(",", len(head)) and value.startswith(head)
-            if extends and (rest := parse_or_none("[" + value[len(head) + 1 :])) is not None:
-                messages = known + parse_messages(rest)
-                break
-        else:
-            messages = self.messages(value)
+        messages = self.repeats.extended_prompt(value) or self.messages(value)
         if not self.cut:
-            self.shared.histories.appendleft((value[:-1], messages))
+            self.repeats.note_prompt(value, messages)
+            self.limit.note_whole(value)
         return messages
 
     def flattened(self, prefix: str, label: str, build: Callable[[str, Attributes], Any]) -> list[Message]:
@@ -98,13 +85,13 @@ class Source:
         """A message recorded as loose fields, which `build` makes into a dict the first time that a run shows them."""
         key: tuple[object, ...] = (label, *fields.items())
         try:
-            known = self.shared.parsed.get(key)
+            known = self.repeats.parsed.get(key)
         except TypeError:
             key = (label, text_of(fields))
-            known = self.shared.parsed.get(key)
+            known = self.repeats.parsed.get(key)
         if known is None:
-            known = self.shared.parsed[key] = parse_messages([build(label, fields)])
-            if self.shared.length_limit and any(map(self.is_cut, fields.values())):
+            known = self.repeats.parsed[key] = parse_messages([build(label, fields)])
+            if any(map(self.limit.has_cut, fields.values())):
                 known[:] = map(self._with_cut_marked, known)
         return known
 
@@ -114,12 +101,12 @@ class Source:
             return []
         if not isinstance(value, str):
             return self._instructions(value, cut=False)
-        if (known := self.shared.instructions.get(value)) is not None:
+        if (known := self.repeats.parsed.get(("instructions", value))) is not None:
             return known
-        parts, cut = self.structure(value) if _LIST_OF_PARTS.match(value) else (value, self.is_cut(value))
+        parts, cut = self.structure(value) if _LIST_OF_PARTS.match(value) else (value, self.limit.has_cut(value))
         messages = self._instructions(parts, cut=cut)
         if not cut:
-            self.shared.instructions[value] = messages
+            self.repeats.parsed["instructions", value] = messages
         return messages
 
     def _instructions(self, parts: Any, *, cut: bool) -> list[Message]:
@@ -130,7 +117,7 @@ class Source:
 
     def call(self, name: Any, arguments: Any, id: Any = None, unwrap: Callable[[Any], Any] | None = None) -> ToolCall:
         """`unwrap` takes the arguments out of a framework's envelope."""
-        cut = self.is_cut(arguments)
+        cut = self.limit.has_cut(arguments)
         if unwrap and (envelope := self._maybe_cut(arguments, cut)) is not None:
             arguments = unwrap(envelope)
         text = text_of(arguments)
@@ -138,33 +125,19 @@ class Source:
 
     def result(self, value: Any, unwrap: Callable[[Any], Any] | None = None) -> ToolResult:
         """`unwrap` takes the result out of an envelope of the dialect's own. The common ones are opened anyway."""
-        cut = self.is_cut(value)
+        cut = self.limit.has_cut(value)
         parsed = self._maybe_cut(value, cut) if cut or unwrap else possible_envelope(value)
         if unwrap and parsed is not None:
             value = parsed = unwrap(parsed)
         result = opened_result(value, parsed)
         return result._replace(cut=True) if cut else result
 
-    def is_cut(self, value: Any) -> bool:
-        return isinstance(value, str) and len(value) == self.shared.length_limit
-
-    def _parsed(self, items: list[Any]) -> list[Message]:
-        """A trimmed history repeats messages too. Items with no role are read in the light of their neighbours."""
-        if len(items) < 2 or not all(isinstance(item, dict) and "role" in item for item in items):
-            return parse_messages(items)
-        messages: list[Message] = []
-        for item in items:
-            if (key := text_of(item)) is None or key not in self.shared.parsed:
-                self.shared.parsed[key] = parse_messages([item])
-            messages += self.shared.parsed[key]
-        return messages
-
     def _maybe_cut(self, value: Any, cut: bool) -> Any:
         return self.structure(value)[0] if cut else structure_of(value)
 
     def _with_cut_marked(self, message: Message) -> Message:
-        calls = tuple(call._replace(cut=self.is_cut(call.arguments)) for call in message.calls)
-        marked = message._replace(calls=calls, lost=message.lost or self.is_cut(message.text))
+        calls = tuple(call._replace(cut=self.limit.has_cut(call.arguments)) for call in message.calls)
+        marked = message._replace(calls=calls, lost=message.lost or self.limit.has_cut(message.text))
         return _incomplete(message) if marked == message else marked
 
 

@@ -21,7 +21,7 @@ def stated(source: Source, value: Any, role: Role) -> list[Message]:
             last = {"role": "user", "content": last}
         return [message for message in source.salvaged_messages([last], False) if message.role == role]
     if parsed is not None:
-        value = first_of(parsed, *_KEYS[role]) if isinstance(parsed, dict) else None
+        value = first_of(parsed, _KEYS[role]) if isinstance(parsed, dict) else None
     text = text_of(value) if isinstance(value, str) else None
     text = spoken(text) if text and role == "assistant" else text
-    return [Message(role, text, lost=cut or source.is_cut(value))] if text else []
+    return [Message(role, text, lost=cut or source.limit.has_cut(value))] if text else []

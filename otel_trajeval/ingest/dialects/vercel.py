@@ -6,6 +6,7 @@ from otel_trajeval.ingest.messages import Message
 from otel_trajeval.ingest.payloads import first_of, label_of, list_of, mapping_of
 from otel_trajeval.traces.span import Attributes
 
+MARKS = ("ai.operationId",)
 _RUNS = ("ai.generateText", "ai.streamText", "ai.generateObject", "ai.streamObject")
 
 
@@ -24,10 +25,10 @@ def _read(source: Source, kind: Kind) -> Content:
     attributes = source.attributes
     agent = label_of(attributes.get("ai.telemetry.functionId"))
     if kind == "tool":
-        arguments = first_of(attributes, "ai.toolCall.args", "ai.toolCall.input")
+        arguments = first_of(attributes, ("ai.toolCall.args", "ai.toolCall.input"))
         return Content(
             call=source.call(attributes.get("ai.toolCall.name"), arguments, attributes.get("ai.toolCall.id")),
-            result=source.result(first_of(attributes, "ai.toolCall.result", "ai.toolCall.output")),
+            result=source.result(first_of(attributes, ("ai.toolCall.result", "ai.toolCall.output"))),
             agent=agent,
         )
     return Content(
@@ -40,17 +41,17 @@ def _read(source: Source, kind: Kind) -> Content:
 
 def _prompt(source: Source) -> list[Message]:
     value, cut = source.structure(source.attributes.get("ai.prompt"))
-    prompt = first_of(mapping_of(value), "messages", "prompt")
+    prompt = first_of(mapping_of(value), ("messages", "prompt"))
     return source.salvaged_messages({"role": "user", "content": prompt} if isinstance(prompt, str) else prompt, cut)
 
 
 def _reply(source: Source) -> list[Message]:
-    text = first_of(source.attributes, "ai.response.text", "ai.response.object")
+    text = first_of(source.attributes, ("ai.response.text", "ai.response.object"))
     calls, cut = source.structure(source.attributes.get("ai.response.toolCalls"))
     if text is None and not calls:
         return []
     reply = {"role": "assistant", "content": text, "tool_calls": calls}
-    return source.salvaged_messages(reply, cut or source.is_cut(text))
+    return source.salvaged_messages(reply, cut or source.limit.has_cut(text))
 
 
 DIALECT = Dialect("vercel", _kind, _read, lambda _: "recordInputs and recordOutputs in experimental_telemetry")
