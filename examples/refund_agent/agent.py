@@ -2,16 +2,17 @@
 
     python examples/refund_agent/agent.py             # sends its trace to OTEL_EXPORTER_OTLP_ENDPOINT
     python examples/refund_agent/agent.py --correct   # the same run, with the right refund
+    python examples/refund_agent/agent.py --live      # asks Claude, which needs ANTHROPIC_API_KEY and costs money
 
-It calls Claude when ANTHROPIC_API_KEY is set. Otherwise a scripted model on loopback plays the part.
+Without --live, a scripted model on loopback plays the part.
 """
 
 import argparse
 import json
-import os
 
 from anthropic import Anthropic, beta_tool
 from anthropic.lib.tools import ToolError
+from opentelemetry import trace
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
@@ -79,17 +80,26 @@ def run(provider, *, correct=False):
         return answer(REQUEST, provider, base_url=url, api_key="scripted")
 
 
-def main():
+def tracer_provider():
+    """The one that opentelemetry-instrument has set up, or else one that exports by OTLP."""
+    if isinstance(provider := trace.get_tracer_provider(), TracerProvider):
+        return provider
     from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
-
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--correct", action="store_true", help="have the scripted model refund the right amount")
-    correct = parser.parse_args().correct
 
     provider = TracerProvider(resource=RESOURCE)
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
-    print(answer(REQUEST, provider) if os.environ.get("ANTHROPIC_API_KEY") else run(provider, correct=correct))
-    provider.shutdown()
+    return provider
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    model = parser.add_mutually_exclusive_group()
+    model.add_argument("--correct", action="store_true", help="have the scripted model refund the right amount")
+    model.add_argument("--live", action="store_true", help="ask Claude in place of the scripted model")
+    options = parser.parse_args()
+
+    provider = tracer_provider()
+    print(answer(REQUEST, provider) if options.live else run(provider, correct=options.correct))
 
 
 if __name__ == "__main__":
