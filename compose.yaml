@@ -34,6 +34,7 @@ services:
     healthcheck:
       test: [CMD, python, -c, "from urllib.request import urlopen; urlopen('http://127.0.0.1:4318/healthz')"]
       interval: 10s
+    stop_grace_period: 35s # it drains for up to shutdown_seconds, and Docker would kill it after 10
     depends_on: [jaeger]
 
   jaeger:
