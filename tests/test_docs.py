@@ -1,29 +1,137 @@
+"""The manual, followed as a reader would. What needs more than this suite has is run by the suite named beside it."""
+
+import json
 import re
-import tomllib
+import shutil
+import sys
 
 import pytest
 
 import otel_trajeval
+from examples.refund_agent.scripted_model import scripted_model
+from otel_trajeval.traces import names
 from scripts import settings_page
 from tests.support.backend import eventually
-from tests.support.manual import PAGES, Reader, blocks
+from tests.support.manual import GETTING_STARTED, INSTALLS, PAGES, Reader, blocks, inline_code
+from tests.support.named_commands import unknown_in
 from tests.support.paths import ROOT
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
+# tests/backends/test_manual.py follows the console blocks. Text blocks are pictures, records and benchmark commands.
+NOT_FOLLOWED = {
+    "backends.md": "console",
+    "attributes.md": "text",
+    "how-it-works.md": "text",
+    "performance.md": "text",
+}
+
+
+def root_causes(reader):
+    spans = list(reader.backend.spans)
+    return sorted(span.name for span in spans if span.attributes.get(names.FAILURE_RANK) == 1)
+
+
+def the_receiver_marks_the_example(reader):
+    eventually(lambda: root_causes(reader) == ["1. invented info"])
+
+
+def each_of_the_three_ways_marks_the_example(reader):
+    eventually(lambda: root_causes(reader) == ["1. invented info", "1. invented info", "1. policy violation"])
+    assert {span.origin.resource["service.name"] for span in reader.backend.originals} == {"refund-agent"}
+
+
+def the_installed_dialect_is_read(reader):
+    values = {"acme.step": "act", "acme.tool": "weigh", "acme.args": "{}", "acme.result": "3 kg"}
+    attributes = [{"key": key, "value": {"stringValue": value}} for key, value in values.items()]
+    span = {"traceId": "1" * 32, "spanId": "1" * 16, "name": "work", "attributes": attributes}
+    (reader.folder / "acme.json").write_text(json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}))
+    [step] = json.loads(reader.run("trajeval", "inspect", "acme.json", "--format", "json"))["steps"]
+    assert (step["name"], step["output"]) == ("weigh", "3 kg")
+
+
+# Neither the processor nor a dialect ever raises, so an exit code alone would not show that they broke.
+ENDINGS = {
+    ROOT / "README.md": the_receiver_marks_the_example,
+    GETTING_STARTED: each_of_the_three_ways_marks_the_example,
+    ROOT / "docs" / "frameworks.md": the_installed_dialect_is_read,
+}
+
 
 @each_page
-def test_every_command_and_snippet_runs(page, tmp_path):
+def test_every_command_and_snippet_runs_and_prints_what_is_shown(page, tmp_path):
     with Reader(tmp_path) as reader:
         for language, text in blocks(page):
-            if language == "toml":
-                assert tomllib.loads(text)
-            elif language == "console":
-                assert page.name == "backends.md", "only the backends' suite follows console blocks"
-            elif language != "text":
+            if language != NOT_FOLLOWED.get(page.name):
                 reader.follow(language, text)
-        if page == ROOT / "README.md":
-            eventually(lambda: any(span.attributes.get("trajeval.outcome") == "fail" for span in reader.backend.spans))
+        if page in ENDINGS:
+            ENDINGS[page](reader)
+
+
+@pytest.mark.install
+def test_the_install_lines_of_getting_started_give_its_commands(tmp_path):
+    lines = [line for _, text in blocks(GETTING_STARTED) for line in INSTALLS.findall(text)]
+    uses = [
+        ".venv/bin/trajeval diagnose examples/refund_agent/trace.jsonl\n",
+        ".venv/bin/opentelemetry-instrument --version\n",
+    ]
+    with Reader(tmp_path, skip=()) as reader:
+        shutil.copytree(ROOT / "otel_trajeval", tmp_path / "otel_trajeval")
+        for name in ("pyproject.toml", "README.md"):
+            shutil.copy(ROOT / name, tmp_path)
+        del reader.environment["PYTHONPATH"]
+        reader.follow("sh", "".join(lines + uses))
+        reader.follow("output", "Root cause  Step 10 … opentelemetry-instrument")
+
+
+@each_page
+def test_every_command_flag_and_variable_that_is_named_exists(page):
+    commands = [text for language, text in blocks(page) if language in ("sh", "console", "text")]
+    lines = [*inline_code(page), *"".join(commands).replace("\\\n", "").splitlines()]
+    assert [name for line in lines for name in unknown_in(line, page)] == []
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "trajeval diagnos",
+        "trajeval serve --html",
+        "rules mine --outptu x",
+        "diagnos --export",
+        "--tls-crt",
+        "make tset",
+        "python -m benchmarks.sok",
+        "python -m benchmarks.soak --hours 1",
+        "$ scripts/build-backend",
+        "TRAJEVAL_TOKEN=x",
+    ],
+)
+def test_a_slip_in_a_named_command_is_noticed(line):
+    assert unknown_in(line, GETTING_STARTED)
+
+
+@pytest.mark.parametrize(
+    ("language", "text"),
+    [
+        ("sh", "false | cat\ntrue\n"),
+        ("sh", "false &\n"),
+        ("python", "raise ValueError\n"),
+        ("output", "never printed\n"),
+    ],
+)
+def test_a_broken_block_is_noticed(language, text, tmp_path):
+    with Reader(tmp_path) as reader, pytest.raises(AssertionError):
+        reader.follow(language, text)
+
+
+def test_the_example_agent_asks_a_real_model_only_when_told_to(tmp_path):
+    """The stand-in for the real model refunds an amount of its own."""
+    with Reader(tmp_path) as reader, scripted_model(refund=12.25) as url:
+        reader.environment |= {"ANTHROPIC_API_KEY": "set for other work", "ANTHROPIC_BASE_URL": url}
+        for flags in ([], ["--live"]):
+            reader.run(sys.executable, "examples/refund_agent/agent.py", *flags)
+            asked = any("12.25" in str(span.attributes) for span in reader.backend.spans)
+            assert asked == bool(flags)
 
 
 def anchors(page):
@@ -37,6 +145,11 @@ def test_every_link_leads_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    assert [page.name for page in (ROOT / "docs").glob("*.md") if f"(docs/{page.name})" not in readme] == []
 
 
 def test_the_settings_page_is_current():

@@ -1,41 +1,49 @@
-"""The walk-through in docs/backends.md, but for the part that needs Docker."""
+"""The manual's walk-throughs with the real Jaeger and Collector, but for the part that needs Docker."""
 
+import json
 import os
-from pathlib import Path
+from contextlib import contextmanager
 
 import pytest
 
 from tests.support.backend import eventually
-from tests.support.manual import Reader, blocks
+from tests.support.manual import GETTING_STARTED, INSTALLS, Reader, blocks
 from tests.support.paths import ROOT
-from tests.support.receiver import free_port
+from tests.support.peers import CACHE, CONFIGS, JAEGER, JAEGER_CONFIG
 
 pytestmark = pytest.mark.backends
 
-DEFAULT_PORTS = {
-    "COLLECTOR_GRPC": 4317,
-    "COLLECTOR_HTTP": 4318,
-    "COLLECTOR_RETURN": 4319,
-    "RECEIVER_ENDPOINT": 14317,
-    "TRAJEVAL_HTTP": 14318,
-    "JAEGER_OTLP": 24317,
-    "JAEGER_UI": 16686,
-    "JAEGER_QUERY_GRPC": 16685,
-}
+
+@contextmanager
+def reader_with_real_peers(folder):
+    with Reader(folder, skip=[INSTALLS]) as reader:
+        del reader.addresses[24317]
+        for config in (JAEGER_CONFIG, CONFIGS / "inline.yaml"):
+            reader.environment |= reader.addresses.variables(config)
+        reader.environment["PATH"] += f"{os.pathsep}{JAEGER.parent}"
+        reader.environment["OTEL_EXPORTER_OTLP_ENDPOINT"] = f"http://{reader.addresses[4317]}"
+        yield reader
 
 
-def test_the_walk_through_ends_with_the_failed_run_in_jaeger(tmp_path):
+def root_causes(reader, search):
+    traces = json.loads(reader.run("bash", "-c", reader.addresses.translate(search)))["data"] or []
+    spans = [span["operationName"] for trace in traces for span in trace["spans"]]
+    return sorted(name for name in spans if name.startswith("1. "))
+
+
+def test_getting_started_ends_with_a_failed_run_in_jaeger_for_each_way_in(tmp_path):
+    search = "curl 'http://127.0.0.1:16686/api/traces?service=trajeval&tag=trajeval.outcome:fail'"
+    with reader_with_real_peers(tmp_path) as reader:
+        for block in blocks(GETTING_STARTED):
+            reader.follow(*block)
+        eventually(lambda: root_causes(reader, search) == [*["1. invented info"] * 2, "1. policy violation"])
+
+
+def test_the_walk_through_with_a_collector_ends_with_the_failed_run_in_jaeger(tmp_path):
     [session] = [text for _, text in blocks(ROOT / "docs" / "backends.md") if "build-backends" in text]
     commands = session.replace("$ ", "").replace("scripts/", f"{ROOT}/scripts/")
-    commands = commands.replace("~/.cache", os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache"))
-    own = {variable: f"127.0.0.1:{free_port()}" for variable in DEFAULT_PORTS}
-    with Reader(tmp_path) as reader:
-        reader.addresses = {f"127.0.0.1:{port}": own[variable] for variable, port in DEFAULT_PORTS.items()}
-        reader.environment |= own | {
-            "BACKEND_ENDPOINT": own["JAEGER_OTLP"],
-            "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://{own['COLLECTOR_GRPC']}",
-        }
+    commands = commands.replace("~/.cache/otel-trajeval", str(CACHE))
+    with reader_with_real_peers(tmp_path) as reader:
         # The Collector would serve its own metrics on a fixed port.
         reader.follow("sh", commands.replace("inline.yaml", "inline.yaml --set service.telemetry.metrics.level=none"))
-        search = commands.splitlines()[-1].replace("127.0.0.1:16686", own["JAEGER_UI"])
-        eventually(lambda: "policy_violation" in reader.run("bash", "-c", search))
+        eventually(lambda: root_causes(reader, commands.splitlines()[-1]) == ["1. policy violation"])

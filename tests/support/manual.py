@@ -6,8 +6,11 @@ import shutil
 import signal
 import subprocess
 import sys
+import tomllib
 from contextlib import ExitStack, suppress
 from pathlib import Path
+
+from markdown_it import MarkdownIt
 
 from otel_trajeval.judge.rubric import load_rubric
 from otel_trajeval.policy import load_policy
@@ -16,10 +19,16 @@ from otel_trajeval.signals.profile import load_profile
 from tests.support.backend import Backend, eventually
 from tests.support.model_server import ModelServer
 from tests.support.paths import ROOT
-from tests.support.receiver import free_port
+from tests.support.peers import Addresses
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), *sorted((ROOT / "examples").rglob("*.md"))]
-_BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+GETTING_STARTED = ROOT / "docs" / "getting-started.md"
+
+# Lines that the default suite leaves to another.
+INSTALLS = re.compile(r"^(?:python3 -m venv|\. \.venv/bin/activate|pip install).*\n", re.MULTILINE)
+STARTS_JAEGER = re.compile(r"^jaeger .*\n", re.MULTILINE)
+MAKES = re.compile(r"^make .*\n", re.MULTILINE)
+
 _READY = re.compile("ready, listening|Everything is ready")
 _LOADERS = {
     "trajeval.yaml": load_settings,
@@ -27,58 +36,66 @@ _LOADERS = {
     "rubric.yaml": load_rubric,
     "rules.yaml": lambda path: load_profile(str(path)),
 }
-# Each has a suite of its own, which installs things or takes long. Here make only checks that the target exists.
-_STAND_INS = {r"^make ": f"make --dry-run -C {ROOT} ", r"^pip install \.": f"make --dry-run -C {ROOT} test-install"}
+
+
+def _tokens(page):
+    return MarkdownIt().enable("table").parse(page.read_text(encoding="utf-8"))
 
 
 def blocks(page):
-    return _BLOCK.findall(page.read_text(encoding="utf-8"))
+    """Each block of code, however it is fenced or indented, with its language."""
+    return [(token.info, token.content) for token in _tokens(page) if token.type in ("fence", "code_block")]
+
+
+def inline_code(page):
+    return [child.content for token in _tokens(page) for child in token.children or () if child.type == "code_inline"]
 
 
 class Reader(ExitStack):
-    def __init__(self, folder):
+    """Unless `addresses` says otherwise, the backend is a loopback OTLP server and the model is scripted."""
+
+    def __init__(self, folder, *, skip=(INSTALLS, STARTS_JAEGER, MAKES)):
         super().__init__()
-        self.folder = folder
+        self.folder, self.skip, self.printed = folder, skip, ""
         for name in ("examples", "collector_config"):
             shutil.copytree(ROOT / name, folder / name)
         self.backend = self.enter_context(Backend())
         model = self.enter_context(ModelServer())
-        self.addresses = {
-            "127.0.0.1:8080": model.anthropic_url.removeprefix("http://"),
-            "127.0.0.1:24317": f"127.0.0.1:{self.backend.grpc_port}",
-            "jaeger:4317": f"127.0.0.1:{self.backend.grpc_port}",
-            "127.0.0.1:4317": f"127.0.0.1:{free_port()}",
-        }
+        self.addresses = Addresses(
+            {8080: model.anthropic_url.removeprefix("http://"), 24317: f"127.0.0.1:{self.backend.grpc_port}"}
+        )
         self.environment = os.environ | {
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "PYTHONPATH": str(folder),
             "ANTHROPIC_BASE_URL": model.anthropic_url,
             "OTEL_EXPORTER_OTLP_ENDPOINT": self.backend.grpc_url,
-            "TRAJEVAL_GRPC": self.addresses["127.0.0.1:4317"],
+            "TRAJEVAL_GRPC": self.addresses[4317],
             "TRAJEVAL_HTTP": "127.0.0.1:0",
             "TRAJEVAL_ROOT_GRACE_SECONDS": "0.2",
             "TRAJEVAL_WORKERS": "1",
         }
 
     def follow(self, language, text):
-        {"sh": self._shell, "python": self._python, "yaml": self._yaml}[language](text)
+        """A block of `output` must have been printed by the block before it."""
+        ways = {"sh": self._shell, "python": self._python, "yaml": self._yaml, "toml": self._toml, "output": self._saw}
+        ways[language](self.addresses.translate(text.replace("jaeger:4317", "127.0.0.1:24317")))
 
     def _shell(self, text):
-        for address, own in self.addresses.items():
-            text = text.replace(address, own)
-        for pattern, stand_in in _STAND_INS.items():
-            text = re.sub(pattern, stand_in, text, flags=re.MULTILINE)
+        for lines in self.skip:
+            text = lines.sub("", text)
+        self.printed = ""
         # Odd parts are servers: those sent to the background, and those that a reader would stop with Ctrl-C.
         parts = re.split(r"^(.* &|trajeval serve.*)$", text.replace("\\\n", ""), flags=re.MULTILINE)
         for number, part in enumerate(parts):
             if number % 2:
                 self._serve(part)
             elif part.strip():
-                self.run("bash", "-e", "-o", "pipefail", "-c", part)
+                self.printed += self.run("bash", "-e", "-o", "pipefail", "-c", part)
 
     def _python(self, text):
-        (self.folder / "snippet.py").write_text(text, encoding="utf-8")
-        self.run(sys.executable, *(["-m", "pytest"] if "def test_" in text else []), "snippet.py")
+        name = named[1] if (named := re.match(r"# (\w+\.py)\n", text)) else "snippet.py"
+        (self.folder / name).write_text(text, encoding="utf-8")
+        self.printed = self.run(sys.executable, *(["-m", "pytest"] if "def test_" in text else []), name)
 
     def _yaml(self, text):
         name = text.partition("\n")[0].removeprefix("# ")
@@ -87,8 +104,23 @@ class Reader(ExitStack):
         path.write_text(text, encoding="utf-8")
         _LOADERS[name](path)
 
+    def _toml(self, text):
+        """Install its entry points, so that the page's later commands load them."""
+        [(group, points)] = tomllib.loads(text)["project"]["entry-points"].items()
+        package = self.folder / "snippet-1.dist-info"
+        package.mkdir()
+        (package / "METADATA").write_text("Name: snippet\nVersion: 1\n")
+        (package / "entry_points.txt").write_text(f"[{group}]\n" + "".join(f"{n} = {v}\n" for n, v in points.items()))
+
+    def _saw(self, text):
+        """An ellipsis stands for what is left out, and lines may wrap anywhere."""
+        rest = " ".join(self.printed.split())
+        for passage in filter(str.strip, text.split("…")):
+            _, found, rest = rest.partition(" ".join(passage.split()))
+            assert found, f"{passage}\nis not in\n{self.printed}"
+
     def run(self, *command):
-        options = {"capture_output": True, "encoding": "utf-8", "timeout": 600, "stdin": subprocess.DEVNULL}
+        options = {"capture_output": True, "encoding": "utf-8", "timeout": 1200, "stdin": subprocess.DEVNULL}
         done = subprocess.run(command, cwd=self.folder, env=self.environment, **options)
         assert done.returncode == 0, f"{command[-1]}\n{done.stdout}{done.stderr}"
         return done.stdout
