@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
+from otel_trajeval.ingest.content.values import first_of, label_of
 from otel_trajeval.ingest.dialects import Kind, recognise
-from otel_trajeval.ingest.payloads import first_of, label_of
 from otel_trajeval.text.jsontext import digest
 from otel_trajeval.traces.span import Attributes
 

@@ -1,8 +1,8 @@
 """Google's Agent Development Kit, which records Gemini's own request and response."""
 
+from otel_trajeval.ingest.content.values import list_of, mapping_of
 from otel_trajeval.ingest.dialects.base import Content, Dialect, Kind
 from otel_trajeval.ingest.dialects.source import Source
-from otel_trajeval.ingest.payloads import list_of, mapping_of
 from otel_trajeval.traces.span import Attributes
 
 _PREFIX = "gcp.vertex.agent."

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from otel_trajeval.ingest.content.messages import Message
+from otel_trajeval.ingest.content.parts import ToolCall, ToolResult
 from otel_trajeval.ingest.dialects.source import Source
-from otel_trajeval.ingest.messages import Message
-from otel_trajeval.ingest.parts import ToolCall, ToolResult
 from otel_trajeval.traces.span import Attributes
 
 Kind = Literal["model", "tool", "agent", "retrieval", "handoff", "guardrail", "wrapper"]

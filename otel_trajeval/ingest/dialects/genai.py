@@ -2,11 +2,11 @@
 
 from typing import Any
 
+from otel_trajeval.ingest.content.parts import ToolCall, ToolResult
+from otel_trajeval.ingest.content.values import first_of, label_of
 from otel_trajeval.ingest.dialects.base import Content, Dialect, Kind
 from otel_trajeval.ingest.dialects.genai_events import read_events
 from otel_trajeval.ingest.dialects.source import Source
-from otel_trajeval.ingest.parts import ToolCall, ToolResult
-from otel_trajeval.ingest.payloads import first_of, label_of
 from otel_trajeval.traces.span import Attributes
 
 SDK_TRUNCATED = "anthropic.content.truncated"

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from otel_trajeval.ingest.content.envelopes import blocks_or_text
+from otel_trajeval.ingest.content.messages import Message
+from otel_trajeval.ingest.content.values import first_of, mapping_of, structure_of
 from otel_trajeval.ingest.dialects.source import Source
-from otel_trajeval.ingest.envelopes import blocks_or_text
-from otel_trajeval.ingest.messages import Message
-from otel_trajeval.ingest.payloads import first_of, mapping_of, structure_of
 
 _ROLES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 _CHOICE = "gen_ai.choice"

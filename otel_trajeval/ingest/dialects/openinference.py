@@ -1,13 +1,13 @@
 """OpenInference, with the departures of LangChain, OpenAI Agents, smolagents, LlamaIndex and CrewAI."""
 
+from otel_trajeval.ingest.content.envelopes import keyword_arguments
+from otel_trajeval.ingest.content.parts import ToolCall, ToolResult
+from otel_trajeval.ingest.content.values import first_of, label_of, mapping_of, text_of
 from otel_trajeval.ingest.dialects.base import Content, Dialect, Kind
 from otel_trajeval.ingest.dialects.indexed import indexed
 from otel_trajeval.ingest.dialects.openinference_model import read_model_call
 from otel_trajeval.ingest.dialects.source import Source
 from otel_trajeval.ingest.dialects.stated import stated
-from otel_trajeval.ingest.envelopes import keyword_arguments
-from otel_trajeval.ingest.parts import ToolCall, ToolResult
-from otel_trajeval.ingest.payloads import first_of, label_of, mapping_of, text_of
 from otel_trajeval.traces.span import Attributes
 
 _KIND, _FIRST_ROLE = "openinference.span.kind", "llm.input_messages.0.message.role"

@@ -3,11 +3,11 @@
 import re
 from typing import Any
 
+from otel_trajeval.ingest.content.messages import Message, parse_messages
+from otel_trajeval.ingest.content.values import first_of, label_of, list_of, mapping_of, structure_of, text_of
 from otel_trajeval.ingest.dialects.base import Content
 from otel_trajeval.ingest.dialects.indexed import indexed
 from otel_trajeval.ingest.dialects.source import Source
-from otel_trajeval.ingest.messages import Message, parse_messages
-from otel_trajeval.ingest.payloads import first_of, label_of, list_of, mapping_of, structure_of, text_of
 from otel_trajeval.traces.span import Attributes
 
 # Flattening can pass thinking off as text, drops `is_error`, and keeps one of several results in a message.

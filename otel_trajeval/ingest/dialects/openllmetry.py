@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from otel_trajeval.ingest.content.envelopes import blocks_or_text, keyword_arguments
+from otel_trajeval.ingest.content.values import first_of, label_of, mapping_of
 from otel_trajeval.ingest.dialects.base import Content, Dialect, Kind
 from otel_trajeval.ingest.dialects.indexed import indexed
 from otel_trajeval.ingest.dialects.source import Source
 from otel_trajeval.ingest.dialects.stated import stated
-from otel_trajeval.ingest.envelopes import blocks_or_text, keyword_arguments
-from otel_trajeval.ingest.payloads import first_of, label_of, mapping_of
 from otel_trajeval.traces.span import Attributes
 
 MARKS = ("llm.request.type", "gen_ai.prompt.0.role", "gen_ai.completion.0.role", "traceloop.span.kind")

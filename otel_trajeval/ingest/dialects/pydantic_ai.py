@@ -1,10 +1,10 @@
 """Where pydantic-ai departs from the GenAI conventions: its run spans, and its formats 1 and 2."""
 
+from otel_trajeval.ingest.content.messages import Message
+from otel_trajeval.ingest.content.values import label_of, list_of, mapping_of, text_of
 from otel_trajeval.ingest.dialects.base import Content, Dialect, Kind
 from otel_trajeval.ingest.dialects.genai_events import event_message
 from otel_trajeval.ingest.dialects.source import Source
-from otel_trajeval.ingest.messages import Message
-from otel_trajeval.ingest.payloads import label_of, list_of, mapping_of, text_of
 from otel_trajeval.traces.span import Attributes
 
 MARKS = ("logfire.json_schema", "logfire.msg")

@@ -3,8 +3,8 @@
 from collections import deque
 from typing import Any
 
-from otel_trajeval.ingest.messages import Message, parse_messages
-from otel_trajeval.ingest.payloads import text_of
+from otel_trajeval.ingest.content.messages import Message, parse_messages
+from otel_trajeval.ingest.content.values import text_of
 from otel_trajeval.text.jsontext import parse_or_none
 
 _THREADS_REMEMBERED = 4

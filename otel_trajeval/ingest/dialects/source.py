@@ -5,13 +5,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from otel_trajeval.ingest.content.envelopes import opened_result, possible_envelope
+from otel_trajeval.ingest.content.messages import Message, parse_messages
+from otel_trajeval.ingest.content.parts import ToolCall, ToolResult, parts_of
+from otel_trajeval.ingest.content.repair import readable, salvage
+from otel_trajeval.ingest.content.thinking import without_thinking
+from otel_trajeval.ingest.content.values import label_of, list_of, structure_of, text_of
 from otel_trajeval.ingest.dialects.indexed import indexed
 from otel_trajeval.ingest.dialects.length_limit import LengthLimit
 from otel_trajeval.ingest.dialects.repeats import Repeats
-from otel_trajeval.ingest.envelopes import opened_result, possible_envelope, without_thinking
-from otel_trajeval.ingest.messages import Message, parse_messages
-from otel_trajeval.ingest.parts import ToolCall, ToolResult, parts_of
-from otel_trajeval.ingest.payloads import label_of, list_of, readable, salvage, structure_of, text_of
 from otel_trajeval.traces.span import Attributes, LogRecord, Span
 
 _WORDS = ("content", "text", "thinking", "signature", "reasoning", "summary", "data")

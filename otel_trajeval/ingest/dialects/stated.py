@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from otel_trajeval.ingest.content.messages import Message, Role
+from otel_trajeval.ingest.content.thinking import spoken
+from otel_trajeval.ingest.content.values import first_of, text_of
 from otel_trajeval.ingest.dialects.source import Source
-from otel_trajeval.ingest.messages import Message, Role, spoken
-from otel_trajeval.ingest.payloads import first_of, text_of
 
 _KEYS = {"user": ("task", "input", "question", "query"), "assistant": ("output", "answer", "result", "raw")}
 

@@ -1,9 +1,9 @@
 """The Vercel AI SDK's `ai.*` attributes, as of version 5. Version 7 follows the GenAI conventions."""
 
+from otel_trajeval.ingest.content.messages import Message
+from otel_trajeval.ingest.content.values import first_of, label_of, list_of, mapping_of
 from otel_trajeval.ingest.dialects.base import Content, Dialect, Kind
 from otel_trajeval.ingest.dialects.source import Source
-from otel_trajeval.ingest.messages import Message
-from otel_trajeval.ingest.payloads import first_of, label_of, list_of, mapping_of
 from otel_trajeval.traces.span import Attributes
 
 MARKS = ("ai.operationId",)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO, Any
 
-from otel_trajeval.ingest.files.content import MAX_DOCUMENT_BYTES, TOO_DEEP, TOO_LARGE, Flaw, Unreadable
+from otel_trajeval.ingest.files.items import MAX_DOCUMENT_BYTES, TOO_DEEP, TOO_LARGE, Flaw, Unreadable
 from otel_trajeval.text.jsontext import loads
 from otel_trajeval.text.safe import well_formed
 

@@ -11,8 +11,8 @@ from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from otel_trajeval.ingest.files.content import MAX_DOCUMENT_BYTES, TOO_LARGE, Flaw, Telemetry, Unreadable
 from otel_trajeval.ingest.files.documents import documents
+from otel_trajeval.ingest.files.items import MAX_DOCUMENT_BYTES, TOO_LARGE, Flaw, Telemetry, Unreadable
 from otel_trajeval.ingest.files.json_formats import Item, read_documents
 from otel_trajeval.ingest.files.streams import ZSTD_MAGIC, Stream
 from otel_trajeval.traces.otlp import logs_from_proto, spans_from_proto

@@ -7,10 +7,10 @@ from typing import Any
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from otel_trajeval.ingest.chat_logs import continues, is_exchange, is_message, read_chat_log
+from otel_trajeval.ingest.chat_logs.reader import continues, is_exchange, is_message, read_chat_log
 from otel_trajeval.ingest.files.console import console_log, console_span, is_console_log, is_console_span
-from otel_trajeval.ingest.files.content import MAX_DEPTH, TOO_DEEP, Flaw, Telemetry
 from otel_trajeval.ingest.files.documents import Document
+from otel_trajeval.ingest.files.items import MAX_DEPTH, TOO_DEEP, Flaw, Telemetry
 from otel_trajeval.ingest.files.jaeger import is_jaeger_trace, jaeger_spans
 from otel_trajeval.model import Trajectory
 from otel_trajeval.model.codec import from_json

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from otel_trajeval.errors import InputError
-from otel_trajeval.ingest.files.content import Flaw, Telemetry, Unreadable
 from otel_trajeval.ingest.files.formats import read_items
+from otel_trajeval.ingest.files.items import Flaw, Telemetry, Unreadable
+from otel_trajeval.ingest.files.paths import STDIN, InputFile, files_in
 from otel_trajeval.ingest.files.shelf import Shelf
-from otel_trajeval.ingest.files.sources import STDIN, Source, files_in
 from otel_trajeval.ingest.files.tally import Tally, what_it_held
 from otel_trajeval.model import Trajectory, Verdict
 from otel_trajeval.settings.reading import ReadingSettings
@@ -56,17 +56,17 @@ class _Reading:
         for path in paths:
             if path != STDIN and os.path.isdir(path):  # noqa: PTH112
                 errors, tallies = self._errors, []
-                for source in files_in(path, lambda error: self._unopened(Source(Path(error.filename)), error)):
+                for source in files_in(path, lambda error: self._unopened(InputFile(Path(error.filename)), error)):
                     tallies.append(Tally(source))
                     yield from self._read(tallies[-1])
                 quiet_folders += [(path, tallies)] if errors == self._errors else []
             else:
-                yield from self._read(Tally(Source(path)))
+                yield from self._read(Tally(InputFile(path)))
         for entry in self._waiting:
             yield from [entry] if isinstance(entry, Run) else self._runs_from_spans(entry)
         for path, tallies in quiet_folders:
             if not any(tally.runs for tally in tallies):
-                self._fail(Source(path), f"no file in this folder holds an agent's run. {_CURE}")
+                self._fail(InputFile(path), f"no file in this folder holds an agent's run. {_CURE}")
 
     def _read(self, tally: Tally) -> Iterator[Run]:
         source = tally.source
@@ -101,7 +101,7 @@ class _Reading:
             else:
                 yield Run(item, tally.source.path)
 
-    def _name(self, source: Source) -> str:
+    def _name(self, source: InputFile) -> str:
         """The file's stem, with its folder where another folder has had a file of that name."""
         folder = source.path.absolute().parent
         is_first = self._folder_of_stem.setdefault(source.stem, folder) == folder
@@ -142,15 +142,15 @@ class _Reading:
         else:
             self._fail(source, flaw.message if flaw.kind == "broken" else f"{flaw.message}. {_CURE}")
 
-    def _refuse(self, source: Source, held: str, cure: str) -> None:
+    def _refuse(self, source: InputFile, held: str, cure: str) -> None:
         if source.in_folder:
             self._on_warning(f"{source}: skipped: it {held}.")
         else:
             self._fail(source, f"{held}. {cure}")
 
-    def _unopened(self, source: Source, error: OSError) -> None:
+    def _unopened(self, source: InputFile, error: OSError) -> None:
         self._fail(source, f"{error.strerror or 'cannot be read'}. Check the path and its permissions")
 
-    def _fail(self, source: Source, message: str) -> None:
+    def _fail(self, source: InputFile, message: str) -> None:
         self._errors += 1
         self._on_error(InputError(f"{source}: {message}."))

@@ -10,8 +10,8 @@ from tempfile import SpooledTemporaryFile
 import zstandard
 
 from otel_trajeval.errors import InputError
-from otel_trajeval.ingest.files.content import Telemetry
-from otel_trajeval.ingest.runs import read_spans
+from otel_trajeval.ingest.files.items import Telemetry
+from otel_trajeval.ingest.runs.traces import read_spans
 from otel_trajeval.ingest.survey import survey
 from otel_trajeval.model import Trajectory
 from otel_trajeval.settings.reading import ReadingSettings

@@ -9,7 +9,7 @@ from typing import IO, Any
 
 import zstandard
 
-from otel_trajeval.ingest.files.content import FREE_EXPANSION_BYTES, MAX_EXPANSION, Unreadable
+from otel_trajeval.ingest.files.items import FREE_EXPANSION_BYTES, MAX_EXPANSION, Unreadable
 
 GZIP_MAGIC, ZSTD_MAGIC = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 _ZSTD_SKIPPABLE = b"\x50\x2a\x4d\x18"

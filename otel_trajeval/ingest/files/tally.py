@@ -3,8 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from otel_trajeval.ingest.files.content import Flaw, Telemetry
-from otel_trajeval.ingest.files.sources import Source
+from otel_trajeval.ingest.files.items import Flaw, Telemetry
+from otel_trajeval.ingest.files.paths import InputFile
 from otel_trajeval.text.safe import one_line
 
 _SPAN_NAMES_KEPT = 1000
@@ -12,7 +12,7 @@ _SPAN_NAMES_KEPT = 1000
 
 @dataclass(slots=True)
 class Tally:
-    source: Source
+    source: InputFile
     runs: int = 0
     spans: int = 0
     logs: int = 0

@@ -1,0 +1,44 @@
+"""The tools that a model was offered, in every provider's spelling."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from otel_trajeval.ingest.content.values import first_of, label_of, list_of, mapping_of, text_of
+from otel_trajeval.model import ToolDefinition
+
+_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema", "parametersJsonSchema")
+
+
+def parse_tools(items: Iterable[Any]) -> tuple[ToolDefinition, ...]:
+    """Read tool definitions, given as dicts or JSON text. Of two with one name, the first with a schema is kept."""
+    tools: dict[str, ToolDefinition] = {}
+    for fields in _declarations(items):
+        name = label_of(fields.get("name"))
+        if name and (name not in tools or tools[name].parameters is None):
+            description = text_of(fields.get("description")) or ""
+            tools[name] = ToolDefinition(name, description, _schema(fields), _clean(fields.get("annotations")))
+    return tuple(tools.values())
+
+
+def _declarations(items: Iterable[Any]) -> Iterator[Mapping[str, Any]]:
+    for item in map(mapping_of, items):
+        if grouped := first_of(item, ("function_declarations", "functionDeclarations")):
+            yield from map(mapping_of, list_of(grouped))
+        else:
+            wrapped = first_of(item, ("function", "toolSpec"))
+            yield (wrapped and mapping_of(wrapped)) or item
+
+
+def _schema(fields: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    schema = _clean(first_of(fields, _SCHEMA_KEYS))
+    if "json" in schema:  # Bedrock
+        schema = mapping_of(schema["json"]) or schema
+    # smolagents gives the properties alone.
+    if schema and "properties" not in schema and all(isinstance(value, dict) for value in schema.values()):
+        return {"type": "object", "properties": schema}
+    return schema or None
+
+
+def _clean(value: Any) -> Mapping[str, Any]:
+    """Plain JSON with well-formed strings."""
+    return mapping_of(text_of(mapping_of(value))) if value else {}

@@ -1,0 +1,134 @@
+"""The parts of a message (text, tool calls, tool results) in every provider's spelling."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from otel_trajeval.ingest.content.repair import readable
+from otel_trajeval.ingest.content.thinking import PRIVATE_TYPES, is_private
+from otel_trajeval.ingest.content.values import first_of, label_of, mapping_of, text_of
+
+
+class ToolCall(NamedTuple):
+    name: str
+    arguments: str | None = None
+    """JSON, unless the model wrote something else. None if they were not captured."""
+    id: str | None = None
+    cut: bool = False
+
+
+class ToolResult(NamedTuple):
+    text: str | None
+    """None if it was not captured."""
+    id: str | None = None
+    name: str | None = None
+    is_error: bool = False
+    cut: bool = False
+
+
+Part = str | ToolCall | ToolResult | None
+"""None stands for text that was not captured."""
+
+_TEXT = frozenset({"text", "input_text", "output_text", "refusal"})
+_CALLS = frozenset(
+    {"tool_call", "tool-call", "tool_use", "function_call", "function", "custom_tool_call"}
+    | {"server_tool_call", "server_tool_use", "mcp_tool_use"}
+)
+_RESULTS = ("tool_call_response", "tool-result", "tool-error", "tool_result", "_call_output")
+_MEDIA = frozenset(
+    {"image", "image_url", "input_image", "audio", "input_audio", "video", "file", "input_file", "document"}
+    | {"blob", "uri", "binary", "media", "image-url", "inline_data", "inlineData", "file_data", "fileData"}
+)
+# Gemini and Bedrock name a part by its only key.
+_KEYED_CALLS = ("function_call", "functionCall", "toolUse")
+_KEYED_RESULTS = ("function_response", "functionResponse", "toolResult")
+_KEYED = ("text", "json", "reasoningContent", "cachePoint", *_KEYED_CALLS, *_KEYED_RESULTS)
+
+
+def parts_of(content: Any) -> list[Part]:
+    """The parts of a message's content, without a provider's private thinking."""
+    parts: list[Part] = []
+    for block in content if isinstance(content, (list, tuple)) else (content,):
+        if isinstance(block, str) or not isinstance(block, (dict, Mapping)):
+            parts += () if block is None else (text_of(block),)
+        elif not is_private(block):
+            parts.append(_part(block))
+    return parts
+
+
+def is_block(value: Any) -> bool:
+    """Whether a value is a content block, as opposed to data of the application's own."""
+    if not isinstance(value, dict):
+        return False
+    kind = value.get("type")
+    if not isinstance(kind, str):
+        if any(isinstance(value.get(key), dict) and "source" in value[key] for key in ("image", "document")):
+            return True
+        return len(value) == 1 and not value.keys().isdisjoint(_KEYED)
+    if kind in _TEXT:
+        return "text" in value or "content" in value
+    if kind in _MEDIA:
+        return not value.keys().isdisjoint(("source", "image_url", "data", "mime_type", "mimeType"))
+    return kind in _CALLS - {"function"} or kind.endswith(_RESULTS) or kind.startswith(PRIVATE_TYPES)
+
+
+def _part(block: Mapping[str, Any]) -> Part:
+    kind = block.get("type")
+    if not isinstance(kind, str):
+        return _keyed_part(block)
+    if kind in _TEXT:
+        return text_of(first_of(block, ("text", "content", "refusal")))
+    if kind in _CALLS:
+        return tool_call(block)
+    if kind.endswith(_RESULTS):
+        return tool_result(block)
+    if kind in _MEDIA:
+        return f"[{label_of(block.get('modality')) or kind.removeprefix('input_').removesuffix('_url')}]"
+    return text_of(first_of(block, ("text", "content")) or block) if len(block) > 1 else None
+
+
+def _keyed_part(block: Mapping[str, Any]) -> Part:
+    if call := first_of(block, _KEYED_CALLS):
+        return tool_call(mapping_of(call))
+    if result := first_of(block, _KEYED_RESULTS):
+        return tool_result(mapping_of(result))
+    # A part that was cut can have lost its type.
+    if "arguments" in block:
+        return tool_call(block)
+    if "response" in block:
+        return tool_result(block)
+    if (text := first_of(block, ("text", "json", "content"))) is not None:
+        return text_of(text)
+    if len(block) == 1 and (key := next(iter(block))) in _MEDIA:
+        return f"[{key}]"
+    return text_of(block) if block and "cachePoint" not in block else ""
+
+
+def tool_call(block: Mapping[str, Any]) -> ToolCall:
+    inner = block.get("function") or block.get("custom") or block.get("server_tool_call")
+    function = (inner and mapping_of(inner)) or block
+    name = label_of(function.get("name") or function.get("toolName") or block.get("name")) or ""
+    arguments = text_of(first_of(function, ("arguments", "input", "args")))
+    return ToolCall(name, None if arguments is None else readable(arguments) or "{}", _call_id(block))
+
+
+def tool_result(block: Mapping[str, Any]) -> ToolResult:
+    kind = block.get("type")
+    value = first_of(block, ("response", "result", "output", "content", "server_tool_call_response", "error"))
+    failed = block.get("is_error") is True or block.get("isError") is True or block.get("status") == "error"
+    # Vercel wraps a result as {"type": "json" | "text" | "error-text" | ..., "value": ...}.
+    if kind == "tool-result" and isinstance(value, dict) and value.keys() == {"type", "value"}:
+        value, failed = value["value"], failed or str(value["type"]).startswith("error")
+    name = label_of(block.get("name") or block.get("toolName"))
+    return ToolResult(result_text(value), _call_id(block), name, failed or kind == "tool-error")
+
+
+def _call_id(block: Mapping[str, Any]) -> str | None:
+    return label_of(first_of(block, ("call_id", "tool_call_id", "toolCallId", "tool_use_id", "toolUseId", "id")))
+
+
+def result_text(value: Any) -> str | None:
+    """A tool's result as text. A list of content blocks gives the text that they hold."""
+    if isinstance(value, (list, tuple)) and value and all(map(is_block, value)):
+        value = "\n".join(part for part in parts_of(value) if isinstance(part, str))
+    text = text_of(value)
+    return text and readable(text)

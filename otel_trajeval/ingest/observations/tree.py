@@ -1,0 +1,83 @@
+"""Spans put in an order that does not depend on how they arrived."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from operator import attrgetter
+
+from otel_trajeval.ingest.content.values import text_of
+from otel_trajeval.traces.span import Span
+
+SpanKey = tuple[str, str | None]
+
+
+@dataclass(slots=True, eq=False)
+class Branch:
+    span: Span
+    parent: "Branch | None"
+
+
+def lineage(branch: Branch | None) -> list[Branch]:
+    """A span and those around it, the outermost first."""
+    branches = []
+    while branch:
+        branches.append(branch)
+        branch = branch.parent
+    return branches[::-1]
+
+
+def outline(spans: Iterable[Span]) -> list[Branch]:
+    """Each span once, parents before their children, and siblings by time."""
+    unique = _unique(spans)
+    ordered = sorted(unique.values(), key=attrgetter("start_ns", "end_ns", "trace_id", "span_id"))
+    children: defaultdict[SpanKey, list[Span]] = defaultdict(list)
+    for span in ordered:
+        children[span.trace_id, span.parent_id].append(span)
+    tops = [span for span in ordered if (span.trace_id, span.parent_id) not in unique]
+    branches: dict[SpanKey, Branch] = {}
+    # Whatever the tops do not reach has parents that form a ring.
+    for top in tops + ordered:
+        if len(branches) == len(ordered):
+            break
+        stack: list[tuple[Span, Branch | None]] = [(top, None)]
+        while stack:
+            span, parent = stack.pop()
+            if (key := (span.trace_id, span.span_id)) not in branches:
+                branch = branches[key] = Branch(span, parent)
+                for child in reversed(children.get(key, ())):
+                    stack.append((child, branch))
+    return list(branches.values())
+
+
+def _unique(spans: Iterable[Span]) -> dict[SpanKey, Span]:
+    unique: dict[SpanKey, Span] = {}
+    for span in spans:
+        known = unique.setdefault((span.trace_id, span.span_id), span)
+        if known is not span and known != span:
+            unique[span.trace_id, span.span_id] = max(known, span, key=_fullness)
+    return unique
+
+
+def _fullness(span: Span) -> tuple[int, int, int, str]:
+    return len(span.attributes), len(span.events), span.end_ns, text_of(span) or ""
+
+
+def selected(branches: list[Branch], selector: str) -> list[list[Branch]]:
+    """The subtree of each outermost span that matches: by name, or by `attribute=value`. Both take `*`."""
+    subtrees: dict[Branch | None, list[Branch]] = {}
+    found = []
+    for branch in branches:
+        if branch.parent in subtrees:
+            subtrees[branch] = subtrees[branch.parent]
+            subtrees[branch].append(branch)
+        elif _matches(branch.span, selector):
+            subtrees[branch] = [branch]
+            found.append(subtrees[branch])
+    return found
+
+
+def _matches(span: Span, selector: str) -> bool:
+    key, is_attribute, pattern = selector.partition("=")
+    value = text_of(span.attributes.get(key.strip())) if is_attribute else None
+    return fnmatchcase(span.name, selector) or (value is not None and fnmatchcase(value, pattern.strip()))

@@ -1,0 +1,104 @@
+"""Completes a tool step from its span, its request and the result that the model was told."""
+
+import re
+
+from otel_trajeval.ingest.content.envelopes import opened_result
+from otel_trajeval.ingest.content.parts import ToolCall, ToolResult
+from otel_trajeval.ingest.content.repair import repr_as_json
+from otel_trajeval.ingest.content.values import label_of, mapping_of, structure_of
+from otel_trajeval.ingest.observations.observe import Observation
+from otel_trajeval.ingest.steps.drafts import Draft
+
+_NOT_ALPHANUMERIC = re.compile(r"\W")
+_PAUSED = "[paused to wait for a person]"
+_HANDOFF_PREFIXES = ("transfer_to_", "transfer_back_to_", "handoff_to_")
+
+
+def take_span(draft: Draft, seen: Observation) -> None:
+    """Make the span the step's own."""
+    span = seen.span
+    draft.trace_id, draft.span_id, draft.start_ns, draft.end_ns = (
+        span.trace_id,
+        span.span_id,
+        span.start_ns,
+        span.end_ns,
+    )
+    draft.error = seen.ending.error
+    draft.failed = draft.failed or draft.error is not None
+
+
+def open_told_result(draft: Draft, recorded: ToolResult | None) -> None:
+    """Take what the model was told out of its envelope. The result that the tool's span recorded is open already."""
+    if draft.output.startswith(("{", "[")) and not (recorded and recorded.text == draft.output):
+        is_enveloped = '"isError"' in draft.output or draft.output.startswith("[")
+        told = opened_result(draft.output, structure_of(draft.output) if is_enveloped else None)
+        draft.output, draft.failed = told.text or "", draft.failed or told.is_error
+
+
+def complete_call(draft: Draft, seen: Observation) -> None:
+    call, result = seen.content.call or ToolCall(seen.name), seen.content.result or ToolResult(None)
+    take_span(draft, seen)
+    draft.name = draft.name or seen.name
+    draft.call_id = draft.call_id or call.id or result.id
+    draft.recipient = seen.content.recipient
+    if call.arguments is not None and (draft.input_lost or not draft.input or _was_edited(draft.input, call)):
+        draft.input, draft.input_lost = repr_as_json(call.arguments), call.cut
+    _take_result(draft, result)
+    if seen.ending.paused and not draft.answered:
+        _pause(draft)
+
+
+def pause_unanswered(drafts: list[Draft]) -> None:
+    """A graph can pause between the last reply and its tools."""
+    for draft in reversed(drafts):
+        if draft.type == "llm":
+            break
+        if draft.type == "tool" and draft.output_lost and not draft.failed:
+            _pause(draft)
+
+
+def _pause(draft: Draft) -> None:
+    draft.paused, draft.output, draft.output_lost = True, _PAUSED, False
+
+
+def _was_edited(requested: str, ran: ToolCall) -> bool:
+    """A person or a hook may change the arguments on their way, and what ran is what counts."""
+    if ran.cut or requested == ran.arguments:
+        return False
+    before, after = mapping_of(requested), mapping_of(ran.arguments)
+    return before != after and any(
+        key in after and after[key] != value and not isinstance(value, (dict, list)) for key, value in before.items()
+    )
+
+
+def _take_result(draft: Draft, result: ToolResult) -> None:
+    draft.failed = draft.failed or result.is_error
+    if result.text is not None and (not result.cut or (draft.output_lost and len(result.text) > len(draft.output))):
+        draft.output, draft.output_lost = result.text, result.cut
+    if not draft.error:
+        return
+    # The model may have been told less than the span knows.
+    if not draft.output:
+        draft.output, draft.output_lost = draft.error, False
+    elif (draft.error.partition(": ")[2] or draft.error) not in draft.output and " " in draft.error:
+        draft.output = f"{draft.output}\n{draft.error}"
+
+
+def handoff_name(recipient: str) -> str:
+    """The tool by which a model asks for a handoff."""
+    return _HANDOFF_PREFIXES[0] + _slug(recipient)
+
+
+def mark_handoffs(drafts: list[Draft]) -> None:
+    """A transfer is a handoff if it names an agent of the run. `transfer_to_human` is an ordinary tool."""
+    agents = {_slug(agent): agent for agent in {draft.agent: None for draft in drafts} if agent}
+    for draft in drafts:
+        if draft.type == "tool" and not draft.recipient and draft.name.startswith(_HANDOFF_PREFIXES):
+            named = label_of(mapping_of(draft.input).get("agent_name"))
+            draft.recipient = named or agents.get(_slug(draft.name.partition("_to_")[2]))
+        if draft.type == "tool" and draft.recipient:
+            draft.type = "handoff"
+
+
+def _slug(name: str) -> str:
+    return _NOT_ALPHANUMERIC.sub("_", name.lower())
