@@ -1,6 +1,7 @@
 """What a process and all that it has started use, as Linux reports it."""
 
 import os
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,11 +18,12 @@ def family(pid: int) -> list[int]:
 
 def cpu_of(pid: int) -> float:
     """In seconds, with that of the children that have ended."""
-    ticks = 0
+    seconds = 0.0
     for member in family(pid):
-        with suppress(*_GONE):
-            ticks += sum(map(int, Path(f"/proc/{member}/stat").read_text().rpartition(")")[2].split()[11:15]))
-    return ticks / os.sysconf("SC_CLK_TCK")
+        with suppress(OSError):
+            ended = Path(f"/proc/{member}/stat").read_text().rpartition(")")[2].split()[13:15]
+            seconds += time.clock_gettime(_cpu_clock(member)) + sum(map(int, ended)) / os.sysconf("SC_CLK_TCK")
+    return seconds
 
 
 def megabytes_of(pid: int) -> float:
@@ -35,6 +37,11 @@ def peak_megabytes_of(pid: int) -> float:
 
 def threads_of(pid: int) -> int:
     return _status(pid, "Threads")
+
+
+def _cpu_clock(pid: int) -> int:
+    """What `clock_getcpuclockid` gives. It counts nanoseconds, where /proc counts hundredths of a second."""
+    return ~pid << 3 | 2
 
 
 def _status(pid: int, field: str) -> int:

@@ -67,7 +67,7 @@ def _speed() -> Iterator[Row]:
                 ("forward", (whole.process.pid, evaluate, whole, judged)),
                 ("whole", (whole.process.pid, evaluate, whole, requests)),
             ):
-                baseline = cpu_during(discard_pid, send, discard, requests * 3) / 3
+                baseline = cpu_during(discard_pid, send, discard, requests)
                 spans = len(requests) * BATCH_SPANS
                 rounds[name].append((spans / cpu_during(*work), spans / baseline))
         assert whole.metric("verdicts_total", outcome="notevaluated") == 0
@@ -138,6 +138,7 @@ def _serve_ingest(folder: str) -> tuple[object, str]:
     """The receiver as far as its acknowledgement."""
     from otel_trajeval.receiver.front.grpc_server import GrpcServer
     from otel_trajeval.receiver.front.intake import Intake
+    from otel_trajeval.receiver.garbage import collect_seldom
     from otel_trajeval.receiver.metrics import Metrics
     from otel_trajeval.receiver.plan import make_plan
     from otel_trajeval.receiver.spool import Spool
@@ -147,6 +148,7 @@ def _serve_ingest(folder: str) -> tuple[object, str]:
     plan = make_plan(Settings(grpc="127.0.0.1:0", http="none", forward="backend.invalid:4317", data_dir=folder))
     intake = Intake(plan.settings, Spool(plan.data_dir, plan.settings), plan.access, Metrics(), plan.instance)
     server = GrpcServer(plan.grpc, intake, plan.settings)
+    collect_seldom()
     server.start()
     return server, str(server.address)
 

@@ -37,12 +37,13 @@ def offer_of(signal: Signal, request: Any, data: bytes, *, assembled: bool) -> O
     items = [item for _, _, items in signal.walk(request) for item in items]
     if signal is TRACES:
         keys = [span_key(span) for span in items]
-        trace_ids = dict.fromkeys(key[:32] for key in keys)
+        trace_ids = dict.fromkeys([span.trace_id for span in items])
     else:
         keys = list(_log_keys(request))
-        trace_ids = dict.fromkeys(record.trace_id.hex() for record in items if may_hold_content(record))
+        trace_ids = dict.fromkeys(record.trace_id for record in items if may_hold_content(record))
     # A processor's copy must not pass for the original, which may come this way too, and has to be forwarded.
-    return Offer(signal, data, len(items), [f"{key}+" for key in keys] if assembled else keys, list(trace_ids))
+    keys = [f"{key}+" for key in keys] if assembled else keys
+    return Offer(signal, data, len(items), keys, [trace_id.hex() for trace_id in trace_ids])
 
 
 def without(offer: Offer, request: Any, known: Collection[str]) -> Offer:

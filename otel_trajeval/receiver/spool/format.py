@@ -4,7 +4,7 @@ A batch is one export request, stored whole. It is deleted with the last row tha
 for evaluation, or a letter in the outbox, which waits for the backend.
 """
 
-import threading
+from binascii import b2a_base64
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -20,6 +20,7 @@ from otel_trajeval.traces.envelopes import LOGS, TRACES, Signal
 FILE = "spool.sqlite"
 SIGNALS = {signal.name: signal for signal in (TRACES, LOGS)}
 
+_FAST = zstandard.ZstdCompressionParameters.from_level(-1, min_match=7, write_checksum=True)
 _RECLAIM = """BEGIN
     DELETE FROM batches WHERE id = old.batch_id
         AND NOT EXISTS (SELECT 1 FROM parts WHERE batch_id = old.batch_id)
@@ -120,7 +121,7 @@ class Writeup(NamedTuple):
 
 def span_key(span: Any) -> str:
     """The kind is in it because Zipkin's clients give the two ends of a call one id."""
-    return f"{span.trace_id.hex()}{span.span_id.hex()}{span.kind}"
+    return f"{b2a_base64(span.trace_id + span.span_id, newline=False).decode()}{span.kind}"
 
 
 class Packing:
@@ -128,12 +129,17 @@ class Packing:
 
     def __init__(self, settings: Settings) -> None:
         self._cipher = Cipher(settings.revealed_key())
-        self._own = threading.local()
+        self._idle: list[zstandard.ZstdCompressor] = []
 
     def pack(self, data: bytes) -> bytes:
-        if not hasattr(self._own, "compressor"):
-            self._own.compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
-        return self._cipher.seal(self._own.compressor.compress(data))
+        # A compressor serves one thread at a time. The one used last is still in the CPU's cache.
+        try:
+            compressor = self._idle.pop()
+        except IndexError:
+            compressor = zstandard.ZstdCompressor(compression_params=_FAST)
+        body = compressor.compress(data)
+        self._idle.append(compressor)
+        return self._cipher.seal(body)
 
     def unpack(self, body: bytes) -> bytes:
         return zstandard.decompress(self._cipher.open(body))
