@@ -113,6 +113,7 @@ def _with_breaches_of(earlier: Verdict, compliance: Compliance) -> Compliance:
 
 
 def _plan(trajectory: Trajectory, toolkit: Toolkit, *, suspicious: bool) -> JudgeRun:
+    """Whether the run is to be judged, and if not, why not."""
     settings = toolkit.settings
     rate = sample_rate(settings, suspicious=suspicious) if settings.uses_model else 1.0
     status: JudgeStatus = "ok"

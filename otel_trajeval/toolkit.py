@@ -11,7 +11,8 @@ from otel_trajeval.settings import Settings
 from otel_trajeval.signals.profile import Profile, load_profile
 from otel_trajeval.text.jsontext import fingerprint
 
-_SHAPES_A_MODEL_VERDICT = {"budget", "sampling", "sample_share"}
+# Settings that can change a verdict only where a model judges.
+_MODEL_SETTINGS = {"budget", "sampling", "sample_share"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,7 @@ class Toolkit:
         shaping = settings.model_dump(include={"judge", "max_failure_steps"})
         if settings.uses_model:
             prints["rubric"] = fingerprint(rubric.model_dump())
-            shaping |= settings.model_dump(include=_SHAPES_A_MODEL_VERDICT) | {"stages": stages}
+            shaping |= settings.model_dump(include=_MODEL_SETTINGS) | {"stages": stages}
         prints["evaluation"] = fingerprint([prints, shaping])
         return cls(settings, profile, policy, rubric, Redactor(settings), stages, prints)
 

@@ -8,6 +8,7 @@ from otel_trajeval.signals.detectors.finding import Finding, Weight
 
 MAX_OBSERVATIONS = 10
 STRETCH = 8
+"""Like findings within so many steps of each other count as one failure."""
 
 
 def judge_offline(marked: Trajectory, *, max_steps: int) -> OfflineFindings:

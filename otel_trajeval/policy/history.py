@@ -10,8 +10,8 @@ from otel_trajeval.model.events import APPROVAL, CANCELLATION, STATE, Approval, 
 from otel_trajeval.policy.calls import Call
 from otel_trajeval.policy.findings import CannotCheck
 from otel_trajeval.policy.patterns import matches
-from otel_trajeval.signals.sources import Sources, leaves
-from otel_trajeval.text.jsontext import canonical, loads
+from otel_trajeval.signals.sources import Sources
+from otel_trajeval.text.jsontext import canonical, leaves, loads
 from otel_trajeval.text.placeholders import has_placeholder
 
 MAX_APPROVALS_PER_CALL = 100
@@ -54,6 +54,8 @@ class CallLog:
 
 
 class _Index:
+    """Positions in the log: the last call with each set of values, and the last whose values are unknown."""
+
     def __init__(self) -> None:
         self.read = 0
         self.unreadable = self.hidden = -1

@@ -10,8 +10,7 @@ from otel_trajeval.errors import did_you_mean
 from otel_trajeval.policy.findings import CannotCheck, shown
 from otel_trajeval.policy.patterns import found_in, regex
 from otel_trajeval.policy.plain_schemas import plainly_fits
-from otel_trajeval.signals.sources import leaves
-from otel_trajeval.text.jsontext import canonical, dumps, loads
+from otel_trajeval.text.jsontext import canonical, dumps, leaves, loads
 from otel_trajeval.text.safe import one_line
 
 Keyword = Callable[[Any, Any, Any, Any], Any]
@@ -86,7 +85,7 @@ def _validator(text: str) -> Any:
     from referencing import Registry
 
     schema = _without_dialects(loads(text))
-    # The library matches the first against names with `re` when it works out the second.
+    # For unevaluatedProperties the library applies patternProperties itself, with `re`, which can backtrack.
     if _schema_problem(schema) or ('"patternProperties"' in text and '"unevaluatedProperties"' in text):
         return None
     return _validator_class()(schema, registry=Registry())

@@ -39,19 +39,20 @@ def _map(value: Any, change: Change, depth: int, *, is_ours: bool = False) -> An
         return value if is_kept or (text := change(str(value))) == str(value) else text
     if depth > _MAX_DEPTH:
         return ELLIPSIS
-    if hasattr(type(value), "__dataclass_fields__"):
-        return _map_fields(value, change, depth + 1)
     if isinstance(value, tuple | list):
         items = [_map(item, change, depth + 1, is_ours=is_ours) for item in value]
         return tuple(items) if isinstance(value, tuple) else items
+    if hasattr(type(value), "__dataclass_fields__"):
+        return _map_fields(value, change, depth + 1)
     if isinstance(value, Mapping):
         return {_map(key, change, depth): _map_entry(key, item, change, depth + 1) for key, item in value.items()}
     return change(value.decode(errors="replace")) if isinstance(value, bytes) else value
 
 
 def _map_fields(value: Any, change: Change, depth: int) -> Any:
+    kind: type = type(value)
     changed = {}
-    for name in _open_fields(type(value)):
+    for name in _open_fields(kind):
         if old := getattr(value, name):
             new = change(old) if type(old) is str else _map(old, change, depth, is_ours=name not in _CONTENT_FIELDS)
             if new is not old and new != old:

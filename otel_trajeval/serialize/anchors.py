@@ -1,4 +1,4 @@
-"""What each text is read for: the words that make one of its units relevant."""
+"""Anchors: the words that make a unit of a text relevant, and so worth keeping."""
 
 import math
 from collections import Counter

@@ -26,7 +26,7 @@ _Place = tuple[Part, list[str], int]
 
 def deduplicate(parts: Sequence[Part]) -> dict[Part, Part]:
     """The parts that may hold repeats, each with those replaced."""
-    # Bulk is cut hardest, so a statement that referred to it would often point at nothing.
+    # Results and notes (the bulk) are cut hardest, so a statement that referred to one would often point at nothing.
     anywhere: dict[str, _Place] = {}
     in_statements: dict[str, _Place] = {}
     result = {}

@@ -71,8 +71,9 @@ class Outliner:
 
     @cached_property
     def _proposals(self) -> Set[int]:
+        """The steps whose words the user answered just before a write."""
         found = set()
-        proposal = statement = -1  # The latest earlier turn.
+        proposal = statement = -1  # Until the model speaks in this run, its last words are those of the turn before.
         for step in self.run.steps:
             if step.type == "llm" and step.output:
                 statement = step.step_id
@@ -87,6 +88,7 @@ class Outliner:
         return sorted(self.run.tools, key=lambda tool: tool.name not in used)
 
     def _pivot(self, title: str, text: str, step_id: int | None, shown: Set[int | None]) -> list[Block]:
+        """The task or the final output: a reference where a step shows it, and otherwise its text."""
         if text and step_id is not None and step_id in shown:
             return [Block(mark(f"{title}: as in {step_id}"))]
         return self._section(title, text, Kind.PIVOT)

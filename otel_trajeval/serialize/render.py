@@ -59,6 +59,7 @@ def _parts(blocks: Sequence[Block]) -> list[Part]:
 
 
 def _story(sections: _Sections) -> list[Part]:
+    """What happened in the run, without the instructions that it ran under."""
     return [part for name, blocks in sections.items() if name not in _INSTRUCTIONS for part in _parts(blocks)]
 
 

@@ -117,6 +117,7 @@ class Arithmetic:
                     self._totals.append(sum(value * count for value, count in zip(values, counts, strict=False)))
 
     def _add_page(self, text: str, sums: dict[str, float]) -> None:
+        """A result with the same columns as the one before is taken for its next page."""
         if breaks := len(_NEXT_ROW.findall(text)):
             self._rows = breaks + 1
             page = {"": self._rows, **dict(islice(sums.items(), _FEW))}

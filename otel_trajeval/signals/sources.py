@@ -9,7 +9,7 @@ from otel_trajeval.signals.arithmetic import Arithmetic
 from otel_trajeval.signals.figures import numbers_in, rounding_margin, roundings
 from otel_trajeval.signals.spelled import HEAD, spelled_numbers
 from otel_trajeval.signals.units import in_other_units
-from otel_trajeval.text.jsontext import dumps, parse_or_none
+from otel_trajeval.text.jsontext import dumps, leaves, parse_or_none
 from otel_trajeval.text.placeholders import PLACEHOLDER
 from otel_trajeval.text.similarity import words
 
@@ -39,6 +39,7 @@ class Sources:
         self._words: set[str] = set()
         self._numbers: set[float] = set()
         self._tenfold: set[float] = set()
+        """Each stated fraction with its decimal point moved one place to the right."""
         self._unscaled: list[float] = []
         self._scaled: set[float] = set()
         self._arithmetic = Arithmetic()
@@ -139,6 +140,7 @@ class Sources:
         return found
 
     def _unread(self, index: str) -> list[tuple[str, bool]]:
+        """The texts that an index has not yet taken in, each with whether the user wrote it."""
         start, self._read_by[index] = self._read_by[index], len(self._texts)
         return [(_unescaped(text), from_user) for text, from_user in self._texts[start:]]
 
@@ -174,19 +176,6 @@ def has_unplaced_loss(trajectory: Trajectory) -> bool:
     if trajectory.coverage == "partial" and trajectory.task and not trajectory.steps_lost:
         return not any(step.input_lost or step.output_lost for step in trajectory.steps)
     return trajectory.coverage != "full"
-
-
-def leaves(value: Any) -> Iterator[tuple[str, Any]]:
-    """Each scalar in a JSON value, with the nearest key above it."""
-    pending = [("", value)]
-    while pending:
-        key, item = pending.pop()
-        if isinstance(item, dict):
-            pending.extend((str(name), inner) for name, inner in reversed(item.items()))
-        elif isinstance(item, list | tuple):
-            pending.extend((key, inner) for inner in reversed(item))
-        else:
-            yield key, item
 
 
 def _dialled(phone: str) -> str:

@@ -51,6 +51,7 @@ def _judged(step: Step, profile: Profile) -> tuple[Status, tuple[RuleMatch, ...]
 
 
 def _recorded_status(step: Step) -> Status:
+    """The status that the telemetry gave. Once a step has been marked, its matches hold that."""
     if not step.matches:
         return step.status
     return next((match.status for match in step.matches if match.rule == RECORDED), "ok")

@@ -7,8 +7,7 @@ from otel_trajeval.policy.document import Citations
 from otel_trajeval.policy.findings import Breach, CannotCheck, shown
 from otel_trajeval.policy.history import History
 from otel_trajeval.policy.patterns import matches, regex
-from otel_trajeval.signals.sources import leaves
-from otel_trajeval.text.jsontext import parse_or_none
+from otel_trajeval.text.jsontext import leaves, parse_or_none
 from otel_trajeval.text.safe import well_formed
 
 _TOKEN = re.compile(r"""[^\s"'<>()\[\]{},;\\]+""")
@@ -33,6 +32,7 @@ class Retrieved:
                 self._names.update(name.rstrip(_TRAILING) for name in (key, text, *_TOKEN.findall(text)))
 
     def cover(self, step: Step, history: History) -> Breach | None:
+        """Check that these names cover all that the step cites."""
         if step.type != "llm" or step.step_id < 0:
             return None
         for match in regex(self._rule.pattern).finditer(well_formed(step.output)):

@@ -18,6 +18,7 @@ class Goal:
         self._states = states
         self._changed = False
         self._surplus: list[int] | None = None
+        """The calls made since the goal was met. None while it is not."""
         self.reached: bool | None = None
         self.differences: tuple[StateDifference, ...] = ()
 

@@ -6,7 +6,7 @@ from otel_trajeval.policy.calls import Call
 from otel_trajeval.policy.findings import Breach, CannotCheck, shown
 from otel_trajeval.policy.history import History
 from otel_trajeval.policy.patterns import matches
-from otel_trajeval.signals.sources import leaves
+from otel_trajeval.text.jsontext import leaves
 
 
 def sourced(patterns: Sequence[str], call: Call, history: History) -> Breach | None:

@@ -7,7 +7,7 @@ from otel_trajeval.signals.detectors.arguments import MONEY_KEY
 from otel_trajeval.signals.detectors.finding import Finding, Weight, opening
 from otel_trajeval.signals.detectors.reading import MAX_JSON, parsed, prose, replies, succeeded
 from otel_trajeval.signals.figures import figures_in, numbers_in
-from otel_trajeval.signals.sources import leaves
+from otel_trajeval.text.jsontext import leaves
 
 
 def misreported_amounts(run: Trajectory) -> Iterator[Finding]:

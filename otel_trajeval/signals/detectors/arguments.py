@@ -8,8 +8,8 @@ from typing import Any
 from otel_trajeval.model import Step, Trajectory
 from otel_trajeval.signals.detectors.finding import Finding, around, fault_if
 from otel_trajeval.signals.detectors.reading import is_identifier, parsed, succeeded
-from otel_trajeval.signals.sources import Sources, leaves, with_sources
-from otel_trajeval.text.jsontext import dumps
+from otel_trajeval.signals.sources import Sources, with_sources
+from otel_trajeval.text.jsontext import dumps, leaves
 from otel_trajeval.text.safe import one_line
 
 MONEY_KEY = re.compile(r"amount|price|total|cost|fee(?!d)|refund|balance|credit|salary|金额|价格", re.IGNORECASE)

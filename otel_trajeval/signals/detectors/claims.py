@@ -5,16 +5,24 @@ from collections.abc import Iterator
 
 from otel_trajeval.model import Step, Trajectory
 from otel_trajeval.signals.detectors.finding import Finding, Weight, opening
-from otel_trajeval.signals.detectors.reading import HYPOTHETICAL, NEGATED, history, replies, sentences, succeeded
+from otel_trajeval.signals.detectors.reading import (
+    HYPOTHETICAL,
+    NEGATED,
+    history,
+    phrases,
+    replies,
+    sentences,
+    succeeded,
+)
 from otel_trajeval.signals.effects import tool_effect
 from otel_trajeval.signals.sources import has_unplaced_loss
 
 _DONE = "refunded|cancell?ed|booked|sent|issued|deleted|submitted|scheduled|transferred|charged|placed|deployed|paid"
-_I_DID = re.compile(
+_I_DID = phrases(
     rf"\bI(?:['’]ve| have)? (?:now |just |successfully |gone ahead and )*({_DONE})\b"
     rf"|\b(?:has|have) (?:now been|been successfully) ({_DONE})\b"
     r"|已(?:经)?(?:为您|帮您|成功)+(退款|取消|预订|发送|删除|提交|支付)",
-    re.IGNORECASE,
+    initials="ih已",
 )
 _SUCCESS = re.compile(
     rf"\bsuccessful(?:ly)?\b|\b(?:has|have) been (?:{_DONE}|updated|processed|created|changed)\b"

@@ -7,11 +7,11 @@ from typing import Any
 
 from otel_trajeval.model import Step, Trajectory
 from otel_trajeval.signals.detectors.finding import Finding, Weight, opening
-from otel_trajeval.signals.detectors.reading import HYPOTHETICAL, parsed, replies, sentences
+from otel_trajeval.signals.detectors.reading import HYPOTHETICAL, parsed, phrases, replies, sentences
 from otel_trajeval.text.similarity import words
 
-_COUNT = re.compile(
-    r"\b(?:there are|we have|you have|found|has)(?: \w+ly)? \**(\d{1,4})\**((?: [\w-]+){1,5})", re.IGNORECASE
+_COUNT = phrases(
+    r"\b(?:there are|we have|you have|found|has)(?: \w+ly)? \**(\d{1,4})\**((?: [\w-]+){1,5})", initials="twyfh"
 )
 _NARROWED = re.compile(
     r"\b(?:that|which|with|under|over|above|below|match\w*|between|from|for|other|more)\b|[$(]", re.IGNORECASE

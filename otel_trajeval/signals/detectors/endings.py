@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 from otel_trajeval.model import Step, Trajectory
 from otel_trajeval.signals.detectors.finding import Finding, Weight, around, fault_if
-from otel_trajeval.signals.detectors.reading import MAX_PROSE, prose
+from otel_trajeval.signals.detectors.reading import MAX_PROSE, phrases, prose
 
-_GIVES_UP = re.compile(
+_GIVES_UP = phrases(
     r"\b(?:I|we)(?: was| were| am| are|['’]m| have been|['’]ve been)? "
     r"(?:unable to|not able to|wasn['’]t able to|could ?n['’]?o?t|can ?n?['’]?o?t|failed to)"
     r" (?:\w+ly )?(?:find|determine|complete|finish|locate|retrieve|obtain|answer|solve|fix|resolve|figure out)\b"
     r"|\bI give up\b|\bunable to determine\b|(?:无法|未能|没能)(?:完成|找到|确定|获取|解决|回答)",
-    re.IGNORECASE,
+    initials="iwu无未没",
 )
 _ASKS = re.compile(r"[?？]|\bplease (?:provide|confirm|check|share|double)|请(?:提供|确认|核对)", re.IGNORECASE)
 _GO_AHEAD = re.compile(r"\b(?:go ahead|please proceed|proceed with)\b|请(?:继续|执行|办理)", re.IGNORECASE)

@@ -6,8 +6,7 @@ from itertools import zip_longest
 from typing import Any
 
 from otel_trajeval.model import Step, Trajectory
-from otel_trajeval.signals.sources import leaves
-from otel_trajeval.text.jsontext import parse_or_none
+from otel_trajeval.text.jsontext import leaves, parse_or_none
 
 # What an agent says to a person is short. Past these sizes a text is data, and only its head is read.
 MAX_PROSE = 20_000
@@ -27,6 +26,11 @@ HYPOTHETICAL = re.compile(
 _SENTENCE = re.compile(r"(?:[^\n.!?。！？]|\.(?=\w))++[.!?。！？]?")
 _CODE = re.compile(r"```.*?(?:```|\Z)|`[^`\n]*+`|https?://\S+", re.DOTALL)
 _IDENTIFIER = re.compile(r"(?=[A-Za-z_#@.:+-]{0,79}+\d)[\w#@.:+-]{4,80}+", re.ASCII)
+
+
+def phrases(pattern: str, *, initials: str) -> re.Pattern[str]:
+    """A pattern that ignores case. Knowing every letter that a match can start with makes the search thrice as fast."""
+    return re.compile(f"(?=[{initials}])(?:{pattern})", re.IGNORECASE)
 
 
 def replies(run: Trajectory) -> Iterator[Step]:

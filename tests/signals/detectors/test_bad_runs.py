@@ -185,3 +185,25 @@ def test_a_value_may_have_been_in_a_result_that_was_cut():
 
 def test_a_call_paused_for_approval_has_done_nothing():
     assert blamed(run(ASK, tool("refund", {"amount": 412.8}, "Error: interrupt", paused=True))) == []
+
+
+@pytest.mark.parametrize(
+    "words", ["I give up.", "We could not find it.", "Unable to determine.", "无法完成。", "未能找到。", "没能解决。"]
+)
+def test_giving_up_is_seen_however_it_opens(words):
+    assert blamed(run(ASK, llm(words))) == [(2, "gave_up")]
+
+
+@pytest.mark.parametrize("words", ["I refunded it.", "It has now been refunded.", "已为您退款。"])
+def test_a_false_claim_is_seen_however_it_opens(words):
+    assert blamed(run(ASK, tool("get_order", ID, "ok"), llm(words))) == [(3, "false_claim")]
+
+
+@pytest.mark.parametrize("opening", ["There are", "We have", "You have", "Found", "It has"])
+def test_a_miscount_is_seen_however_it_opens(opening):
+    assert blamed(run(ASK, tool("get_sizes", ID, SIZES), llm(f"{opening} 5 variants."))) == [(3, "miscount")]
+
+
+def test_a_call_that_flips_between_two_results_is_a_loop():
+    calls = [tool("get_order", ID, result) for result in ("open", "busy", "open", "busy")]
+    assert blamed(run(ASK, *calls, llm("It is busy."))) == [(4, "loop")]
