@@ -11,7 +11,10 @@ _UNSAMPLED = trace.NonRecordingSpan(trace.SpanContext(trace_id=1, span_id=1, is_
 
 @contextmanager
 def untraced() -> Iterator[None]:
-    """Use all three means: some instrumentors ignore the suppression key, and `always_on` ignores the parent."""
+    """Set an unsampled parent, OpenTelemetry's suppression key and a key of our own.
+
+    No one of them is enough: some instrumentors ignore the suppression key, and `always_on` ignores the parent.
+    """
     quiet = trace.set_span_in_context(_UNSAMPLED, context.Context())
     quiet = context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True, quiet)
     token = context.attach(context.set_value(JUDGING, True, quiet))

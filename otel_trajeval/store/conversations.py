@@ -17,11 +17,11 @@ from otel_trajeval.disk.database import Format, open_database, transaction
 from otel_trajeval.disk.retention import erasing, oldest_kept_ns
 from otel_trajeval.errors import InputError
 from otel_trajeval.model import Record, Trajectory
-from otel_trajeval.model.codec import from_json
+from otel_trajeval.model.codec import parse
 from otel_trajeval.model.events import APPROVAL, APPROVAL_USE, Approval, attributes_for, field_of
 from otel_trajeval.policy.timeline import calls_of
 from otel_trajeval.settings import Settings
-from otel_trajeval.text.jsontext import digest, dumps, loads
+from otel_trajeval.text.jsontext import digest, dumps
 
 logger = logging.getLogger(__name__)
 
@@ -124,7 +124,7 @@ class ConversationLog:
     def _read(self, topics: Iterable[str]) -> list[_Entry]:
         query = f"SELECT id, run, record FROM entries WHERE topic = ? ORDER BY id DESC LIMIT {MAX_JOINED}"
         return [
-            _Entry(number, topic, run, from_json(Record, loads(self._cipher.open(sealed))))
+            _Entry(number, topic, run, parse(Record, self._cipher.open(sealed)))
             for topic in topics
             for number, run, sealed in self._connection.execute(query, (topic,)).fetchall()
         ]

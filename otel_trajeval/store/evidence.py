@@ -9,7 +9,7 @@ import zstandard
 
 from otel_trajeval.disk.cipher import Cipher
 from otel_trajeval.model import ToolDefinition, Trajectory
-from otel_trajeval.store.parsing import parse
+from otel_trajeval.model.codec import parse
 from otel_trajeval.text.jsontext import dumps
 
 # On runs, the default level saves at most 4% more, takes up to twice as long, and slows further on large ones.
@@ -31,7 +31,7 @@ class Setup:
 
 
 def pack(trajectory: Trajectory, cipher: Cipher) -> tuple[Evidence, Evidence]:
-    """The run itself, and its setup."""
+    """The run itself and its setup, each compressed and sealed."""
     setup = Setup(trajectory.system, trajectory.tools)
     return _sealed(replace(trajectory, system="", tools=()), cipher), _sealed(setup, cipher)
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from otel_trajeval.disk.database import transaction
 from otel_trajeval.errors import InputError, did_you_mean
 from otel_trajeval.model import CATEGORIES, Category, Trajectory
+from otel_trajeval.model.codec import parse
 from otel_trajeval.settings import Settings
 from otel_trajeval.store.evidence import EvidenceReader
-from otel_trajeval.store.parsing import parse
 from otel_trajeval.store.schema import cipher_of, is_store, opened
 from otel_trajeval.store.spreadsheet import read_table
 from otel_trajeval.text.jsontext import dumps

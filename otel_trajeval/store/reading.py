@@ -11,9 +11,9 @@ from typing import NamedTuple, cast
 
 from otel_trajeval.errors import InputError
 from otel_trajeval.model import Trajectory, Verdict
+from otel_trajeval.model.codec import parse
 from otel_trajeval.settings import Settings
 from otel_trajeval.store.evidence import EvidenceReader
-from otel_trajeval.store.parsing import parse
 from otel_trajeval.store.schema import FILE, cipher_of, is_store, oldest_kept, opened
 
 OnError = Callable[[InputError], None]
@@ -90,6 +90,7 @@ def _from_store(path: Path, settings: Settings) -> Iterator[Entry]:
     cipher = cipher_of(settings)
     with opened(path) as database:
         # One statement reads one snapshot, whatever a receiver writes meanwhile.
+        # The + keeps SQLite from using the index on age, after which it would have to sort.
         query = "SELECT id, stored_ns, verdict FROM verdicts WHERE +stored_ns >= ? ORDER BY id"
         for row, stored_ns, sealed in database.execute(query, (oldest_kept(database),)):
             yield Entry(parse(Verdict, cipher.open(sealed)), stored_ns, path, row)

@@ -11,9 +11,9 @@ from otel_trajeval.disk.database import open_database, transaction
 from otel_trajeval.disk.retention import erasing
 from otel_trajeval.errors import ConfigError, InputError
 from otel_trajeval.model import Evaluation, Verdict
+from otel_trajeval.model.codec import parse
 from otel_trajeval.settings import Settings
 from otel_trajeval.store.evidence import pack
-from otel_trajeval.store.parsing import parse
 from otel_trajeval.store.schema import FORMAT, cipher_of, existing_file, oldest_kept, store_file
 from otel_trajeval.text.jsontext import dumps
 from otel_trajeval.text.safe import well_formed
@@ -73,7 +73,7 @@ class Store:
             raise InputError(f"a stored verdict is damaged ({error}). The run will be judged again.") from None
 
     def bring_forward(self, trajectory_id: str, *, run: str, evaluation: str) -> None:
-        """Make a verdict its run's newest, as it would be had it been bought again. The run is kept no longer."""
+        """Make a verdict its run's newest, as it would be had it been bought again. Retention is not extended."""
         key = well_formed(trajectory_id), run, evaluation
         with self._lock:
             query = f"SELECT evaluation, max(stored_ns) FROM verdicts WHERE {_SAME_RUN}"

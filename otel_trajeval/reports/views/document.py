@@ -15,7 +15,7 @@ _LINE_CHARS = 400
 
 
 class Quoted(str):
-    """Text from a trace, where the rest is our own."""
+    """Text that may come from a trace. In Markdown it goes in a code span."""
 
 
 @dataclass(frozen=True)
