@@ -6,8 +6,21 @@ from otel_trajeval.ingest.survey import survey
 from otel_trajeval.traces import names
 from otel_trajeval.traces.annotator import carries_verdict
 from otel_trajeval.traces.arrival import Arrival
-from otel_trajeval.traces.otlp import attributes_from_proto
+from otel_trajeval.traces.otlp import value_from_proto
 from otel_trajeval.traces.span import PARENT_IS_REMOTE
+
+
+class _Undecoded(dict[str, Any]):
+    """Attributes for those who only look keys up. Most of a span is content, which is then never decoded."""
+
+    __slots__ = ()
+
+    def __getitem__(self, key: str) -> Any:
+        value = super().__getitem__(key).value
+        return value.string_value or value_from_proto(value)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401 (that would be this method)
 
 
 def is_assembled(envelope: Any) -> bool:
@@ -23,7 +36,7 @@ def may_hold_content(record: Any) -> bool:
 
 
 def arrival_of(span: Any, trace_id: str, *, assembled: bool) -> Arrival:
-    attributes = attributes_from_proto(span.attributes)
+    attributes = _Undecoded({pair.key: pair for pair in span.attributes})
     has_parent = any(span.parent_span_id)
     found = survey(attributes)
     return Arrival(

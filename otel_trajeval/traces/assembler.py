@@ -166,9 +166,10 @@ class Assembler(Generic[T]):
             self._close(run, "too_large")
             return
         # A deadline that moves later keeps its timer, which is set again when it fires.
-        at, _ = run.deadline(self._settings, live=self._live)
-        if at < run.scheduled_at:
-            self._schedule(run, trace_id, at)
+        if run.may_close_sooner(live=self._live):
+            at, _ = run.deadline(self._settings, live=self._live)
+            if at < run.scheduled_at:
+                self._schedule(run, trace_id, at)
         if self.held_bytes > self._max_bytes:
             self.shed(self._max_bytes * RELIEF_SHARE)
 

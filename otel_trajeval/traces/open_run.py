@@ -72,6 +72,10 @@ class OpenRun(Generic[T]):
             return "copy"
         return None if self.has_agent else "no_agent"
 
+    def may_close_sooner(self, *, live: bool) -> bool:
+        """Than is scheduled. While a root is awaited, each span only puts the end off."""
+        return self.scheduled_at == inf or not self.rootless_traces or (live and not self.running_spans)
+
     def deadline(self, settings: AssemblySettings, *, live: bool) -> tuple[float, CloseReason]:
         at = self._natural_end(settings, live)
         oldest = self.opened_at + settings.max_age_seconds

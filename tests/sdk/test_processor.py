@@ -13,8 +13,8 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from examples.refund_agent import agent
 from otel_trajeval.errors import ConfigError
+from otel_trajeval.ingest.content.parts import ToolCall
 from otel_trajeval.ingest.dialects import Content, Dialect, register_dialect, unregister_dialect
-from otel_trajeval.ingest.parts import ToolCall
 from otel_trajeval.judge.suppression import untraced
 from otel_trajeval.sdk.log_processor import TrajectoryLogProcessor
 from otel_trajeval.sdk.processor import TrajectoryProcessor
