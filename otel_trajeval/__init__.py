@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from otel_trajeval.errors import ConfigError, InputError, TrajevalError
+    from otel_trajeval.guard.guard import Guard, PolicyDenied
+    from otel_trajeval.guard.records import record_approval, record_cancellation, record_decision, record_state
     from otel_trajeval.ingest.dialects import Content, Dialect, register_dialect
     from otel_trajeval.model import FailureStep, Step, Trajectory, Verdict, Violation
     from otel_trajeval.policy import CannotCheck
     from otel_trajeval.policy.events import events_of
-    from otel_trajeval.sdk.guard import Guard, PolicyDenied
     from otel_trajeval.sdk.log_processor import TrajectoryLogProcessor
     from otel_trajeval.sdk.processor import TrajectoryProcessor
-    from otel_trajeval.sdk.records import record_approval, record_cancellation, record_decision, record_state
 
 _HOMES = {
     "errors": ("ConfigError", "InputError", "TrajevalError"),
@@ -24,10 +24,10 @@ _HOMES = {
     "model": ("FailureStep", "Step", "Trajectory", "Verdict", "Violation"),
     "policy": ("CannotCheck",),
     "policy.events": ("events_of",),
-    "sdk.guard": ("Guard", "PolicyDenied"),
+    "guard.guard": ("Guard", "PolicyDenied"),
     "sdk.log_processor": ("TrajectoryLogProcessor",),
     "sdk.processor": ("TrajectoryProcessor",),
-    "sdk.records": ("record_approval", "record_cancellation", "record_decision", "record_state"),
+    "guard.records": ("record_approval", "record_cancellation", "record_decision", "record_state"),
 }
 
 __all__ = [

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
+from traceback import extract_tb
 
 
 class TrajevalError(Exception):
@@ -14,6 +16,14 @@ class ConfigError(TrajevalError):
 
 class InputError(TrajevalError):
     """A trace file, chat log, label file or store cannot be read."""
+
+
+def describe(error: BaseException) -> str:
+    """An error, fit for a log. Another library's message may quote a span, so only its type and place are told."""
+    if isinstance(error, TrajevalError):
+        return str(error)
+    frame = extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}"
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:

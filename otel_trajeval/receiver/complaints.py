@@ -3,9 +3,7 @@
 import logging
 import threading
 import time
-import traceback
 from collections import OrderedDict
-from pathlib import Path
 
 logger = logging.getLogger("otel_trajeval.receiver")
 
@@ -27,9 +25,3 @@ def complain(message: str, *, kind: str | None = None) -> None:
         if len(_said) > _REMEMBERED:
             _said.popitem(last=False)
     logger.warning(message)
-
-
-def describe(error: BaseException) -> str:
-    """An unexpected error by its type and place. Its message is left out, since it may quote a span."""
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__} at {Path(frame.filename).name}:{frame.lineno}"

@@ -8,7 +8,8 @@ import time
 from collections import deque
 from collections.abc import Iterable
 
-from otel_trajeval.receiver.complaints import complain, describe
+from otel_trajeval.errors import describe
+from otel_trajeval.receiver.complaints import complain
 from otel_trajeval.receiver.evaluation.backlog import Backlog, Job
 from otel_trajeval.receiver.facts import arrival_of, is_assembled, may_hold_content
 from otel_trajeval.receiver.holds import Holds

@@ -10,8 +10,9 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Protocol
 
+from otel_trajeval.errors import describe
 from otel_trajeval.evaluator import Evaluator
-from otel_trajeval.receiver.complaints import complain, describe, logger
+from otel_trajeval.receiver.complaints import complain, logger
 from otel_trajeval.receiver.evaluation.backlog import Backlog
 from otel_trajeval.receiver.evaluation.foreman import Foreman
 from otel_trajeval.receiver.evaluation.judging import Judging

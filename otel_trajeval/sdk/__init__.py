@@ -1,1 +1,1 @@
-"""What runs inside the user's application: the span processor, the Guard and the record helpers."""
+"""The span processor, which runs inside the application."""

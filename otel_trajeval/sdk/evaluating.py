@@ -10,10 +10,10 @@ from otel_trajeval.evaluator import Evaluator
 from otel_trajeval.ingest.dialects import has_registered_dialects
 from otel_trajeval.model import Evaluation
 from otel_trajeval.pipeline import Case
+from otel_trajeval.sdk.child import Child, ChildError, Prepared, prepare
 from otel_trajeval.sdk.job import Job
 from otel_trajeval.sdk.pacing import Pacer, seconds_until, start_thread
 from otel_trajeval.sdk.plan import Plan
-from otel_trajeval.sdk.preparing import Child, ChildError, Prepared, prepare
 from otel_trajeval.sdk.trouble import Trouble
 from otel_trajeval.traces.span import Trace
 

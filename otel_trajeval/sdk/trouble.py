@@ -6,9 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from math import inf
-from traceback import extract_tb
 
-from otel_trajeval.errors import TrajevalError
+from otel_trajeval.errors import describe
 
 REPEAT_SECONDS = 60
 
@@ -34,11 +33,3 @@ class Trouble:
             yield
         except BaseException as error:  # a callback's SystemExit or failed test must not end the thread either
             self.report(what, cause=describe(error))
-
-
-def describe(error: BaseException) -> str:
-    """Another library's message may quote a span, so only its type and place are told."""
-    if isinstance(error, TrajevalError):
-        return str(error)
-    frame = extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__} at {frame.filename}:{frame.lineno}"

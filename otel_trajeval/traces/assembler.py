@@ -3,7 +3,7 @@
 import heapq
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from itertools import count
 from math import inf
 from operator import attrgetter
@@ -63,9 +63,9 @@ class Assembler(Generic[T]):
             run.running_spans += 1
             self._hold(run, trace_id, now)
 
-    def add(self, span: Arrival, item: T, *, at: float | None = None) -> Admission:
-        """A span has ended. `at` is when it first arrived, for one that is replayed after a restart."""
-        now = self._clock() if at is None else at
+    def add(self, span: Arrival, item: T) -> Admission:
+        """A span has ended."""
+        now = self._clock()
         span_hash = hash(span.span_id)
         if self._past.holds(span.trace_id, span_hash):
             return "duplicate"
@@ -85,9 +85,9 @@ class Assembler(Generic[T]):
         self._hold(run, span.trace_id, now, span.size)
         return "held"
 
-    def add_log(self, trace_id: str, item: T, *, size: int, at: float | None = None) -> Admission:
+    def add_log(self, trace_id: str, item: T, *, size: int) -> Admission:
         """A log record of the trace, which may come before any of its spans."""
-        now = self._clock() if at is None else at
+        now = self._clock()
         run = self._run_of(trace_id, now)
         if run is None:
             return "late"
@@ -95,9 +95,9 @@ class Assembler(Generic[T]):
         self._hold(run, trace_id, now, size)
         return "held"
 
-    def remember(self, trace_id: str, span_ids: Iterable[str] = ()) -> None:
-        """Record a trace that was evaluated before a restart."""
-        self._past.add(trace_id, map(hash, span_ids), settled=True)
+    def remember(self, trace_id: str) -> None:
+        """Record a trace that is not to be evaluated here, such as one that was before a restart."""
+        self._past.add(trace_id, (), settled=True)
 
     def take_closed(self) -> list[Closed[T]]:
         """The runs that have closed since the last call. Only those that are due are looked at."""
@@ -124,11 +124,11 @@ class Assembler(Generic[T]):
         for run in [run for run in self._runs if run.is_whole and run.conversation_id is None]:
             self._close(run, "root_ended")
 
-    def close_all(self, reason: CloseReason = "shutdown") -> None:
+    def close_all(self) -> None:
         for run in list(self._runs):
-            self._close(run, reason)
+            self._close(run, "shutdown")
 
-    def shed(self, down_to_bytes: float) -> None:
+    def _shed(self, down_to_bytes: float) -> None:
         """Close the heaviest runs, until those that stay open fit."""
         for run in sorted(self._runs, key=attrgetter("size"), reverse=True):
             if self.held_bytes <= down_to_bytes:
@@ -171,7 +171,7 @@ class Assembler(Generic[T]):
             if at < run.scheduled_at:
                 self._schedule(run, trace_id, at)
         if self.held_bytes > self._max_bytes:
-            self.shed(self._max_bytes * RELIEF_SHARE)
+            self._shed(self._max_bytes * RELIEF_SHARE)
 
     def _schedule(self, run: OpenRun[T], trace_id: str, at: float) -> None:
         run.scheduled_at = at

@@ -15,6 +15,7 @@ from otel_trajeval.bench.labelled import Truth
 from otel_trajeval.bench.prediction import Blame
 from otel_trajeval.bench.results import Result
 from otel_trajeval.cli.main import app
+from otel_trajeval.guard.guard import Conversation
 from otel_trajeval.ingest.dialects import ENTRY_POINT_GROUP, Source
 from otel_trajeval.judge.rubric import Rubric
 from otel_trajeval.mining.coverage import Coverage
@@ -26,7 +27,6 @@ from otel_trajeval.reports.calibration import Calibration
 from otel_trajeval.reports.comparison import Comparison
 from otel_trajeval.reports.summary import Summary
 from otel_trajeval.reports.views.summary import runs_as_csv
-from otel_trajeval.sdk.guard import Conversation
 from otel_trajeval.settings import Settings
 from otel_trajeval.signals.rules import ProfileFile
 from otel_trajeval.store.labels import COLUMNS

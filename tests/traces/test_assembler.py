@@ -13,8 +13,8 @@ class Bench:
         self.now = 0
         self.assembler = Assembler(AssemblySettings(**settings or {}), clock=lambda: self.now, **options)
 
-    def add(self, span_id, trace_id="t", *, at=None, **facts):
-        return self.assembler.add(Arrival(trace_id, span_id, **{"is_agent": True} | facts), span_id, at=at)
+    def add(self, span_id, trace_id="t", **facts):
+        return self.assembler.add(Arrival(trace_id, span_id, **{"is_agent": True} | facts), span_id)
 
     def root(self, trace_id="t", **facts):
         return self.add("root", trace_id, has_parent=False, **facts)
@@ -59,12 +59,6 @@ def test_a_trace_that_never_goes_quiet_closes_at_its_maximum_age():
         bench.add(str(number))
         assert bench.after(300) == []
     assert [closed.reason for closed in bench.after(100)] == ["max_age"]
-
-
-def test_a_replayed_span_keeps_its_first_arrival_time():
-    bench = Bench()
-    bench.root(at=-10)
-    assert len(bench.after(0)) == 1
 
 
 def test_a_live_trace_closes_once_its_root_has_ended_and_nothing_is_running():

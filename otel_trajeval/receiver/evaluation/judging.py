@@ -3,10 +3,11 @@
 import queue
 from collections.abc import Callable
 
+from otel_trajeval.errors import describe
 from otel_trajeval.evaluator import Evaluator
 from otel_trajeval.model import Compliance, JudgeRun, OfflineFindings, Trajectory
 from otel_trajeval.pipeline import Case
-from otel_trajeval.receiver.complaints import complain, describe
+from otel_trajeval.receiver.complaints import complain
 from otel_trajeval.receiver.evaluation.backlog import Backlog, Job
 from otel_trajeval.receiver.evaluation.conclusion import Conclusion, Failure, Prepared, Result, conclude
 from otel_trajeval.receiver.evaluation.material import read_material

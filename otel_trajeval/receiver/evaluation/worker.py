@@ -14,10 +14,10 @@ from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from otel_trajeval.errors import TrajevalError
+from otel_trajeval.errors import TrajevalError, describe
 from otel_trajeval.evaluator import Evaluator
 from otel_trajeval.ingest.runs import read_trace
-from otel_trajeval.receiver.complaints import complain, describe
+from otel_trajeval.receiver.complaints import complain
 from otel_trajeval.receiver.evaluation.backlog import Job
 from otel_trajeval.receiver.evaluation.conclusion import Failure, Prepared, Result, conclude
 from otel_trajeval.receiver.evaluation.material import Material, read_material

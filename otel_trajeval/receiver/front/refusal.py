@@ -8,7 +8,7 @@ from google.rpc import code_pb2
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
-from otel_trajeval.receiver.complaints import describe
+from otel_trajeval.errors import describe
 
 Reason = Literal[
     "malformed", "unauthenticated", "not_found", "wrong_method", "too_large", "unsupported", "busy", "spool", "loop"

@@ -10,13 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
-from otel_trajeval.errors import TrajevalError
+from otel_trajeval.errors import TrajevalError, describe
 from otel_trajeval.evaluator import Evaluator
 from otel_trajeval.ingest.runs import read_trace
 from otel_trajeval.model import Evaluation, Trajectory
 from otel_trajeval.pipeline import Case
 from otel_trajeval.sdk.pacing import Pacer
-from otel_trajeval.sdk.trouble import describe
 from otel_trajeval.settings import Settings
 from otel_trajeval.traces.span import Trace
 

@@ -13,15 +13,15 @@ from typing import Any, TypeVar, cast, overload
 from opentelemetry import context, trace
 
 from otel_trajeval.errors import TrajevalError
+from otel_trajeval.guard import records
+from otel_trajeval.guard.runs import GuardedRun, GuardedRuns
+from otel_trajeval.guard.tools import GuardedTool
 from otel_trajeval.model import Record, Step, ToolDefinition, Trajectory
 from otel_trajeval.model.events import plain
 from otel_trajeval.policy import Call, load_policy
 from otel_trajeval.policy.findings import Finding
 from otel_trajeval.policy.referee import Referee
 from otel_trajeval.privacy.redaction import Redactor
-from otel_trajeval.sdk import records
-from otel_trajeval.sdk.guarded_runs import GuardedRun, GuardedRuns
-from otel_trajeval.sdk.guarded_tools import GuardedTool
 from otel_trajeval.settings import load_settings
 from otel_trajeval.signals.profile import load_profile
 from otel_trajeval.signals.status import mark
