@@ -8,7 +8,7 @@ from otel_trajeval.ingest.dialects import Content, Dialect, register_dialect, un
 from otel_trajeval.ingest.survey import survey
 from otel_trajeval.traces.span import LogRecord, SpanEvent
 from tests.support.command import json_lines, trajeval
-from tests.support.spans import agent, chat, outline, read, root, said, span
+from tests.support.spans import agent, chat, execute, outline, read, root, said, span
 
 SECRET = "a private doubt"
 THINKING_BLOCKS = json.dumps([{"type": "thinking", "thinking": SECRET}, {"type": "text", "text": "Done."}])
@@ -50,6 +50,15 @@ def test_adk_1_is_read_from_geminis_json_with_tools_below_the_model_span():
         '{"n": 1}',
     )
     assert SECRET not in repr(run)
+
+
+def test_a_tools_own_span_does_not_erase_the_description_that_the_model_was_given():
+    top = root()
+    offered = {"gen_ai.tool.definitions": json.dumps([{"name": "clock", "description": "Tells the time."}])}
+
+    run = read(top, chat(1, top, [said("user", "Time?")], more=offered), execute("clock", 2, top, result="noon"))
+
+    assert [(tool.name, tool.description) for tool in run.tools] == [("clock", "Tells the time.")]
 
 
 def test_smolagents_answer_tool_is_the_final_output():

@@ -6,17 +6,21 @@ from typing import Any
 from otel_trajeval.ingest.content.values import first_of, label_of, list_of, mapping_of, text_of
 from otel_trajeval.model import ToolDefinition
 
+_UNKNOWN = ToolDefinition("")
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema", "parametersJsonSchema")
 
 
 def parse_tools(items: Iterable[Any]) -> tuple[ToolDefinition, ...]:
-    """Read tool definitions, given as dicts or JSON text. Of two with one name, the first with a schema is kept."""
+    """Read tool definitions, given as dicts or JSON text. Until one has a schema, those of one name add up."""
     tools: dict[str, ToolDefinition] = {}
     for fields in _declarations(items):
-        name = label_of(fields.get("name"))
-        if name and (name not in tools or tools[name].parameters is None):
-            description = text_of(fields.get("description")) or ""
-            tools[name] = ToolDefinition(name, description, _schema(fields), _clean(fields.get("annotations")))
+        if not (name := label_of(fields.get("name"))):
+            continue
+        known = tools.get(name, _UNKNOWN)
+        if known.parameters is None:
+            description = text_of(fields.get("description")) or known.description
+            annotations = _clean(fields.get("annotations")) or dict(known.annotations)
+            tools[name] = ToolDefinition(name, description, _schema(fields), annotations)
     return tuple(tools.values())
 
 
