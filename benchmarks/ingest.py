@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from benchmarks.growth import memory_growth, time_growth
 from benchmarks.measure import Row, cpu_seconds, peak_megabytes, show
 from benchmarks.workload import agent_trace, agent_traces
 from otel_trajeval.ingest.files import read_files
@@ -50,12 +51,12 @@ def _parse(path: Path) -> None:
         deque(map(loads, file), maxlen=0)
 
 
-def _growth(name: str, folder: Path, usual: Iterable[list[Span]], larger: Iterable[list[Span]]) -> Iterator[Row]:
-    works = [partial(read, write(folder / "larger", larger)), partial(read, write(folder / "usual", usual))]
-    ours, baseline = cpu_seconds(*works)
-    yield Row(f"Reading, ten times the {name}: time", 1000 * ours, 1000 * baseline, "ms", "a tenth", at_most=12)
-    ours, baseline = map(peak_megabytes, works)
-    yield Row(f"Reading, ten times the {name}: memory", ours, baseline, "MB", "a tenth", at_most=12)
+def _growth(
+    name: str, folder: Path, usual: Iterable[list[Span]], larger: Iterable[list[Span]], *, rounds: int = 5
+) -> Iterator[Row]:
+    small, large = partial(read, write(folder / "usual", usual)), partial(read, write(folder / "larger", larger))
+    yield time_growth(f"Reading, ten times the {name}: time", small, large, rounds=rounds)
+    yield memory_growth(f"Reading, ten times the {name}: memory", small, large)
 
 
 def measure() -> Iterator[Row]:
@@ -67,7 +68,7 @@ def measure() -> Iterator[Row]:
         size = path.stat().st_size / 1e6
         yield Row("The same: memory", peak_megabytes(partial(read, path)), size, "MB", "the file")
         yield from _growth("traces (200)", folder, agent_traces(20), agent_traces(200))
-        yield from _growth("bytes (10 MB)", folder, [with_large_result(10**6)], [with_large_result(10**7)])
+        yield from _growth("bytes (10 MB)", folder, [with_large_result(10**6)], [with_large_result(10**7)], rounds=15)
         yield from _growth("steps (1,000)", folder, [agent_trace(100)], [agent_trace(1000)])
         yield from _growth("steps (10,000)", folder, [agent_trace(1000)], [agent_trace(10_000)])
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -51,17 +51,20 @@ def documents(text: IO[str]) -> Iterator[Document | Flaw]:
     lines = _Lines(text)
     lines.skip_blank()
     while lines.next:
-        # Files that were joined keep their byte-order marks.
-        block, number = lines.take().lstrip("\ufeff \t"), lines.number
-        if block.endswith("{\n") and not _OPENING.match(block) and lines.next.startswith(_CONSOLE_SECOND_LINE):
-            block = "{\n"
-        if not _OPENING.match(block):
-            yield Flaw("text", f"line {number} is not JSON")
-        elif (whole := _parsed(block, number)) is not None:
-            yield whole
-        else:
-            yield from _spread_over_lines(block, number, lines)
+        yield from _next_documents(lines)
         lines.skip_blank()
+
+
+def _next_documents(lines: _Lines) -> Iterable[Document | Flaw]:
+    """What starts on the next line. Not a generator, so that a long line is freed before its document is read."""
+    # Files that were joined keep their byte-order marks.
+    block, number = lines.take().lstrip("\ufeff \t"), lines.number
+    if block.endswith("{\n") and not _OPENING.match(block) and lines.next.startswith(_CONSOLE_SECOND_LINE):
+        block = "{\n"
+    if not _OPENING.match(block):
+        return [Flaw("text", f"line {number} is not JSON")]
+    whole = _parsed(block, number)
+    return _spread_over_lines(block, number, lines) if whole is None else [whole]
 
 
 def _spread_over_lines(block: str, number: int, lines: _Lines) -> Iterator[Document | Flaw]:
