@@ -46,12 +46,15 @@ _KEYED = ("text", "json", "reasoningContent", "cachePoint", *_KEYED_CALLS, *_KEY
 
 def parts_of(content: Any) -> list[Part]:
     """The parts of a message's content, without a provider's private thinking."""
+    if isinstance(content, str):
+        return [text_of(content)]
     parts: list[Part] = []
     for block in content if isinstance(content, (list, tuple)) else (content,):
-        if isinstance(block, str) or not isinstance(block, (dict, Mapping)):
-            parts += () if block is None else (text_of(block),)
-        elif not is_private(block):
-            parts.append(_part(block))
+        if isinstance(block, (dict, Mapping)):
+            if not is_private(block):
+                parts.append(_part(block))
+        elif block is not None:
+            parts.append(text_of(block))
     return parts
 
 

@@ -119,6 +119,6 @@ def _usage(attributes: Attributes) -> Usage | None:
 
 
 def _count(value: Any) -> int:
-    if isinstance(value, str) and value.isdecimal() and len(value) < 13:
-        return int(value)
-    return int(value) if isinstance(value, (int, float)) and 0 <= value < _MOST_TOKENS else 0
+    if isinstance(value, (int, float)):
+        return int(value) if 0 <= value < _MOST_TOKENS else 0
+    return int(value) if isinstance(value, str) and value.isdecimal() and len(value) < len(str(_MOST_TOKENS)) else 0

@@ -32,21 +32,23 @@ def outline(spans: Iterable[Span]) -> list[Branch]:
     unique = _unique(spans)
     ordered = sorted(unique.values(), key=attrgetter("start_ns", "end_ns", "trace_id", "span_id"))
     children: defaultdict[SpanKey, list[Span]] = defaultdict(list)
+    tops = []
     for span in ordered:
-        children[span.trace_id, span.parent_id].append(span)
-    tops = [span for span in ordered if (span.trace_id, span.parent_id) not in unique]
+        if (parent_key := (span.trace_id, span.parent_id)) in unique:
+            children[parent_key].append(span)
+        else:
+            tops.append(span)
     branches: dict[SpanKey, Branch] = {}
     # Whatever the tops do not reach has parents that form a ring.
     for top in tops + ordered:
         if len(branches) == len(ordered):
             break
-        stack: list[tuple[Span, Branch | None]] = [(top, None)]
+        stack = [Branch(top, None)]
         while stack:
-            span, parent = stack.pop()
-            if (key := (span.trace_id, span.span_id)) not in branches:
-                branch = branches[key] = Branch(span, parent)
-                for child in reversed(children.get(key, ())):
-                    stack.append((child, branch))
+            branch = stack.pop()
+            key = branch.span.trace_id, branch.span.span_id
+            if branches.setdefault(key, branch) is branch and key in children:
+                stack += [Branch(child, branch) for child in reversed(children[key])]
     return list(branches.values())
 
 

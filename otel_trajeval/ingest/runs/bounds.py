@@ -36,7 +36,7 @@ def bounds_of(branches: Sequence[Branch], observations: Sequence[Observation], a
     top_of: dict[Branch | None, Branch] = {}
     for branch in branches:
         top_of[branch] = top_of.get(branch.parent, branch)
-    tops = list(dict.fromkeys(top_of[seen.branch] for seen in observations))
+    tops = list({top_of[seen.branch]: None for seen in observations})
     trace_id = tops[-1].span.trace_id
     in_trace = [branch for branch in branches if branch.span.trace_id == trace_id]
     parentless = next((branch for branch in in_trace if not branch.span.parent_id), None)

@@ -1,7 +1,7 @@
 """Which spans make up a run: a trace, a part of one, or all the traces of a conversation."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 
 from otel_trajeval.ingest.observations.tree import outline, selected
@@ -19,7 +19,7 @@ def read_trace(trace: Trace, settings: ReadingSettings) -> list[Trajectory]:
 
     There is none if no agent is in it, or if it is a lone model call that asks for a tool.
     """
-    branches = outline(span for span in trace.spans if not _is_marker(span))
+    branches = outline([span for span in trace.spans if not _is_marker(span)])
     parts = selected(branches, settings.root_selector) if settings.root_selector else []
     if len(parts) <= 1:
         run = read_run(parts[0] if parts else branches, trace.logs, trace.close_reason)
@@ -52,12 +52,12 @@ def read_spans(spans: Iterable[Span], logs: Iterable[LogRecord], settings: Readi
     return runs
 
 
-def _groups(traces: dict[str, list[Span]], settings: ReadingSettings) -> Iterator[Sequence[str]]:
+def _groups(traces: dict[str, list[Span]], settings: ReadingSettings) -> Iterable[list[str]]:
     groups: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for trace_id, spans in traces.items():
         conversation = settings.group_by == "conversation" and conversation_in(b.span for b in outline(spans))
         groups[("conversation", conversation) if conversation else ("trace", trace_id)].append(trace_id)
-    return iter(groups.values())
+    return groups.values()
 
 
 def _is_marker(span: Span) -> bool:

@@ -1,21 +1,21 @@
 """Follows the messages that a run's model calls were given, and takes from each prompt only what is new."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from otel_trajeval.ingest.content.messages import Message, joined
 from otel_trajeval.ingest.content.parts import ToolResult
 from otel_trajeval.ingest.steps.drafts import Draft, OpenCalls, drafts_from
 
 
-@dataclass(slots=True)
 class News:
     """What a prompt adds to the run."""
 
-    before: list[Draft] = field(default_factory=list)
-    """Steps that no span recorded: the user's messages, and calls whose spans are missing."""
-    input: list[str] = field(default_factory=list)
-    """Text that the application put in the prompt."""
+    def __init__(self) -> None:
+        self.before: list[Draft] = []
+        """Steps that no span recorded: the user's messages, and calls whose spans are missing."""
+        self.input: list[str] = []
+        """Text that the application put in the prompt."""
 
 
 @dataclass(slots=True)
@@ -35,6 +35,7 @@ class History:
         self._threads: dict[object, _Thread] = {}
         self._by_call_id: dict[str | None, Draft] = {}
         self._reused_ids: set[str | None] = set()
+        self._said: dict[Draft, Message] = {}
         self._by_text: dict[str, Draft] = {}
         self._seen: set[tuple[Draft | None, Message]] = set()
         self._shown: set[str] = set()
@@ -60,8 +61,9 @@ class History:
 
     def add_reply(self, draft: Draft, message: Message | None) -> None:
         """Give a model step its words and calls, or those that it still lacks."""
-        if message is None:
+        if message is None or self._said.get(draft) is message:
             return
+        self._said[draft] = message
         if draft.output_lost and not message.lost:
             draft.output, draft.output_lost = message.text, False
         draft.output = draft.output or message.text
@@ -177,16 +179,14 @@ def _conflict(draft: Draft, message: Message) -> bool:
     return draft.failed or bool(ours and theirs and ours != theirs)
 
 
-def _whole_replies(messages: Sequence[Message]) -> list[Message]:
+def _whole_replies(messages: Sequence[Message]) -> Sequence[Message]:
     """The Responses API spreads one reply over several messages."""
-    whole: list[Message] = []
-    pieces: list[Message] = []
+    groups: list[list[Message]] = []
+    in_reply = False
     for message in messages:
-        if message.role == "assistant" and not message.results:
-            pieces.append(message)
-            continue
-        if reply := joined(pieces):
-            whole.append(reply)
-            pieces = []
-        whole.append(message)
-    return [*whole, reply] if (reply := joined(pieces)) else whole
+        was_in_reply, in_reply = in_reply, message.role == "assistant" and not message.results
+        if was_in_reply and in_reply:
+            groups[-1].append(message)
+        else:
+            groups.append([message])
+    return messages if len(groups) == len(messages) else list(filter(None, map(joined, groups)))
