@@ -111,11 +111,17 @@ def _outcome(found: Findings, steps: tuple[FailureStep, ...]) -> tuple[Outcome, 
     if judge.failed:
         return "not_evaluated", _sentences(trouble, gaps)
     if judge.status == "no_content":
-        return "not_evaluated", _sentences("The trace has no message content, and its structure shows no fault.", gaps)
+        lack = content_cure(found.trajectory) or "The trace has no message content."
+        return "not_evaluated", _sentences(lack, "The structure shows no fault.", gaps)
     if found.judgement:
         return "pass", _sentences("The judge found no failure.", gaps)
     unsampled = "The run was not sampled for the judge." if judge.status == "not_sampled" else ""
     return "no_findings", _sentences("The deterministic checks found nothing.", unsampled, gaps)
+
+
+def content_cure(run: Trajectory | Verdict) -> str:
+    """How to switch content on, for a run that has none. It quotes nothing of the run, so it may be logged."""
+    return next(iter(run.warnings), "") if run.coverage == "structure_only" else ""
 
 
 def _sentences(*sentences: str) -> str:

@@ -1,5 +1,6 @@
 """What is read from a span or a log record while it is still protobuf."""
 
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from otel_trajeval.ingest.survey import survey
@@ -11,9 +12,14 @@ from otel_trajeval.traces.span import PARENT_IS_REMOTE
 
 
 class _Undecoded(dict[str, Any]):
-    """Attributes for those who only look keys up. Most of a span is content, which is then never decoded."""
+    """Decodes a value when it is asked for, which content never is. It is a dict so that `in` costs no Python call."""
 
     __slots__ = ()
+    items, values = Mapping.items, Mapping.values  # type: ignore[assignment]
+
+    def __iter__(self) -> Iterator[str]:
+        # With dict's own, `dict(attributes)` would copy the values undecoded.
+        return super().__iter__()
 
     def __getitem__(self, key: str) -> Any:
         value = super().__getitem__(key).value

@@ -15,8 +15,8 @@ from otel_trajeval.traces.envelopes import LOGS, TRACES
 from otel_trajeval.traces.names import ASSEMBLED
 from otel_trajeval.traces.otlp import logs_to_proto
 from otel_trajeval.traces.readable import from_readable
-from otel_trajeval.traces.sender import Sender
-from otel_trajeval.traces.sender.destination import GRPC_PORT
+from otel_trajeval.traces.sender import Sender, SendError
+from otel_trajeval.traces.sender.destination import GRPC_PORT, variable
 from otel_trajeval.traces.span import LogRecord, Span
 
 SEND_SECONDS = 10
@@ -50,6 +50,7 @@ class OtlpDestination:
     def __init__(self, settings: Settings, pacer: Pacer) -> None:
         self._sender = Sender(settings.receiver, _for_receiver(settings))
         self._is_receiver = bool(settings.receiver)
+        self._is_a_guess = not (settings.receiver or variable(TRACES, "ENDPOINT"))
         self._pacer = pacer
         # Left to the first export, the import could be under way at a fork, and the child would wait on it for ever.
         protocol = "grpc" if self._sender.destination(TRACES).protocol == "grpc" else "http"
@@ -60,10 +61,21 @@ class OtlpDestination:
         if logs := [item for item in items if isinstance(item, LogRecord)]:
             self._sender.send(LOGS, _flagged(logs), timeout=SEND_SECONDS)
         if spans := [self._converted(item) for item in items if isinstance(item, ReadableSpan)]:
-            self._sender.send_spans(spans, timeout=SEND_SECONDS)
+            self._send_spans(spans)
 
     def close(self) -> None:
         self._sender.close()
+
+    def _send_spans(self, spans: Sequence[Span]) -> None:
+        try:
+            self._sender.send_spans(spans, timeout=SEND_SECONDS)
+        except SendError as error:
+            if not (self._is_a_guess and error.retryable):
+                raise
+            raise TrajevalError(
+                f"cannot connect to {self._sender.destination()}, the default. "
+                "Give your exporter to TrajectoryProcessor, or set OTEL_EXPORTER_OTLP_ENDPOINT."
+            ) from None
 
     def _converted(self, readable: ReadableSpan) -> Span:
         self._pacer.pause()

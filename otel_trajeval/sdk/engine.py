@@ -55,7 +55,7 @@ class Engine:
         self._destination = (
             OtlpDestination(settings, self._pacer) if plan.exporter is None else ExporterDestination(plan.exporter)
         )
-        self._outbox = Outbox(self._destination, self._pacer, self._trouble)
+        self._outbox = Outbox(self._destination, self._pacer, self._trouble, owns_spans=plan.owns_spans)
         self._evaluating = Evaluating(plan, self._pacer, self._trouble)
         self._shutting_down = threading.Lock()
         self._is_running = True
@@ -82,8 +82,9 @@ class Engine:
         exporters = sibling_exporters(span)
         if exporters and self._plan.owns_spans:
             logger.warning(
-                "with delivery annotate, TrajectoryProcessor exports every span itself, and another processor exports "
-                "them too. A backend that gets both may show each span twice, or lose the verdict. Remove the other"
+                "trajeval: with delivery annotate, TrajectoryProcessor exports every span itself, and another "
+                "processor exports them too. A backend that gets both may show each span twice, or lose the verdict. "
+                "Remove the other"
             )
         if isinstance(self._destination, ExporterDestination) and any(e is self._plan.exporter for e in exporters):
             self._destination.is_shared = True

@@ -8,6 +8,7 @@ from queue import SimpleQueue
 
 from otel_trajeval.evaluator import Evaluator
 from otel_trajeval.ingest.dialects import has_registered_dialects
+from otel_trajeval.judge.decision import content_cure
 from otel_trajeval.model import Evaluation
 from otel_trajeval.pipeline import Case
 from otel_trajeval.sdk.child import Child, ChildError, Prepared, prepare
@@ -180,6 +181,8 @@ class Evaluating:
         if evaluation:
             with self._trouble.contained("a verdict could not be written into its trace"):
                 job.deliver(evaluation)
+            if cure := content_cure(evaluation.verdict):
+                self._trouble.report_once(cure)
             self._pacer.pause()
             if self._plan.on_verdict:
                 with self._trouble.contained("on_verdict raised"):

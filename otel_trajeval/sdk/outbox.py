@@ -28,12 +28,13 @@ class _Barrier:
 
 
 class Outbox:
-    def __init__(self, destination: Destination, pacer: Pacer, trouble: Trouble) -> None:
+    def __init__(self, destination: Destination, pacer: Pacer, trouble: Trouble, *, owns_spans: bool) -> None:
         self.held_bytes = 0
         self.failures = 0
         self._destination = destination
         self._pacer = pacer
         self._trouble = trouble
+        self._loss = f"an export failed, and its {'spans' if owns_spans else 'verdicts'} are lost"
         self._queue: SimpleQueue[Item | _Barrier] = SimpleQueue()
         self._lock = threading.Lock()
         self._batch: list[ReadableSpan | LogRecord] = []
@@ -76,7 +77,7 @@ class Outbox:
             return
         sent = False
         self._pacer.pause()
-        with self._trouble.contained("an export failed, and its spans are lost"), untraced():
+        with self._trouble.contained(self._loss), untraced():
             self._destination.send(self._batch)
             sent = True
         with self._lock:

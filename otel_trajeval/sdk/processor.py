@@ -122,7 +122,7 @@ class TrajectoryProcessor(SpanProcessor):
     def _warn(self, error: Exception) -> None:
         if not self._has_warned:
             self._has_warned = True
-            logger.warning("the processor met %s, and carries on", type(error).__name__)
+            logger.warning("trajeval: the processor met %s, and carries on", type(error).__name__)
 
 
 def _forget_inbox(reference: weakref.ref[TrajectoryProcessor]) -> None:

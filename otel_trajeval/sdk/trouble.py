@@ -25,7 +25,13 @@ class Trouble:
         now = time.monotonic()
         if now - self._told_at.get(what, -inf) >= REPEAT_SECONDS:
             self._told_at[what] = now
-            logger.warning("%s (%d so far)%s", what, self._totals[what], cause and f": {cause}")
+            logger.warning("trajeval: %s (%d so far)%s", what, self._totals[what], cause and f": {cause}")
+
+    def report_once(self, what: str) -> None:
+        """For what may be meant."""
+        if what not in self._told_at:
+            self._told_at[what] = time.monotonic()
+            logger.warning("trajeval: %s", what)
 
     @contextmanager
     def contained(self, what: str) -> Iterator[None]:

@@ -114,6 +114,17 @@ def test_with_no_backend_it_joins_log_records_stores_the_verdict_and_logs_a_line
     assert re.fullmatch(f"trajeval: trace {run.id}: fail at step {refund.step_id}, [a-z_]+", line)
 
 
+def test_the_log_shows_the_first_verdict_and_says_once_how_to_capture_content(tmp_path, backend):
+    bare = {"gen_ai.operation.name": "chat"}
+    spans = [replace(span, attributes=bare) for seed in range(3) for span in agent_trace(1, seed=seed)]
+    with Receiver(tmp_path, "--forward", backend.grpc_url, root_grace_seconds=1) as receiver:
+        receiver.send(spans)
+        eventually(lambda: len(backend.verdicts) == 3)
+        assert receiver.stop() == 0
+    assert receiver.log.count("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT") == 1
+    assert receiver.log.count(": not_evaluated") == 1
+
+
 def test_a_conversation_is_one_run_and_beside_a_backend_only_its_markers_are_sent(tmp_path, backend):
     turns = [
         [

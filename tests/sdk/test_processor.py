@@ -26,7 +26,7 @@ from otel_trajeval.traces.otlp_json import request_from_json
 from tests.support.backend import Backend, eventually
 from tests.support.model_server import ModelServer
 from tests.support.paths import EXAMPLES, SHARED, needs_shared
-from tests.support.receiver import Receiver
+from tests.support.receiver import Receiver, free_port
 from tests.support.tracing import App, agent_span, chat, replay, said, short_run
 
 EXAMPLE_SPANS = 12
@@ -306,3 +306,23 @@ def test_a_store_that_fails_is_reported_and_costs_no_verdict(evaluate_in, tmp_pa
         eventually(lambda: app.verdicts)
         assert blamed(app.flush())
     assert "the store could not be used" in caplog.text and "no room" in caplog.text
+
+
+def test_runs_without_content_are_told_how_to_capture_it_in_the_trace_and_once_in_the_log(caplog):
+    setting = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+    with App() as app:
+        for _ in range(2):
+            with agent_span(app.tracer):
+                app.tracer.start_span("chat", attributes={"gen_ai.operation.name": "chat"}).end()
+        assert [setting in span.attributes["trajeval.reason"] for span in app.flush()] == [True, True]
+    assert caplog.text.count(setting) == 1
+
+
+def test_with_no_exporter_and_no_endpoint_a_failed_export_asks_for_one(monkeypatch, caplog):
+    monkeypatch.setattr("otel_trajeval.traces.sender.destination.GRPC_PORT", free_port())
+    monkeypatch.setattr("otel_trajeval.sdk.destinations.SEND_SECONDS", 0.1)
+    provider = TracerProvider(shutdown_on_exit=False)
+    provider.add_span_processor(TrajectoryProcessor())
+    short_run(provider.get_tracer("shop"))
+    provider.shutdown()
+    assert "its verdicts are lost" in caplog.text and "Give your exporter to TrajectoryProcessor" in caplog.text

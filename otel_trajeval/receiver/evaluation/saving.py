@@ -4,6 +4,7 @@ import queue
 import time
 from collections.abc import Sequence
 
+from otel_trajeval.judge.decision import content_cure
 from otel_trajeval.model import Verdict
 from otel_trajeval.receiver.complaints import complain, logger
 from otel_trajeval.receiver.evaluation.backlog import Backlog, Job
@@ -19,7 +20,9 @@ MAX_UNSAVED = 256
 class Saving:
     def __init__(self, settings: Settings, spool: Spool, backlog: Backlog, metrics: Metrics) -> None:
         self._spool, self._backlog, self._metrics = spool, backlog, metrics
-        self._logs_verdicts = not settings.forward
+        self._logs_every_verdict = not settings.forward
+        self._has_logged_a_verdict = False
+        self._cures_told: set[str] = set()
         self._unsaved: queue.Queue[tuple[Job, Conclusion]] = queue.Queue(MAX_UNSAVED)
 
     def take(self, job: Job, conclusion: Conclusion) -> None:
@@ -47,6 +50,11 @@ class Saving:
         self._metrics.count_verdict(verdict)
         if verdict.judge.failed:
             complain(f"the judge gave no verdict on some runs: {verdict.judge.status}. See their trajeval.reason.")
-        if self._logs_verdicts:
+        if (cure := content_cure(verdict)) and cure not in self._cures_told:
+            self._cures_told.add(cure)
+            logger.warning(cure)
+        if self._logs_every_verdict or not self._has_logged_a_verdict:
+            self._has_logged_a_verdict = True
             blamed = "".join(f" at step {step.step_id}, {step.category}" for step in verdict.failure_steps[:1])
-            logger.info("trace %s: %s%s", verdict.trace_id, verdict.outcome, blamed)
+            rest = "" if self._logs_every_verdict else ". Later verdicts go only to the backend."
+            logger.info("trace %s: %s%s%s", verdict.trace_id, verdict.outcome, blamed, rest)
