@@ -25,9 +25,14 @@ def loads(text: str | bytes) -> Any:
         raise ValueError("the JSON is nested too deeply") from None
 
 
+def opens_structure(text: str) -> bool:
+    """Whether a text starts as a JSON object or array does."""
+    return text.lstrip()[:1] in ("{", "[")
+
+
 def parse_or_none(text: str) -> Any:
     """The value of a JSON object or array, or None for any other text."""
-    if text.lstrip()[:1] not in ("{", "["):
+    if not opens_structure(text):
         return None
     try:
         return loads(text)

@@ -34,7 +34,9 @@ def _declarations(items: Iterable[Any]) -> Iterator[Mapping[str, Any]]:
 
 
 def _schema(fields: Mapping[str, Any]) -> Mapping[str, Any] | None:
-    schema = _clean(first_of(fields, _SCHEMA_KEYS))
+    if not (given := first_of(fields, _SCHEMA_KEYS)):
+        return None
+    schema = _clean(given)
     if "json" in schema:  # Bedrock
         schema = mapping_of(schema["json"]) or schema
     # smolagents gives the properties alone.

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from otel_trajeval.ingest.content.values import structure_of, text_of
+from otel_trajeval.text.jsontext import opens_structure
 
 PRIVATE_TYPES = ("reasoning", "thinking", "redacted_thinking", "redacted-reasoning", "thought", "compaction")
 _THINKING_MARKERS = ('"thinking"', '"reasoning', "'thinking'", "'reasoning", '"thought": true', '"thought":true')
@@ -38,7 +39,7 @@ def mentions_thinking(text: str) -> bool:
 
 def without_thinking(text: str) -> str:
     """A guardrail may be given a whole conversation, and a sub-agent that runs as a tool may return one."""
-    if not mentions_thinking(text):
+    if not opens_structure(text) or not mentions_thinking(text):
         return text
     if (parsed := structure_of(text)) is None:
         return _UNPARSED_THINKING.sub("[thinking]", text) if text.startswith(("{", "[")) else text

@@ -11,13 +11,14 @@ def indexed(attributes: Attributes, prefix: str) -> list[dict[str, Any]]:
     """The items under `prefix`, in order, each with the rest of its keys. Indexes may start anywhere."""
     items: dict[str, dict[str, Any]] = {}
     start = len(prefix)
-    for key in [key for key in attributes if key.startswith(prefix)]:
+    # `in` turns most keys down sooner than `startswith` does.
+    for key in [key for key in attributes if prefix in key and key.startswith(prefix)]:
         index, _, rest = key[start:].partition(".")
         if index in items:
             items[index][rest] = attributes[key]
         else:
             items[index] = {rest: attributes[key]}
-    return [items[index] for index in sorted(filter(_is_index, items), key=int)]
+    return [items[index] for index in sorted(filter(_is_index, items), key=int)] if items else []
 
 
 def _is_index(text: str) -> bool:
