@@ -1,12 +1,16 @@
 """Work that reading skips, because it was done before or cannot matter, never changes what is read."""
 
 import json
+from dataclasses import fields
 
 import pytest
 
 from otel_trajeval.ingest.content.messages import parse_messages
 from otel_trajeval.ingest.dialects import adk, openinference, openllmetry, pydantic_ai, vercel
 from otel_trajeval.ingest.dialects.repeats import Repeats
+from otel_trajeval.ingest.steps.drafts import Draft
+from otel_trajeval.ingest.steps.numbering import numbered
+from otel_trajeval.model import Step
 from tests.support.spans import CAPTURES, RECORDINGS, asks, chat, execute, load, read, root, said, told
 
 ASKED = said("user", "Where is my parcel?")
@@ -43,6 +47,14 @@ def test_a_whole_prompt_does_not_hide_a_cut_one_of_the_same_length():
 
     assert f"truncated at {len(whole)} characters" in read(top, *calls).warnings[0]
     assert read(top, calls[0]).warnings == ()
+
+
+def test_each_field_of_a_draft_reaches_the_steps_field_of_that_name():
+    shared = {field.name for field in fields(Draft)} & {field.name for field in fields(Step)}
+
+    [step] = numbered([Draft(**{name: name for name in shared})])
+
+    assert {name: getattr(step, name) for name in shared} == {name: name for name in shared}
 
 
 def test_no_vendor_knows_a_span_without_its_marks():

@@ -16,6 +16,8 @@ class Repeats:
     def __init__(self) -> None:
         self.parsed: dict[object, list[Message]] = {}
         """By whatever the messages were parsed from."""
+        self.instructions: tuple[Any, list[Message]] = (None, [])
+        """The latest system prompt, as recorded and as parsed."""
         self._prompts: deque[tuple[str, list[Message]]] = deque(maxlen=_THREADS_REMEMBERED)
         self._last_reply: tuple[dict[str, Any], list[Message]] = ({}, [])
 

@@ -101,21 +101,19 @@ class Source:
         """A system prompt, given as plain text or as parts."""
         if not value:
             return []
-        if not isinstance(value, str):
-            return self._instructions(value, cut=False)
-        if (known := self.repeats.parsed.get(("instructions", value))) is not None:
-            return known
-        parts, cut = self.structure(value) if _LIST_OF_PARTS.match(value) else (value, self.limit.has_cut(value))
-        messages = self._instructions(parts, cut=cut)
-        if not cut:
-            self.repeats.parsed["instructions", value] = messages
-        return messages
-
-    def _instructions(self, parts: Any, *, cut: bool) -> list[Message]:
+        recorded, messages = self.repeats.instructions
+        if value == recorded:
+            return messages
+        is_parts = not isinstance(value, str) or _LIST_OF_PARTS.match(value)
+        parts, cut = self.structure(value) if is_parts else (value, self.limit.has_cut(value))
         if isinstance(parts, dict):
             parts = parts.get("parts", parts)
         text = "\n".join(part for part in parts_of(parts) if isinstance(part, str))
-        return [Message("system", text, lost=cut)] if text else []
+        messages = [Message("system", text, lost=cut)] if text else []
+        # A cut one is read again, so that each span that holds it is marked as cut.
+        if not cut:
+            self.repeats.instructions = value, messages
+        return messages
 
     def call(self, name: Any, arguments: Any, id: Any = None, unwrap: Callable[[Any], Any] | None = None) -> ToolCall:
         """`unwrap` takes the arguments out of a framework's envelope."""

@@ -11,29 +11,34 @@ def numbered(drafts: Sequence[Draft], first: int = 1) -> tuple[Step, ...]:
     ids: dict[Draft | None, int] = {draft: number for number, draft in enumerate(drafts, first)}
     retried = {position: first + earlier for position, earlier in retried_positions(drafts)}
     return tuple(
-        Step(
-            step_id=ids[draft],
-            type=draft.type,
-            name=draft.name,
-            status="error" if draft.failed else "ok",
-            input=draft.input,
-            output=draft.output,
-            span_id=draft.span_id,
-            retry_of=retried.get(position),
-            source_index=draft.source_index,
-            trace_id=draft.trace_id,
-            agent=draft.agent,
-            recipient=draft.recipient,
-            requested_by=ids.get(draft.requester),
-            call_id=draft.call_id,
-            error=draft.error,
-            input_lost=draft.input_lost,
-            output_lost=draft.output_lost,
-            paused=draft.paused,
-            depth=draft.depth,
-            start_ns=draft.start_ns,
-            end_ns=draft.end_ns,
-            usage=draft.usage,
-        )
+        _step(draft, ids[draft], retried.get(position), ids.get(draft.requester))
         for position, draft in enumerate(drafts)
+    )
+
+
+def _step(draft: Draft, step_id: int, retry_of: int | None, requested_by: int | None) -> Step:
+    # In the order of Step's fields, since this many keywords are slow to pass.
+    return Step(
+        step_id,
+        draft.type,
+        draft.name,
+        "error" if draft.failed else "ok",
+        draft.input,
+        draft.output,
+        draft.span_id,
+        retry_of,
+        draft.source_index,
+        draft.trace_id,
+        draft.agent,
+        draft.recipient,
+        requested_by,
+        draft.call_id,
+        draft.error,
+        draft.input_lost,
+        draft.output_lost,
+        draft.paused,
+        draft.depth,
+        draft.start_ns,
+        draft.end_ns,
+        draft.usage,
     )

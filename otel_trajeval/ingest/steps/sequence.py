@@ -163,7 +163,8 @@ class _Sequencer:
         return [draft for _, _, draft in sorted(self._inside[container], reverse=True)]
 
     def _own_draft(self, kind: StepType, seen: Observation) -> Draft:
-        draft = Draft(kind, seen.name, agent=seen.agent or self._scopes.place_of(seen).agent)
+        draft = Draft(kind, seen.name)
+        draft.agent = seen.agent or self._scopes.place_of(seen).agent
         draft.input_lost = draft.output_lost = kind in ("tool", "retrieval")
         take_span(draft, seen)
         return draft
