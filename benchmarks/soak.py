@@ -31,9 +31,7 @@ from tests.support.receiver import Receiver
 JUDGE_SECONDS = 3
 SETTINGS = {"workers": 2, "judge_concurrency": 16, "root_grace_seconds": 2, "idle_seconds": 30}
 DRAIN_SECONDS = 300
-MEMORY_SHARE, SPARE_THREADS = 0.05, 2
-BYTES_FOR_A_SPAN = 100
-"""The spool keeps each span's id for up to twenty minutes, to know a retry, and the judge's cache is still filling."""
+SPARE_SHARE, SPARE_THREADS = 0.05, 2
 
 
 @dataclass(frozen=True)
@@ -120,6 +118,8 @@ def soak(seconds: float) -> list[Check]:
             load = Load(receiver.grpc, seconds)
             samples = _play(load, receiver, seconds)
             _drain(receiver)
+            sizes = (f"{path.name} {path.stat().st_size / 1e6:.1f}" for path in sorted(receiver.data_dir.iterdir()))
+            print(f"Once drained, in MB: {', '.join(sizes)}")
             left, code = receiver.metric("spool_bytes"), receiver.stop()
             print(f"The receiver's log:\n{receiver.log}")
     ending = Check(f"at the end: {left:,.0f} bytes in the spool, and exit code {code}", left == 0 and code == 0)
@@ -176,8 +176,8 @@ def flatness(samples: Sequence[Sample]) -> Iterator[Check]:
     third = len(samples) // 3
     middle, last = samples[third : 2 * third], samples[2 * third :]
     allowances = {
-        "memory": (MEMORY_SHARE * _level(middle, "memory"), " MB"),
-        "disk": (BYTES_FOR_A_SPAN * (last[-1].spans - middle[-1].spans) / 1e6, " MB"),
+        "memory": (SPARE_SHARE * _level(middle, "memory"), " MB"),
+        "disk": (SPARE_SHARE * _level(middle, "disk"), " MB"),
         "threads": (SPARE_THREADS, ""),
     }
     for resource, (allowed, unit) in allowances.items():

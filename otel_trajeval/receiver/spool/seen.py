@@ -8,7 +8,7 @@ from otel_trajeval.receiver.spool.commits import Commits
 from otel_trajeval.receiver.spool.reader import SpoolReader
 from otel_trajeval.text.jsontext import dumps, loads
 
-GENERATION_SECONDS = 600.0
+GENERATION_SECONDS = 360.0
 """A key is kept for one to two generations. A Collector retries for 300 s. Time while we are down does not count."""
 GENERATION_KEYS = 1_000_000
 _KEYS_AT_A_TIME = 20_000
