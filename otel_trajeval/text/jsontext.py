@@ -15,6 +15,7 @@ from otel_trajeval.text.safe import well_formed
 def loads(text: str | bytes) -> Any:
     """Parse JSON, with NaN, lone surrogates and integers of any size. Raises ValueError."""
     # Not orjson, which turns an integer past 64 bits into a float, and takes a buffer of twelve times the text.
+    # The library's cache of strings lasts as long as the process, so it gets keys only: at most 16,384, under 64 bytes.
     try:
         return from_json(text, cache_strings="keys")
     except (TypeError, ValueError):

@@ -23,6 +23,7 @@ FURTHER_CALL = {"type": "function_call", "call_id": "2", "name": "look", "argume
     [
         [REPLY, told("1", "shipped")],
         [asks(("1", "look", {"id": 8})), told("1", "shipped")],
+        [asks(("1", "look", {"id": 7.0})), told("1", "shipped")],
         [REPLY | {"name": "planner"}],
         [REPLY, FURTHER_CALL],
         ["not a message", REPLY],
@@ -34,6 +35,27 @@ def test_a_prompt_that_extends_another_reads_as_it_would_alone(added):
     repeats.messages([REPLY | {"finish_reason": "tool_call"}])
 
     assert repeats.extended_prompt(json.dumps([ASKED, *added])) == parse_messages([ASKED, *added])
+
+
+def test_a_call_known_only_from_the_history_is_not_taken_for_the_reply_before():
+    top, first, second = root(), asks((None, "look", {"all": 1})), asks((None, "look", {"all": True}))
+    history = [ASKED, first, told(None, "one"), second, told(None, "every one")]
+    calls = chat(1, top, history[:1], first), chat(2, top, history[:3]), chat(3, top, history, said("assistant", "So."))
+
+    assert [step.input for step in read(top, *calls).tool_steps] == ['{"all":1}', '{"all":true}']
+
+
+def test_an_mcp_error_inside_a_frameworks_envelope_fails_the_call():
+    top, error = root(), json.dumps({"content": [{"type": "text", "text": "no such parcel"}], "isError": True})
+
+    run = read(
+        top,
+        chat(1, top, [ASKED], REPLY),
+        execute("look", 2, top, {"id": 7}, json.dumps({"content": error, "tool_call_id": "1"}), "1"),
+        chat(3, top, [ASKED, REPLY, told("1", error)], said("assistant", "It is lost.")),
+    )
+
+    assert [step.status for step in run.tool_steps] == ["error"]
 
 
 def test_a_whole_prompt_does_not_hide_a_cut_one_of_the_same_length():

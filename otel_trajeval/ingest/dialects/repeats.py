@@ -19,7 +19,7 @@ class Repeats:
         self.instructions: tuple[Any, list[Message]] = (None, [])
         """The latest system prompt, as recorded and as parsed."""
         self._prompts: deque[tuple[str, list[Message]]] = deque(maxlen=_THREADS_REMEMBERED)
-        self._last_reply: tuple[dict[str, Any], list[Message]] = ({}, [])
+        self._last_reply: tuple[str | None, list[Message]] = (None, [])
 
     def messages(self, items: list[Any]) -> list[Message]:
         """Like `parse_messages`. Items with no role depend on their neighbours, and are not remembered."""
@@ -27,7 +27,7 @@ class Repeats:
             if not isinstance(item, dict) or "role" not in item:
                 return parse_messages(items)
         if len(items) == 1:
-            self._last_reply = items[0] | _NO_FINISH_REASON, parse_messages(items)
+            self._last_reply = _spelling(items[0]), parse_messages(items)
             return self._last_reply[1]
         messages: list[Message] = []
         for item in items:
@@ -48,7 +48,12 @@ class Repeats:
         return None
 
     def _added_messages(self, items: list[Any]) -> list[Message]:
-        fields, reply = self._last_reply
-        if items and isinstance(items[0], dict) and items[0] | _NO_FINISH_REASON == fields:
+        spelling, reply = self._last_reply
+        if spelling and items and _spelling(items[0]) == spelling:
             return parse_messages(items[1:], after=reply)
         return parse_messages(items)
+
+
+def _spelling(item: Any) -> str | None:
+    """Replies are compared as text, since Python takes `true` for 1."""
+    return text_of(item | _NO_FINISH_REASON) if isinstance(item, dict) else None

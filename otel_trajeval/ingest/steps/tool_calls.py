@@ -28,9 +28,12 @@ def take_span(draft: Draft, seen: Observation) -> None:
 
 
 def open_told_result(draft: Draft, recorded: ToolResult | None) -> None:
-    """Take what the model was told out of its envelope. The result that the tool's span recorded is open already."""
-    if draft.output.startswith(("{", "[")) and not (recorded and recorded.text == draft.output):
-        is_enveloped = '"isError"' in draft.output or draft.output.startswith("[")
+    """Take what the model was told out of its envelope. What the tool's span recorded is open, but may hold MCP's."""
+    if not draft.output.startswith(("{", "[")):
+        return
+    is_mcp = '"isError"' in draft.output
+    if is_mcp or not (recorded and recorded.text == draft.output):
+        is_enveloped = is_mcp or draft.output.startswith("[")
         told = opened_result(draft.output, structure_of(draft.output) if is_enveloped else None)
         draft.output, draft.failed = told.text or "", draft.failed or told.is_error
 
