@@ -1,15 +1,15 @@
 """Replies kept by prompt, so that the same question is never bought twice."""
 
 import sqlite3
-import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from otel_trajeval.disk.cipher import Cipher
-from otel_trajeval.disk.database import Format, open_database, transaction
+from otel_trajeval.disk.database import Format, transaction
 from otel_trajeval.disk.retention import erasing, oldest_kept_ns
+from otel_trajeval.disk.shared import SharedDatabase
 from otel_trajeval.errors import InputError
 from otel_trajeval.settings import Settings
 
@@ -36,31 +36,29 @@ class ReplyCache:
         self._cipher = Cipher(settings.revealed_key())
         self._capacity = MAX_ON_DISK if settings.data_dir else MAX_IN_MEMORY
         self._retention_days = settings.retention_days
-        self._lock = threading.Lock()
-        self._database = open_database(settings.data_dir / FILE if settings.data_dir else None, FORMAT)
-        with suppress(sqlite3.Error):
-            self._expire()
+        self._database = SharedDatabase(settings.data_dir / FILE if settings.data_dir else None, FORMAT)
+        with suppress(sqlite3.Error), self._database as database:
+            self._expire(database)
 
     def get(self, prompt: str) -> str | None:
-        with suppress(sqlite3.Error, InputError), self._lock:
+        with suppress(sqlite3.Error, InputError), self._database as database:
             query = "SELECT reply FROM replies WHERE prompt = ? AND stored_ns >= ?"
-            if row := self._database.execute(query, (prompt, oldest_kept_ns(self._retention_days))).fetchone():
+            if row := database.execute(query, (prompt, oldest_kept_ns(self._retention_days))).fetchone():
                 return self._cipher.open(row[0]).decode()
         return None
 
     def put(self, prompt: str, reply: str, run: str | None) -> None:
         row = (prompt, run, time.time_ns(), self._cipher.seal(reply.encode(errors="replace")))
-        with suppress(sqlite3.Error), self._lock, transaction(self._database):
-            last = self._database.execute("INSERT OR REPLACE INTO replies VALUES (?, ?, ?, ?)", row).lastrowid or 0
-            self._database.execute("DELETE FROM replies WHERE rowid <= ?", (last - self._capacity,))
-            self._expire()
+        with suppress(sqlite3.Error), self._database as database, transaction(database):
+            last = database.execute("INSERT OR REPLACE INTO replies VALUES (?, ?, ?, ?)", row).lastrowid or 0
+            database.execute("DELETE FROM replies WHERE rowid <= ?", (last - self._capacity,))
+            self._expire(database)
 
     def close(self) -> None:
-        with self._lock:
-            self._database.close()
+        self._database.close()
 
-    def _expire(self) -> None:
-        self._database.execute("DELETE FROM replies WHERE stored_ns < ?", (oldest_kept_ns(self._retention_days),))
+    def _expire(self, database: sqlite3.Connection) -> None:
+        database.execute("DELETE FROM replies WHERE stored_ns < ?", (oldest_kept_ns(self._retention_days),))
 
 
 def purge(data_dir: Path, *, before_ns: int = 0, trace_ids: Iterable[str] = ()) -> int:

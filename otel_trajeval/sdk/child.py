@@ -55,7 +55,9 @@ class Child:
         except (OSError, RuntimeError) as error:
             raise ChildError(describe(error)) from None
         self._pacer, self._on_store_error = pacer, on_store_error
-        self._ask(settings)
+        if problem := self._ask(settings):
+            self.close()
+            raise ChildError(problem)
 
     def prepare(self, trace: Trace) -> list[Prepared]:
         answer, store_errors = self._ask((len(trace.spans), trace.logs, trace.close_reason), *trace.spans)
@@ -109,8 +111,12 @@ def serve() -> None:
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
         settings = pickle.load(requests)
         store_errors: list[str] = []
-        evaluator = Evaluator(settings, on_store_error=store_errors.append)
-        _reply("ready", answers)
+        try:
+            evaluator = Evaluator(settings, on_store_error=store_errors.append)
+        except TrajevalError as error:
+            _reply(str(error), answers)
+            return
+        _reply(None, answers)
         while True:
             _reply((_answer(requests, evaluator, settings), store_errors), answers)
             store_errors.clear()

@@ -73,7 +73,7 @@ class OtlpDestination:
             if not (self._is_a_guess and error.retryable):
                 raise
             raise TrajevalError(
-                f"cannot connect to {self._sender.destination()}, the default. "
+                f"{error} That address is only the default. "
                 "Give your exporter to TrajectoryProcessor, or set OTEL_EXPORTER_OTLP_ENDPOINT."
             ) from None
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from queue import SimpleQueue
 
+from otel_trajeval.disk.shared import disconnected
 from otel_trajeval.evaluator import Evaluator
 from otel_trajeval.ingest.dialects import has_registered_dialects
 from otel_trajeval.judge.decision import content_cure
@@ -53,6 +54,8 @@ class Evaluating:
         if check:
             # On a thread of ours, the import would take the GIL for seconds, and a fork would inherit its lock held.
             self.evaluator.load_judges()
+            # Some servers fork their workers without telling Python.
+            disconnected().close()
         for _ in range(self._judges):
             start_thread("judge", partial(self._work, self._slow))
         self._preparing = start_thread("prepare", partial(self._work, self._quick))

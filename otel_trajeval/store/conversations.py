@@ -3,7 +3,6 @@
 import logging
 import math
 import sqlite3
-import threading
 import time
 from bisect import bisect_right
 from collections import defaultdict
@@ -13,8 +12,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from otel_trajeval.disk.cipher import Cipher
-from otel_trajeval.disk.database import Format, open_database, transaction
+from otel_trajeval.disk.database import Format, transaction
 from otel_trajeval.disk.retention import erasing, oldest_kept_ns
+from otel_trajeval.disk.shared import SharedDatabase
 from otel_trajeval.errors import InputError
 from otel_trajeval.model import Record, Trajectory
 from otel_trajeval.model.codec import parse
@@ -61,8 +61,7 @@ class ConversationLog:
     def __init__(self, settings: Settings) -> None:
         self._cipher = Cipher(settings.revealed_key())
         self._retention_days = settings.retention_days
-        self._lock = threading.Lock()
-        self._connection = open_database(settings.data_dir / FILE if settings.data_dir else None, FORMAT)
+        self._database = SharedDatabase(settings.data_dir / FILE if settings.data_dir else None, FORMAT)
 
     def join(self, trajectory: Trajectory) -> Trajectory:
         """Remember this run's approvals, and add those of the conversation's earlier runs. It can be repeated."""
@@ -82,37 +81,38 @@ class ConversationLog:
         return replace(trajectory, records=(*joined, *trajectory.records)) if joined else trajectory
 
     def close(self) -> None:
-        with self._lock:
-            self._connection.close()
+        self._database.close()
 
     def _exchange(self, run: Trajectory, own: Sequence[Record]) -> list[Record]:
         """Write this run's approvals and uses, and read those of other runs, in one transaction."""
         name = digest(run.id)
         conversation = [digest(run.conversation_id)] if run.conversation_id else []
-        with self._lock:
+        with self._database as database:
             # Most conversations have no approval, and cost no write.
-            if not own and not self._read(conversation):
+            if not own and not self._read(database, conversation):
                 return []
-            with transaction(self._connection):
-                self._expire()
-                entries = self._read(conversation)
+            with transaction(database):
+                self._expire(database)
+                entries = self._read(database, conversation)
                 approvals = [*own, *(entry.record for entry in entries if entry.record.name == APPROVAL)]
                 uses = list(_uses(run, approvals))
                 filed = [(topic, record) for topic in conversation for record in (*own, *uses)]
                 signed = list(_by_signature(own, approvals, uses))
-                entries += self._read({topic for topic, _ in signed})
-                self._add(name, (*filed, *signed), known=entries)
+                entries += self._read(database, {topic for topic, _ in signed})
+                self._add(database, name, (*filed, *signed), known=entries)
         return _of_others(entries, name)
 
-    def _expire(self) -> None:
-        self._connection.execute("DELETE FROM entries WHERE stored_ns < ?", (oldest_kept_ns(self._retention_days),))
-        self._connection.execute("DELETE FROM entries WHERE id <= (SELECT max(id) FROM entries) - ?", (MAX_ENTRIES,))
+    def _expire(self, database: sqlite3.Connection) -> None:
+        database.execute("DELETE FROM entries WHERE stored_ns < ?", (oldest_kept_ns(self._retention_days),))
+        database.execute("DELETE FROM entries WHERE id <= (SELECT max(id) FROM entries) - ?", (MAX_ENTRIES,))
 
-    def _add(self, run: str, filed: Iterable[tuple[str, Record]], *, known: Iterable[_Entry]) -> None:
+    def _add(
+        self, database: sqlite3.Connection, run: str, filed: Iterable[tuple[str, Record]], *, known: Iterable[_Entry]
+    ) -> None:
         present = {(entry.topic, dumps(entry.record)) for entry in known}
         fresh = dict.fromkeys((topic, dumps(record)) for topic, record in filed)
         now = time.time_ns()
-        self._connection.executemany(
+        database.executemany(
             "INSERT INTO entries (topic, run, stored_ns, record) VALUES (?, ?, ?, ?)",
             [
                 (topic, run, now, self._cipher.seal(text.encode()))
@@ -121,12 +121,12 @@ class ConversationLog:
             ],
         )
 
-    def _read(self, topics: Iterable[str]) -> list[_Entry]:
+    def _read(self, database: sqlite3.Connection, topics: Iterable[str]) -> list[_Entry]:
         query = f"SELECT id, run, record FROM entries WHERE topic = ? ORDER BY id DESC LIMIT {MAX_JOINED}"
         return [
             _Entry(number, topic, run, parse(Record, self._cipher.open(sealed)))
             for topic in topics
-            for number, run, sealed in self._connection.execute(query, (topic,)).fetchall()
+            for number, run, sealed in database.execute(query, (topic,)).fetchall()
         ]
 
 

@@ -7,8 +7,9 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from otel_trajeval.disk.database import open_database, transaction
+from otel_trajeval.disk.database import transaction
 from otel_trajeval.disk.retention import erasing
+from otel_trajeval.disk.shared import SharedDatabase
 from otel_trajeval.errors import ConfigError, InputError
 from otel_trajeval.model import Evaluation, Verdict
 from otel_trajeval.model.codec import parse
@@ -31,13 +32,13 @@ class Store:
     def __init__(self, settings: Settings) -> None:
         assert settings.store is not None
         self._cipher = cipher_of(settings)
-        self._lock = threading.Lock()
         self._closed = threading.Event()
-        self._database = open_database(store_file(settings.store), FORMAT)
+        self._database = SharedDatabase(store_file(settings.store), FORMAT)
         try:
-            self._check_key()
-            self._set_retention(settings)
-            self._expire()
+            with self._database as database:
+                self._check_key(database)
+                _set_retention(database, settings)
+                _expire(database)
         except (InputError, sqlite3.Error) as error:
             self._database.close()
             raise ConfigError(f"{settings.store}: {error}") from None
@@ -52,7 +53,7 @@ class Store:
         key = (well_formed(verdict.trajectory_id), prints.get("run", run.digest[:16]), prints.get("evaluation", ""))
         sealed = self._cipher.seal(dumps(verdict).encode())
         trace_ids = {trajectory.trace_id, *(step.trace_id for step in trajectory.steps)} - {None}
-        with self._lock, transaction(self._database) as database:
+        with self._database as database, transaction(database):
             parts = [(part.digest, part.content) for part in (run, setup)]
             # Replaced even when present, since the copy there may date from before a key was set.
             database.executemany("INSERT OR REPLACE INTO evidence VALUES (?, ?)", parts)
@@ -62,10 +63,10 @@ class Store:
             database.execute(f"DELETE FROM verdicts WHERE {_SAME_VERDICT} AND id < ?", (*key, added))
 
     def find(self, trajectory_id: str, *, run: str, evaluation: str) -> Verdict | None:
-        with self._lock:
-            row = self._database.execute(
+        with self._database as database:
+            row = database.execute(
                 f"SELECT verdict FROM verdicts WHERE {_SAME_VERDICT} AND stored_ns >= ?",
-                (well_formed(trajectory_id), run, evaluation, oldest_kept(self._database)),
+                (well_formed(trajectory_id), run, evaluation, oldest_kept(database)),
             ).fetchone()
         try:
             return parse(Verdict, self._cipher.open(row[0])) if row else None
@@ -75,41 +76,28 @@ class Store:
     def bring_forward(self, trajectory_id: str, *, run: str, evaluation: str) -> None:
         """Make a verdict its run's newest, as it would be had it been bought again. Retention is not extended."""
         key = well_formed(trajectory_id), run, evaluation
-        with self._lock:
+        with self._database as database:
             query = f"SELECT evaluation, max(stored_ns) FROM verdicts WHERE {_SAME_RUN}"
-            newest, stored_ns = self._database.execute(query, key[:2]).fetchone()
+            newest, stored_ns = database.execute(query, key[:2]).fetchone()
             if newest not in (None, evaluation):
-                self._database.execute(
-                    f"UPDATE verdicts SET stored_ns = ? WHERE {_SAME_VERDICT}", (stored_ns + 1, *key)
-                )
+                database.execute(f"UPDATE verdicts SET stored_ns = ? WHERE {_SAME_VERDICT}", (stored_ns + 1, *key))
 
     def close(self) -> None:
-        with self._lock:
-            self._closed.set()
-            self._database.close()
+        self._closed.set()
+        self._database.close()
 
-    def _check_key(self) -> None:
+    def _check_key(self, database: sqlite3.Connection) -> None:
         """Verdicts under two keys would leave a store that neither can read whole."""
-        for (sealed,) in self._database.execute("SELECT verdict FROM verdicts ORDER BY id DESC LIMIT 1").fetchall():
+        for (sealed,) in database.execute("SELECT verdict FROM verdicts ORDER BY id DESC LIMIT 1").fetchall():
             self._cipher.open(sealed)
-
-    def _set_retention(self, settings: Settings) -> None:
-        """The default never overrides a chosen value, or one careless command would delete a year's verdicts."""
-        conflict = "REPLACE" if "retention_days" in settings.model_fields_set else "IGNORE"
-        statement = f"INSERT OR {conflict} INTO properties VALUES ('retention_days', ?)"
-        self._database.execute(statement, (settings.retention_days,))
-
-    def _expire(self) -> None:
-        if self._database.execute("DELETE FROM verdicts WHERE stored_ns < ?", (oldest_kept(self._database),)).rowcount:
-            self._database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def _sweep(self) -> None:
         while not self._closed.wait(SWEEP_SECONDS):
-            with self._lock:
-                try:
-                    if not self._closed.is_set():
-                        self._expire()
-                except sqlite3.Error as error:
+            try:
+                with self._database as database:
+                    _expire(database)
+            except sqlite3.Error as error:
+                if not self._closed.is_set():
                     logger.warning("expired verdicts could not be deleted, and will be tried again: %s", error)
 
 
@@ -127,3 +115,14 @@ def purge(path: Path, *, before_ns: int = 0, trace_ids: Iterable[str] = ()) -> i
             [{"id": trace_id} for trace_id in trace_ids],
         )
         return old.rowcount + named.rowcount
+
+
+def _set_retention(database: sqlite3.Connection, settings: Settings) -> None:
+    """The default never overrides a chosen value, or one careless command would delete a year's verdicts."""
+    conflict = "REPLACE" if "retention_days" in settings.model_fields_set else "IGNORE"
+    database.execute(f"INSERT OR {conflict} INTO properties VALUES ('retention_days', ?)", (settings.retention_days,))
+
+
+def _expire(database: sqlite3.Connection) -> None:
+    if database.execute("DELETE FROM verdicts WHERE stored_ns < ?", (oldest_kept(database),)).rowcount:
+        database.execute("PRAGMA wal_checkpoint(TRUNCATE)")

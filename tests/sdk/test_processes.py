@@ -8,6 +8,8 @@ from textwrap import dedent
 
 import pytest
 
+from otel_trajeval.settings import Settings
+from otel_trajeval.store.reading import stored_runs
 from tests.support.backend import Backend
 from tests.support.judging import judge_settings
 from tests.support.model_server import ModelServer, Reply
@@ -208,3 +210,29 @@ def test_importing_the_processor_loads_nothing_beyond_the_sdk(backend):
         "otel_trajeval.sdk",
         "otel_trajeval.sdk.processor",
     }
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.parametrize("runs_before", [0, 4])
+def test_a_daemon_whose_parent_has_gone_stores_every_verdict(backend, tmp_path, runs_before):
+    """Sampled runs are stored by the application, and the rest by its child process."""
+    with ModelServer() as model:
+        settings = judge_settings(model, store=str(tmp_path), sampling="share", sample_share=0.5)
+        body = f"""
+        import queue, time
+        verdicts, provider, parent = queue.Queue(), TracerProvider(), os.getpid()
+        provider.add_span_processor(TrajectoryProcessor(on_verdict=verdicts.put, **{settings!r}))
+        def run(number):
+            short_run(provider.get_tracer("shop"), f"Is shop {{number}} open?")
+            verdicts.get(timeout=120)
+        for number in range({runs_before}):
+            run(number)
+        if os.fork():
+            sys.exit()
+        while os.getppid() == parent:
+            time.sleep(0.05)
+        for number in range({runs_before}, 24):
+            run(number)
+        """
+        script(backend, body)
+    assert len(list(stored_runs(tmp_path, Settings()))) == 24
