@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from otel_trajeval.errors import ConfigError, InputError
-from otel_trajeval.receiver.spool import Aside, Offer, Part, Spool, SpoolError, Unreadable, seen
+from otel_trajeval.receiver.spool import Aside, Offer, Part, Spool, SpoolError, Unreadable, Writeup, seen
 from otel_trajeval.settings import Settings
 from otel_trajeval.traces.envelopes import LOGS, TRACES
 
@@ -120,3 +120,17 @@ def test_a_damaged_batch_does_not_stop_start_up(tmp_path):
         database.execute("UPDATE batches SET body = substr(body, 1, 50)")
     with opened(tmp_path) as spool, pytest.raises(Unreadable):
         spool.reader.batch(1)
+
+
+def test_verdicts_that_are_saved_together_can_be_set_aside_one_by_one(tmp_path):
+    with opened(tmp_path) as spool:
+        spool.settle([], writeups=[Writeup(data, [data.decode()], {}) for data in (b"a", b"b")])
+        assert [spool.reader.batch(letter.batch_id).data for letter in spool.reader.letters(TRACES, 10)] == [b"a", b"b"]
+
+
+def test_an_expired_batch_is_gone_from_memory_too(tmp_path):
+    with opened(tmp_path) as spool:
+        spool.add(offer("a"))
+        assert spool.expire(time.time_ns() + 1) == {"traces": 1}
+        with pytest.raises(Unreadable):
+            spool.reader.batch(1)

@@ -93,8 +93,7 @@ class Spool:
         """Be done with parts, and queue their verdicts: as notes if every part with one is held, else as markers."""
 
         def change(database: sqlite3.Connection) -> None:
-            if as_markers := [writeup for writeup in writeups if not self._release_with_notes(database, writeup)]:
-                self._add_markers(database, as_markers)
+            self._add_markers(database, [each for each in writeups if not self._release_with_notes(database, each)])
             _release(database, parts)
             database.execute(f"DELETE FROM parts WHERE {_PARTS_GIVEN}", {"parts": json.dumps(parts)})
             if judged:
@@ -155,6 +154,7 @@ class Spool:
                 database.execute(f"DELETE FROM {table} WHERE batch_id IN (SELECT id FROM batches WHERE {expired})")
             return lost
 
+        self.reader.recent.clear()
         return self._commits.insist(change)
 
     def tidy(self) -> None:
@@ -177,11 +177,10 @@ class Spool:
         return True
 
     def _add_markers(self, database: sqlite3.Connection, writeups: Sequence[Writeup]) -> None:
-        # Serialized requests, joined, are one request.
-        data = b"".join(writeup.markers for writeup in writeups)
-        keys = [key for writeup in writeups for key in writeup.keys]
-        self._seen.add(database, keys, ours=True)
-        _insert(database, Offer(TRACES, data, len(keys)), self._packing.pack(data))
+        """Each as a batch of its own, so that one that the backend refuses does not take the others with it."""
+        self._seen.add(database, [key for writeup in writeups for key in writeup.keys], ours=True)
+        for markers, keys, _ in writeups:
+            _insert(database, Offer(TRACES, markers, len(keys)), self._packing.pack(markers))
 
 
 def _insert(database: sqlite3.Connection, offer: Offer, body: bytes, *, set_aside: int = 0) -> int | None:
