@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import cycle, repeat
 
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan
@@ -41,7 +42,10 @@ class Inbox:
         self.lost_spans = 0
         self._entries: deque[Entry] = deque()
         self.child_started: Callable[[SpanContext], None] = self._entries.append
-        self._until_sample = 0
+        self._sampling = cycle([self._sample, *[self._entries.append] * (SAMPLE_EVERY - 1)])
+        self._measuring = repeat(self._admit)
+        self.takers: Iterator[Callable[[ReadableSpan], None]] = self._sampling
+        """What to call with each span that ends. Most are the queue's own `append`, which runs no Python code."""
         self._judge_traces: dict[int, None] = {}  # a set, oldest first
         with untraced():
             self._judge_parent_trace = get_current_span().get_span_context().trace_id
@@ -49,25 +53,19 @@ class Inbox:
         self._wake = wake
         self.settle(held_bytes=0)
 
+    @property
+    def is_tight(self) -> bool:
+        return self.takers is self._measuring
+
     def root_started(self, context: SpanContext, parent_context: Context | None) -> None:
         if is_judging(parent_context):
             self._judge_traces[context.trace_id] = None
         elif self.is_open and context.trace_flags.sampled:
             self._entries.append(RootStarted(context.trace_id))
 
-    def span_ended(self, span: ReadableSpan) -> None:
-        if self.is_tight:
-            self._admit(span)
-            return
-        self._entries.append(span)
-        self._until_sample -= 1
-        if self._until_sample <= 0:
-            self._until_sample = SAMPLE_EVERY
-            self._note_burst(size_of(span) * SAMPLE_EVERY)
-
     def close(self) -> None:
         self.is_open = False
-        self.is_tight = True
+        self.takers = self._measuring
         self.child_started = lambda context: None
 
     def log_emitted(self, record: LogRecord) -> None:
@@ -92,7 +90,8 @@ class Inbox:
                 waiting += size_of(entry)
         self._room = self._max_bytes - held_bytes - waiting
         self._burst_room = self._max_bytes * BURST_SHARE
-        self.is_tight = self._room < self._max_bytes / 2 or waiting > self._burst_room or not self.is_open
+        is_tight = self._room < self._max_bytes / 2 or waiting > self._burst_room or not self.is_open
+        self.takers = self._measuring if is_tight else self._sampling
         for trace_id in list(self._judge_traces)[:-MAX_JUDGE_TRACES]:
             del self._judge_traces[trace_id]
 
@@ -105,6 +104,10 @@ class Inbox:
             return True
         is_judges = context.trace_id == self._judge_parent_trace or context.trace_id in self._judge_traces
         return context.trace_flags.sampled and not is_judges
+
+    def _sample(self, span: ReadableSpan) -> None:
+        self._entries.append(span)
+        self._note_burst(size_of(span) * SAMPLE_EVERY)
 
     def _admit(self, item: ReadableSpan | LogRecord) -> None:
         if not self.is_open:
@@ -122,7 +125,7 @@ class Inbox:
         before = self._burst_room
         self._burst_room = before - size
         if 0 <= before < size:
-            self.is_tight = True
+            self.takers = self._measuring
             self._wake()
 
 

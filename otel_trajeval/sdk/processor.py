@@ -76,7 +76,7 @@ class TrajectoryProcessor(SpanProcessor):
 
     def on_end(self, span: ReadableSpan) -> None:
         try:
-            (self._inbox or self._engine().inbox).span_ended(span)
+            next((self._inbox or self._engine().inbox).takers)(span)
         except Exception as error:
             self._warn(error)
 
