@@ -22,7 +22,10 @@ def time_growth(name: str, small: Work, large: Work, *, rounds: int = 5) -> Row:
         before, ours, after = cpu_seconds(half, large, half, rounds=1)
         return ours, (before + after) / TIMES
 
+    # A full collection, which only the large work may set off, would walk all of the benchmark's own data.
+    gc.freeze()
     ours, baseline = middle_round(one_round() for _ in range(rounds))
+    gc.unfreeze()
     return Row(name, 1000 * ours, 1000 * baseline, "ms", "a tenth", at_most=LIMIT)
 
 

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import accumulate
 
-from benchmarks.measure import Row, cpu_seconds, show
+from benchmarks.growth import time_growth
+from benchmarks.measure import Row, show
 from otel_trajeval.mining.clusters import cluster
 from otel_trajeval.mining.corpus import gather
 from otel_trajeval.mining.drift import remember
@@ -49,11 +50,13 @@ def _mine(runs: list[Trajectory]) -> None:
 
 
 def measure() -> Iterator[Row]:
-    for name, output in (("300 kinds", templated), ("all distinct", distinct), ("all distinct, few words", few_words)):
+    kinds = (("300 kinds", templated, 3), ("all distinct", distinct, 1), ("all distinct, few words", few_words, 1))
+    for name, output, rounds in kinds:
         runs = _runs(output, OUTPUTS)
-        whole, tenth = cpu_seconds(partial(_mine, runs), partial(_mine, runs[: len(runs) // 10]), rounds=1)
-        yield Row(f"Mining {OUTPUTS:,} outputs, {name}", whole, 60, "s", "a minute", at_most=1)
-        yield Row("The same, against a tenth of them", whole, tenth, "s", "a tenth", at_most=12)
+        small, large = partial(_mine, runs[: len(runs) // 10]), partial(_mine, runs)
+        growth = time_growth("The same, against a tenth of them", small, large, rounds=rounds)
+        yield Row(f"Mining {OUTPUTS:,} outputs, {name}", growth.ours / 1000, 60, "s", "a minute", at_most=1)
+        yield growth
 
 
 if __name__ == "__main__":

@@ -44,7 +44,8 @@ def fill(folder: Path, count: int) -> None:
         sample = evaluator.evaluate(refund_run(amount=39.5, service="support", agent="refunds"))
     with closing(Store(Settings(store=folder))) as store:
         # Filling the store is not what is measured, and 100,000 syncs would take minutes.
-        store._database.execute("PRAGMA synchronous = OFF")
+        with store._database as database:
+            database.execute("PRAGMA synchronous = OFF")
         for number in range(count):
             trace_id = f"{chance.getrandbits(128):032x}"
             verdict = replace(

@@ -47,7 +47,7 @@ def measure() -> Iterator[Row]:
 
 def growth(size: str, usual: dict[str, Work], larger: dict[str, Work]) -> Iterator[Row]:
     for stage, small in usual.items():
-        yield time_growth(f"{stage}, {size}: time", small, larger[stage], rounds=3)
+        yield time_growth(f"{stage}, {size}: time", small, larger[stage])
         yield memory_growth(f"{stage}, {size}: memory", small, larger[stage])
 
 
