@@ -27,7 +27,7 @@ class Commits:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._database = open_database(path, FORMAT)
-        self._database.executescript(f"PRAGMA secure_delete = FAST; PRAGMA journal_size_limit = {16 << 20}")
+        self._database.executescript(f"PRAGMA secure_delete = FAST; PRAGMA journal_size_limit = {4 << 20}")
         self._waiting: deque[tuple[Change[Any], Future[Any]]] = deque()
         self._lock = threading.Lock()
         self._closed = threading.Event()

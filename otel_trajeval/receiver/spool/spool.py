@@ -22,7 +22,7 @@ ROW_BYTES = 100
 DISK_RESERVE_BYTES = 64 << 20
 """Left free, since even deleting needs room on the disk."""
 MAX_JUDGED = 500_000
-SPARE_PAGES = 4096
+SPARE_PAGES, PAGES_AT_A_TIME = 128, 4096
 
 _PARTS_GIVEN = (
     "(batch_id, trace_id) IN (SELECT json_extract(value, '$[0]'), json_extract(value, '$[1]') FROM json_each(:parts))"
@@ -163,7 +163,7 @@ class Spool:
         commits, earlier = self._commits.count, self._commits_at_last_look
         self._commits_at_last_look = commits
         if self.reader.number("PRAGMA freelist_count") > SPARE_PAGES:
-            self._commits.tidy(f"PRAGMA incremental_vacuum({SPARE_PAGES})")
+            self._commits.tidy(f"PRAGMA incremental_vacuum({PAGES_AT_A_TIME})")
         elif commits == earlier and commits != self._commits_when_compacted:
             self.reader.recent.clear()
             self._commits.tidy("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
