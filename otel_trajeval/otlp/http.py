@@ -48,7 +48,9 @@ class HttpTransport:
         if response.status_code // 100 != 2:
             cause, delay = _CAUSES.get(response.status_code, "refused"), response.headers.get("Retry-After", "")
             answer, advice = f"it answered HTTP {response.status_code}", endpoint.access_advice
-            raise SendError(str(endpoint), cause, answer, _seconds(delay), advice=advice if cause == "denied" else None)
+            raise SendError(
+                str(endpoint), cause, answer, retry_after_seconds(delay), advice=advice if cause == "denied" else None
+            )
         if response.content and response.headers.get("Content-Type", "").startswith("text/html"):
             # A backend's web interface, or a login page, says 200 to any path.
             raise SendError(str(endpoint), "unsupported", "it answered with a web page")
@@ -77,7 +79,7 @@ def _problem(error: OSError) -> str:
     return "no answer in time" if isinstance(error, requests.Timeout) else "cannot connect"
 
 
-def _seconds(retry_after: str) -> float | None:
+def retry_after_seconds(retry_after: str) -> float | None:
     try:
         if retry_after.isdecimal():
             return float(retry_after)

@@ -1,0 +1,27 @@
+"""Reads runs from the backends in which teams keep their traces, and writes verdicts back to them.
+
+A vendor's file knows only its API. To add one, subclass `Backend` and list the class in `registry`. The rest is shared:
+    address: parses `phoenix+http://HOST:PORT/PROJECT`.
+    http: makes the requests, retries them, and keeps credentials from any other server.
+    scores: states a verdict as the scores that are written back.
+"""
+
+from otel_trajeval.backends.address import Address
+from otel_trajeval.backends.base import Backend, ListedTrace, Rating
+from otel_trajeval.backends.http import BackendError, NotFound
+from otel_trajeval.backends.registry import is_backend, open_backend
+from otel_trajeval.backends.scores import Score, WriteBack, write_back
+
+__all__ = [
+    "Address",
+    "Backend",
+    "BackendError",
+    "ListedTrace",
+    "NotFound",
+    "Rating",
+    "Score",
+    "WriteBack",
+    "is_backend",
+    "open_backend",
+    "write_back",
+]

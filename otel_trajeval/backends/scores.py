@@ -1,0 +1,108 @@
+"""What is written back: a verdict as named scores on its run and on each blamed span, in no vendor's form."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from otel_trajeval.annotate import attribute_text, markers
+from otel_trajeval.model import Evaluation, FailureStep, Span, Verdict
+from otel_trajeval.model import span as names
+from otel_trajeval.util.json import digest
+
+PREFIX = "trajeval."
+"""The name of each of our scores starts with this, so that none is taken for a person's."""
+FAILURE = "trajeval.failure"
+
+_OUTCOME_VALUES = {"fail": 0.0, "pass": 1.0}
+"""The other outcomes have no number, since an average would count them as a success or a failure."""
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    """One named result. It has a label, a value or both. A run has one of each name on each span."""
+
+    name: str
+    trace_id: str
+    span_id: str | None
+    """The blamed span, or None for a score on the whole run."""
+    label: str | None = None
+    value: float | None = None
+    explanation: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class WriteBack:
+    """All that is written about one run. Its text comes from the verdict, and so is redacted."""
+
+    run_id: str
+    """The same in each revision. One trace may hold several runs."""
+    trace_id: str
+    root_span_id: str
+    scores: tuple[Score, ...]
+    by_model: bool
+    """Whether a model judged the run."""
+    metadata: Mapping[str, str]
+    """The run's id and the judge, to be kept with each score."""
+    span_ids: Mapping[str, tuple[str, ...]]
+    """The run's spans by trace. An earlier revision may have blamed any of them."""
+    markers: tuple[Span, ...]
+    """The verdict as marker spans, for a backend that has no scores."""
+
+    @property
+    def key(self) -> str:
+        """A name for this run's scores that is the same in each revision."""
+        return f"trajeval-{digest(self.run_id)[:16]}"
+
+    def id_of(self, score: Score) -> str:
+        """Return a name for one score that is the same in each revision."""
+        return f"trajeval-{digest(ascii((self.run_id, score.trace_id, score.span_id, score.name)))[:32]}"
+
+
+def write_back(evaluation: Evaluation, spans: Sequence[Span]) -> WriteBack | None:
+    """State a verdict as scores. `spans` are the run's, of which only ids, times and resources are needed.
+
+    A run with no spans gives None.
+    """
+    verdict = evaluation.verdict
+    placed = tuple(markers(evaluation.trajectory, verdict, spans))
+    if not placed:
+        return None
+    summary, *blames = placed
+    blamed: defaultdict[tuple[str, str | None], list[FailureStep]] = defaultdict(list)
+    for marker, failure in zip(blames, verdict.failure_steps, strict=True):
+        blamed[marker.trace_id, marker.parent_id].append(failure)
+    on_spans = (Score(FAILURE, *place, found[0].category, None, _explained(found)) for place, found in blamed.items())
+    span_ids: defaultdict[str, list[str]] = defaultdict(list)
+    for span in spans:
+        span_ids[span.trace_id].append(span.span_id)
+    return WriteBack(
+        run_id=verdict.trajectory_id,
+        trace_id=summary.trace_id,
+        root_span_id=summary.parent_id or "",
+        scores=(*_on_run(verdict, summary.trace_id), *on_spans),
+        by_model=verdict.judge.name != "offline" and verdict.judge.status == "ok",
+        metadata={"run": attribute_text(verdict.trajectory_id), "judge": attribute_text(verdict.judge.name)},
+        span_ids={trace_id: tuple(ids) for trace_id, ids in span_ids.items()},
+        markers=placed,
+    )
+
+
+def _on_run(verdict: Verdict, trace_id: str) -> Iterator[Score]:
+    def score(name: str, label: str | None, value: float | None = None, explanation: str | None = None) -> Score:
+        return Score(name, trace_id, None, label, value, attribute_text(explanation or ""))
+
+    cause = verdict.root_cause or verdict.reason
+    yield score(names.OUTCOME, verdict.outcome, _OUTCOME_VALUES.get(verdict.outcome), cause)
+    if verdict.failure_steps:
+        yield score(names.ROOT_CAUSE, verdict.failure_steps[0].category, None, cause)
+    if verdict.fix:
+        yield score(names.FIX, "suggested", None, verdict.fix)
+    for dimension, value in verdict.scores.items():
+        if value is not None:
+            yield score(names.SCORE_PREFIX + dimension, None, value)
+
+
+def _explained(failures: Sequence[FailureStep]) -> str:
+    """Explain the findings on one span, the highest ranked first."""
+    others = (f"Also {failure.category}: {failure.explanation}" for failure in failures[1:])
+    return attribute_text(" ".join((failures[0].explanation, *others)))
