@@ -1,7 +1,8 @@
 """The address of a project in a backend, such as `phoenix+http://localhost:6006/shop`."""
 
-from dataclasses import dataclass
-from urllib.parse import quote, unquote, urlsplit
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from otel_trajeval.errors import ConfigError
 
@@ -16,12 +17,14 @@ class Address:
     url: str
     """With any path under which the server is mounted, and no final slash."""
     project: str = ""
+    options: Mapping[str, str] = field(default_factory=dict)
+    """From the query, as in `?otlp=http://localhost:4318`."""
 
     def __str__(self) -> str:
         return f"{self.kind}+{self.url}/{quote(self.project, safe='')}".rstrip("/")
 
     @classmethod
-    def parse(cls, text: str, *, has_project: bool) -> "Address":
+    def parse(cls, text: str, *, has_project: bool, options: Collection[str] = ()) -> "Address":
         """Read an address. The project is the last part of the path, so a slash in its name is written `%2F`.
 
         Raises:
@@ -39,11 +42,12 @@ class Address:
             raise ConfigError(f"the {kind} address: its scheme, host or port cannot be read. {cure}")
         if "@" in parts.netloc:
             raise ConfigError(f"the {kind} address holds a password. Put it in the backend's own variables instead.")
-        if parts.query or parts.fragment:
-            raise ConfigError(f"the {kind} address has a ? or a #. {cure}")
+        given = dict(parse_qsl(parts.query, keep_blank_values=True))
+        if parts.fragment or not all(name in options for name in given):
+            raise ConfigError(f"the {kind} address has an unknown part after a ? or a #. {cure}")
         path = parts.path.rstrip("/")
         mount, _, project = path.rpartition("/") if has_project else (path, "", "")
-        return cls(kind, f"{parts.scheme}://{parts.netloc}{mount}", unquote(project))
+        return cls(kind, f"{parts.scheme}://{parts.netloc}{mount}", unquote(project), given)
 
     def is_host_of(self, url: str) -> bool:
         """Whether a URL names this server's host. Ports are not compared, since one server has several."""

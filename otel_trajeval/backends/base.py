@@ -50,6 +50,8 @@ class Backend(ABC):
     """The vendor's name, for messages."""
     project_noun: ClassVar[str] = "project"
     """What the last part of its address is. Empty if the address has none."""
+    options: ClassVar[tuple[str, ...]] = ()
+    """The names that the query of its address may have."""
     key_variables: ClassVar[str] = ""
     """The variables that hold its credentials, in words that can follow "Set"."""
     address_variables: ClassVar[tuple[str, ...]] = ()
@@ -83,6 +85,9 @@ class Backend(ABC):
     def ratings(self, traces: Mapping[str, Sequence[Span]]) -> Iterable[Rating]:
         """Return what people said of these traces, which are given by id. Leave out what code or a model said."""
         return ()
+
+    def check_writable(self) -> None:  # noqa: B027
+        """Raise ConfigError if verdicts cannot be written. It is called before any run is judged, and sends nothing."""
 
     @abstractmethod
     def write(self, verdicts: Sequence[WriteBack]) -> None:

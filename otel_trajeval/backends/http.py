@@ -28,6 +28,8 @@ class BackendError(InputError):
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
+        self.retry_after: float | None = None
+        """The seconds that the backend asked us to wait."""
 
     @property
     def may_pass(self) -> bool:
@@ -106,7 +108,6 @@ class ApiClient:
         data, headers = (None, {}) if body is None else (dumps(body).encode(), {"Content-Type": "application/json"})
         pauses, patience = iter(self._pauses), time.monotonic() + RATE_LIMIT_SECONDS
         while True:
-            asked = None
             try:
                 response = self.session.request(
                     method, self._url + path, params, data, headers, timeout=_TIMEOUTS, allow_redirects=False
@@ -117,14 +118,15 @@ class ApiClient:
                 if response.status_code < 300:
                     return response.content
                 error = self._refusal(response, path)
-                asked = retry_after_seconds(response.headers.get("Retry-After", ""))
+                error.retry_after = retry_after_seconds(response.headers.get("Retry-After", ""))
             if not (self._pauses and error.may_pass and (repeat or error.status == 429)):
                 raise error
             # A rate limit is no failure, so it uses up no retry, unless it names no time.
-            pause = asked if error.status == 429 and asked and asked > 0 else next(pauses, None)
+            asked = max(error.retry_after or 0, 0)
+            pause = asked if error.status == 429 and asked else next(pauses, None)
             if pause is None:
                 raise error
-            if time.monotonic() + (pause := max(pause, asked or 0)) > patience:
+            if time.monotonic() + (pause := max(pause, asked)) > patience:
                 raise BackendError(f"{error} It asks for a wait of {pause:.0f} s more.", error.status)
             if self._closed.wait(pause):
                 raise error

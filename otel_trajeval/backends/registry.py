@@ -34,7 +34,7 @@ def open_backend(
     if name not in BACKENDS:
         raise ConfigError(f"{name}+...: no such backend. {did_you_mean(name, BACKENDS)}")
     kind = BACKENDS[name]
-    address = Address.parse(location, has_project=bool(kind.project_noun))
+    address = Address.parse(location, has_project=bool(kind.project_noun), options=kind.options)
     credentials = _credentials(kind, address, environment)
     return kind(address, ApiClient(kind.title, address.url, credentials, retries=retries), settings)
 

@@ -43,8 +43,8 @@ class WriteBack:
     """Whether a model judged the run."""
     metadata: Mapping[str, str]
     """The run's id and the judge, to be kept with each score."""
-    span_ids: Mapping[str, tuple[str, ...]]
-    """The run's spans by trace. An earlier revision may have blamed any of them."""
+    trace_ids: tuple[str, ...]
+    """All the run's traces. An earlier revision may have blamed any span in them."""
     markers: tuple[Span, ...]
     """The verdict as marker spans, for a backend that has no scores."""
 
@@ -58,12 +58,13 @@ class WriteBack:
         return f"trajeval-{digest(ascii((self.run_id, score.trace_id, score.span_id, score.name)))[:32]}"
 
 
-def write_back(evaluation: Evaluation, spans: Sequence[Span]) -> WriteBack | None:
-    """State a verdict as scores. `spans` are the run's, of which only ids, times and resources are needed.
+def write_back(evaluation: Evaluation, spans: Sequence[Span] = ()) -> WriteBack | None:
+    """State a verdict as scores. A run that came from no trace gives None.
 
-    A run with no spans gives None.
+    Without the run's `spans`, the markers have no times or resource, and so only the scores are of use.
     """
     verdict = evaluation.verdict
+    spans = spans or _named_spans(evaluation)
     placed = tuple(markers(evaluation.trajectory, verdict, spans))
     if not placed:
         return None
@@ -72,9 +73,6 @@ def write_back(evaluation: Evaluation, spans: Sequence[Span]) -> WriteBack | Non
     for marker, failure in zip(blames, verdict.failure_steps, strict=True):
         blamed[marker.trace_id, marker.parent_id].append(failure)
     on_spans = (Score(FAILURE, *place, found[0].category, None, _explained(found)) for place, found in blamed.items())
-    span_ids: defaultdict[str, list[str]] = defaultdict(list)
-    for span in spans:
-        span_ids[span.trace_id].append(span.span_id)
     return WriteBack(
         run_id=verdict.trajectory_id,
         trace_id=summary.trace_id,
@@ -82,9 +80,18 @@ def write_back(evaluation: Evaluation, spans: Sequence[Span]) -> WriteBack | Non
         scores=(*_on_run(verdict, summary.trace_id), *on_spans),
         by_model=verdict.judge.name != "offline" and verdict.judge.status == "ok",
         metadata={"run": attribute_text(verdict.trajectory_id), "judge": attribute_text(verdict.judge.name)},
-        span_ids={trace_id: tuple(ids) for trace_id, ids in span_ids.items()},
+        trace_ids=tuple(dict.fromkeys(span.trace_id for span in spans)),
         markers=placed,
     )
+
+
+def _named_spans(evaluation: Evaluation) -> list[Span]:
+    run = evaluation.trajectory
+    if not run.trace_id:
+        return []
+    steps = (*evaluation.verdict.failure_steps, *run.steps)
+    places = [(run.trace_id, run.root_span_id), *((step.trace_id or run.trace_id, step.span_id) for step in steps)]
+    return [Span(trace_id, span_id) for trace_id, span_id in dict.fromkeys(places) if span_id]
 
 
 def _on_run(verdict: Verdict, trace_id: str) -> Iterator[Score]:
