@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest -q -n 4 --dist worksteal
 # The tests start many processes, and each would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test lint test-backends test-browser test-frameworks test-install test-llama test-ollama test-versions bench soak pins
+.PHONY: setup demo test lint test-backends test-browser test-frameworks test-install test-llama test-ollama test-servers test-versions bench soak pins
 
 setup: $(READY)
 
@@ -44,6 +44,10 @@ test-llama: $(READY)
 # Needs micromamba.
 test-ollama: $(READY)
 	scripts/test-ollama
+
+# A real Phoenix and a real MLflow. Needs Linux, `unshare`, `ip` and Chromium.
+test-servers: $(READY)
+	$(BIN)/python -m tests.support.servers $(BIN)/pytest -q -m servers tests/servers
 
 # The lowest versions that pyproject.toml declares, and the newest Python. Needs micromamba.
 test-versions: $(READY)

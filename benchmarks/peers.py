@@ -11,7 +11,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from benchmarks.isolation import Peer, bare_environment, show_isolated
+from benchmarks.isolation import show_isolated
 from benchmarks.measure import Absent, Row
 from benchmarks.serializer import MAGENTIC_ONE, NO_MAGENTIC_ONE
 from benchmarks.workload import agent_trace
@@ -20,6 +20,7 @@ from otel_trajeval.ingest import read_chat_log, read_spans
 from otel_trajeval.model import Span, Trajectory
 from otel_trajeval.settings import Settings
 from tests.support.model_server import ModelServer, judgement
+from tests.support.servers import Peer, bare_environment
 
 STRANDS = Peer("strands-agents-evals", "1.7.0", ("strands-agents[openai]",))
 _NOTHING_EXTERNAL = {"AWS_EC2_METADATA_DISABLED": "true", "OTEL_SDK_DISABLED": "true", "DO_NOT_TRACK": "1"}

@@ -24,6 +24,8 @@ class ListedTrace:
     """Whether the backend says that it has not ended."""
     spans: tuple[Span, ...] = ()
     """All its spans, if the search gave them. It is then not fetched."""
+    end_ns: int | None = None
+    """When its last span ended, if the search says."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from otel_trajeval.backends.address import Address
 from otel_trajeval.backends.base import Backend
 from otel_trajeval.backends.http import ApiClient, Credentials
+from otel_trajeval.backends.phoenix import Phoenix
 from otel_trajeval.errors import ConfigError, did_you_mean
 from otel_trajeval.settings import Settings
 
-BACKENDS: dict[str, type[Backend]] = {}
+BACKENDS: dict[str, type[Backend]] = {"phoenix": Phoenix}
 
 
 def is_backend(location: str) -> bool:
