@@ -56,6 +56,9 @@ Store = Annotated[Path | None, _flag("--store", "DIR", "Keep verdicts and redact
 DataDir = Annotated[Path | None, _flag("--data-dir", "DIR", "Where the spool, spend ledger and judge cache live.")]
 Delivery = Annotated[str | None, _flag("--delivery", "markers|annotate", "How the verdict gets into the trace.")]
 Emit = Annotated[str | None, _flag("--emit", "all|verdicts", "Send the original spans too, or only the verdicts.")]
+TraceUrl = Annotated[
+    str | None, _flag("--trace-url", "URL", "Jaeger's address, or any URL with {trace_id}, for the page's links.")
+]
 Protocol = Annotated[str | None, _flag("--protocol", "grpc|http", "The backend's OTLP protocol.")]
 
 

@@ -13,6 +13,7 @@ from otel_trajeval.settings.schema import (
     ReceiverSettings,
     SpendSettings,
 )
+from otel_trajeval.settings.trace_links import doubt_about, trace_link
 
 __all__ = [
     "DEFAULT_TOKENS_PER_DAY",
@@ -26,6 +27,8 @@ __all__ = [
     "ReceiverSettings",
     "Settings",
     "SpendSettings",
+    "doubt_about",
     "load_settings",
+    "trace_link",
     "value_from_text",
 ]

@@ -6,6 +6,7 @@ from typing import Literal, get_args
 
 from pydantic import Field, SecretStr, field_validator
 
+from otel_trajeval.settings.trace_links import checked_trace_url
 from otel_trajeval.util.yaml import Strict
 
 MIB = 1024 * 1024
@@ -294,14 +295,16 @@ class StoreSettings(Strict):
         "A store remembers the last value given. A labelled run is kept until `trajeval purge` deletes it.",
     )
     trace_url: str | None = Field(
-        None, description="Links the HTML report to traces: Jaeger's address, or any URL with `{trace_id}` in it."
+        None, description="Links the page to traces: Jaeger's address, or any URL with `{trace_id}` in it."
+    )
+    ui_token_file: Path | None = Field(
+        None, description="Lasting tokens for the live page, one on each line. Senders' tokens do not open it."
+    )
+    ui_hosts: tuple[str, ...] = Field(
+        (), description="More host names under which the live page is reached, such as a proxy's."
     )
 
     @field_validator("trace_url")
     @classmethod
     def _link_to_a_trace(cls, url: str | None) -> str | None:
-        if url is None:
-            return None
-        if not url.startswith(("http://", "https://")):
-            raise ValueError("it must start with http:// or https://, as in http://localhost:16686")
-        return url if "{trace_id}" in url else url.rstrip("/") + "/trace/{trace_id}"
+        return None if url is None else checked_trace_url(url)

@@ -8,6 +8,7 @@ from otel_trajeval.store.labels import (
     parse_category,
     parse_steps,
     read_labels,
+    replace_label,
     save_labels,
     to_cells,
     to_csv,
@@ -33,6 +34,7 @@ from otel_trajeval.store.sqlite import (
     transaction,
 )
 from otel_trajeval.store.verdicts import Store, is_store
+from otel_trajeval.store.view import StoreView
 
 __all__ = [
     "COLUMNS",
@@ -44,6 +46,7 @@ __all__ = [
     "RunKey",
     "SharedDatabase",
     "Store",
+    "StoreView",
     "approvals_in",
     "by_run",
     "disconnected",
@@ -56,6 +59,7 @@ __all__ = [
     "parse_steps",
     "read_entries",
     "read_labels",
+    "replace_label",
     "save_labels",
     "sources_at",
     "state_dir",

@@ -138,6 +138,22 @@ def save_labels(path: Path, labels: Iterable[Label], settings: Settings) -> None
         database.executemany("INSERT OR REPLACE INTO labels VALUES (?, ?, ?)", rows)
 
 
+def replace_label(
+    path: Path, keys: Sequence[RunKey], label: Label | None, settings: Settings, *, check: Callable[[], None]
+) -> None:
+    """Put a label, or none, in place of those on a run's revisions.
+
+    `check` is called while no one else can write, and may raise to keep a label that was given meanwhile.
+    """
+    cipher = cipher_of(settings)
+    with opened(path, read_only=False) as database, transaction(database):
+        check()
+        database.executemany("DELETE FROM labels WHERE trajectory_id = ? AND run = ?", keys)
+        if label:
+            row = label.trajectory_id, label.run, cipher.seal(dumps(label).encode())
+            database.execute("INSERT OR REPLACE INTO labels VALUES (?, ?, ?)", row)
+
+
 def to_cells(trajectory_id: str, run: str | None, label: Label | None) -> list[str]:
     """A run's cells under COLUMNS. The fingerprint also stops a spreadsheet from taking the id for a number."""
     name = f"{trajectory_id}@{run}" if run else trajectory_id

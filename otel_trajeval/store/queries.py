@@ -122,6 +122,13 @@ def stored_entries(path: Path, settings: Settings, *, labelled: bool = False) ->
         yield from _entries(rows, path, cipher)
 
 
+def entries_by_row(path: Path, settings: Settings, rows: Sequence[int]) -> Iterator[Entry]:
+    """The verdicts with these ids that are still in the store."""
+    with opened(path) as database:
+        found = database.execute(f"{_ENTRIES} WHERE id IN (SELECT value FROM json_each(?))", (json.dumps(rows),))
+        yield from _entries(found, path, cipher_of(settings))
+
+
 def _entries(rows: Iterable[tuple[int, int, bytes]], path: Path, cipher: Cipher) -> Iterator[Entry]:
     for row, stored_ns, sealed in rows:
         yield Entry(restated(parse(Verdict, cipher.open(sealed))), stored_ns, path, row)

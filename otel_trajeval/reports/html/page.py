@@ -18,7 +18,7 @@ from otel_trajeval.reports.layout import OFFLINE_NOTE
 from otel_trajeval.reports.patterns import Group
 from otel_trajeval.reports.selection import WeightedVerdict, unevaluated_cause
 from otel_trajeval.reports.summary import MEASURES, broken_rules, dimensions_of
-from otel_trajeval.settings import Settings
+from otel_trajeval.settings import Settings, trace_link
 from otel_trajeval.store import with_trajectories
 from otel_trajeval.util.json import dumps
 from otel_trajeval.util.text import ELLIPSIS, clip, one_line, printable
@@ -162,7 +162,7 @@ def page_data(runs: Sequence[WeightedVerdict], groups: Sequence[Group], settings
     patterns = {id(run): number for number, group in enumerate(groups) for run in group.runs}
     chunks, placed = _details(_detailed(runs, groups), settings)
     return {
-        "traceUrl": settings.trace_url,
+        "traceUrl": (trace_link(settings.trace_url, "\0") or "").replace("%00", "{trace_id}") or None,
         "offlineNote": OFFLINE_NOTE,
         "dimensions": dimensions,
         "measures": list(MEASURES),
