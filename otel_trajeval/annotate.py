@@ -25,6 +25,10 @@ from otel_trajeval.util.text import clip_bytes, printable
 
 MAX_VALUE_BYTES = 2048
 """Tempo cuts longer values."""
+LATE_SECONDS = 90
+"""Tempo's two minutes, less some time for a marker to get there."""
+REPLAY_SECONDS = 24 * 3600
+"""Longer than a verdict waits for any judge."""
 
 # The span attributes by which Langfuse, Phoenix, Arize, LangSmith and Braintrust file a span.
 _FILING_ATTRIBUTES = (
@@ -40,6 +44,7 @@ _FILING_ATTRIBUTES = (
 )
 # A command line may hold a secret, and nothing is filed by it.
 _NOT_INHERITED = frozenset({names.ASSEMBLED, "process.command_args", "process.command_line"})
+_NOT_IDENTIFYING = frozenset({names.COST_USD, names.MARKER, *_FILING_ATTRIBUTES})
 _SAMPLED_WITH_LOCAL_PARENT = 0x101
 
 # Jaeger shows about 20 characters of a nested span's name.
@@ -112,6 +117,29 @@ def parent_attributes(attributes: Attributes) -> Attributes:
 def markers(trajectory: Trajectory, verdict: Verdict, spans: Sequence[Span]) -> Iterator[Span]:
     """Make a summary marker under the root, and one under each blamed step. A run without spans gets none."""
     return (_marker(placement, verdict) for placement in _placements(trajectory, verdict, spans))
+
+
+def stamp_late(marker: Span, now_ns: int, *, beside_trace: bool) -> Span:
+    """Move a summary marker to the present if its run is long over, so that Tempo's search can find it.
+
+    Tempo takes a block to begin at most two minutes before its spans arrived, so a search may never reach older spans.
+    One span of the present is enough for it to find the markers that came with that span. Since this lengthens the
+    trace, the other markers keep their times, and the id stays so that a repeat is still known as one.
+
+    `beside_trace` says that we send the trace's own spans too. An old one is then a replay, which is left as it is.
+    """
+    age = (now_ns - marker.end_ns) / 1e9
+    if names.OUTCOME not in marker.attributes or age < LATE_SECONDS or (beside_trace and age > REPLAY_SECONDS):
+        return marker
+    events = tuple(replace(event, time_ns=now_ns) for event in marker.events)
+    return replace(marker, start_ns=now_ns, end_ns=now_ns, events=events)
+
+
+def with_revision(marker: Span, run_id: str, revision: int) -> Span:
+    """Return the marker that the same verdict would have as another revision."""
+    attributes = {**marker.attributes, names.REVISION: revision}
+    span_id = _marker_id(run_id, (marker.trace_id, marker.parent_id or ""), attributes)
+    return replace(marker, span_id=span_id, attributes=attributes)
 
 
 def annotate(trajectory: Trajectory, verdict: Verdict, spans: Sequence[Span]) -> list[Span]:
@@ -192,7 +220,7 @@ def _marker(placement: _Placement, verdict: Verdict) -> Span:
     resource = {name: value for name, value in target.origin.resource.items() if name not in _NOT_INHERITED}
     return Span(
         trace_id=target.trace_id,
-        span_id=_marker_id(placement, verdict),
+        span_id=_marker_id(verdict.trajectory_id, _key(target), attributes),
         parent_id=target.span_id,
         name=placement.name,
         start_ns=target.start_ns,
@@ -206,10 +234,10 @@ def _marker(placement: _Placement, verdict: Verdict) -> Span:
     )
 
 
-def _marker_id(placement: _Placement, verdict: Verdict) -> str:
+def _marker_id(run_id: str, parent: tuple[str, str], attributes: Attributes) -> str:
     """Derive the span id from the finding, so that a retry repeats it. The cost is left out, as a retry may be free."""
-    facts = sorted(item for item in placement.note.attributes.items() if item[0] != names.COST_USD)
-    identity = ascii((verdict.trajectory_id, _key(placement.target), facts))
+    facts = sorted(item for item in attributes.items() if item[0] not in _NOT_IDENTIFYING)
+    identity = ascii((run_id, parent, facts))
     return blake2b(identity.encode(), digest_size=8).hexdigest()
 
 

@@ -34,6 +34,10 @@ def _is_span(value: Any) -> bool:
     )
 
 
+def hex_trace_id(own_id: str) -> str:
+    return trace_id(_TRACE_PREFIX.sub("", own_id))
+
+
 def mlflow_spans(trace: Mapping[str, Any]) -> Iterator[Span]:
     """Yield the spans of one of MLflow's traces. Their attributes stay as its SDK writes them, each as JSON text."""
     info = mapping_of(first_of(trace, ("info", "trace_info"))) or trace
@@ -51,7 +55,7 @@ def _span(record: Mapping[str, Any]) -> Span:
     ids, status = record.get("context") or record, mapping_of(record.get("status"))
     start = time_of(first_of(record, ("start_time_unix_nano", "start_time")))
     return Span(
-        trace_id=trace_id(_TRACE_PREFIX.sub("", ids["trace_id"])),
+        trace_id=hex_trace_id(ids["trace_id"]),
         span_id=span_id(ids["span_id"]),
         parent_id=span_id(first_of(record, ("parent_span_id", "parent_id")) or "") or None,
         name=well_formed(record.get("name") or ""),

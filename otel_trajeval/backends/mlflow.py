@@ -1,0 +1,180 @@
+"""MLflow 3's tracking server: an experiment's traces, with verdicts as assessments."""
+
+import time
+from base64 import b64encode
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from otel_trajeval.backends.base import Backend, ListedTrace, Rating
+from otel_trajeval.backends.http import NotFound, iso_time
+from otel_trajeval.backends.scores import PREFIX, Score, WriteBack
+from otel_trajeval.ingest.values import text_of
+from otel_trajeval.model import Span
+from otel_trajeval.sources.formats.base import time_of
+from otel_trajeval.sources.formats.mlflow import hex_trace_id, mlflow_spans
+from otel_trajeval.util.iterables import batched
+
+_TRACES = "/api/3.0/mlflow/traces"
+_EXPERIMENTS = "/api/2.0/mlflow/experiments"
+PAGE_SIZE = 100
+_IDS_IN_A_URL = 50
+"""Gunicorn refuses a request line of over 4,094 bytes."""
+
+_Json = dict[str, Any]
+
+
+class Mlflow(Backend):
+    """One experiment, given by its name or its id."""
+
+    title = "MLflow"
+    project_noun = "experiment"
+    key_variables = "MLFLOW_TRACKING_TOKEN, or MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD"
+    address_variables = ("MLFLOW_TRACKING_URI",)
+
+    @staticmethod
+    def headers(environment: Mapping[str, str]) -> dict[str, str]:
+        """Prefer a password to a token, as MLflow's own client does."""
+        user, password, token = (environment.get(f"MLFLOW_TRACKING_{key}") for key in ("USERNAME", "PASSWORD", "TOKEN"))
+        headers = {"X-MLFLOW-WORKSPACE": name} if (name := environment.get("MLFLOW_WORKSPACE")) else {}
+        if user and password:
+            headers["Authorization"] = f"Basic {b64encode(f'{user}:{password}'.encode()).decode()}"
+        elif token:
+            headers["Authorization"] = f"Bearer {token.strip()}"
+        return headers
+
+    def projects(self) -> Iterable[str]:
+        pages = self._pages(f"{_EXPERIMENTS}/search", {"max_results": 1000}, "experiments")
+        return [experiment["name"] for page in pages for experiment in page]
+
+    def search(self, since_ns: int | None, until_ns: int | None) -> Iterator[Sequence[ListedTrace]]:
+        bounds = ((">=", since_ns), ("<=", until_ns))
+        wanted = " AND ".join(f"timestamp_ms {sign} {bound // 10**6}" for sign, bound in bounds if bound is not None)
+        for page in self._search(wanted):
+            yield [ListedTrace(hex_trace_id(info["trace_id"]), is_running=_is_running(info)) for info in page]
+
+    def fetch(self, trace_ids: Sequence[str]) -> Iterable[Span]:
+        for infos in batched(self._infos(trace_ids).values(), _IDS_IN_A_URL):
+            # One trace whose spans are in the artifact store would fail the whole batch.
+            stored = [info["trace_id"] for info in infos if _is_in_database(info)]
+            batch = self.api.get(f"{_TRACES}/batchGet", {"trace_ids": stored}).get("traces", ()) if stored else ()
+            whole = {trace["trace_info"]["trace_id"]: trace for trace in batch}
+            for info in infos:
+                # A batch also leaves out, without a word, any trace that has lost spans.
+                trace = whole.get(info["trace_id"]) or {"info": info, "data": self._artifact(info["trace_id"])}
+                trace_id = hex_trace_id(info["trace_id"])
+                yield from (replace(span, trace_id=trace_id) for span in mlflow_spans(trace))
+
+    def ratings(self, traces: Mapping[str, Sequence[Span]]) -> Iterable[Rating]:
+        for trace_id, info in self._infos(traces).items():
+            for found in info.get("assessments", ()):
+                # An assessment that was overridden is no longer valid.
+                if _is_by_person(found) and "feedback" in found and found.get("valid", True):
+                    value = found["feedback"].get("value")
+                    yield Rating(
+                        trace_id,
+                        found["assessment_name"],
+                        text_of(value) if isinstance(value, dict | list) else value,
+                        found.get("rationale", ""),
+                        found.get("span_id") or None,
+                        time_of(found.get("last_update_time")),
+                    )
+
+    def write(self, verdicts: Sequence[WriteBack]) -> None:
+        infos = self._infos({trace_id for verdict in verdicts for trace_id in (verdict.trace_id, *verdict.span_ids)})
+        for verdict in verdicts:
+            for trace_id in dict.fromkeys((verdict.trace_id, *verdict.span_ids)):
+                if trace_id not in infos:
+                    raise NotFound(f"MLflow has no trace {trace_id} in the experiment {self.address.project}.")
+                scores = [score for score in verdict.scores if score.trace_id == trace_id]
+                self._replace(infos[trace_id], verdict, scores)
+
+    def _replace(self, info: _Json, verdict: WriteBack, scores: Sequence[Score]) -> None:
+        """Make a run's assessments on one trace equal to `scores`, and leave alone those that already are."""
+        path = f"{_TRACES}/{info['trace_id']}/assessments"
+        wanted = {verdict.id_of(score): _assessment(verdict, score) for score in scores}
+        held = info.setdefault("assessments", [])
+        for old in [found for found in held if _is_of_run(found, verdict)]:
+            new = wanted.get(old["assessment_id"])
+            if new and all((old.get(key) or None) == (value or None) for key, value in new.items()):
+                del wanted[old["assessment_id"]]
+                continue
+            self.api.request("DELETE", f"{path}/{old['assessment_id']}")
+            held.remove(old)
+        overridden = {found.get("overrides") for found in held}
+        now = iso_time(time.time_ns())
+        for key, new in wanted.items():
+            # MLflow refuses an id that it has, so neither a retry nor a second writer can add a copy.
+            own = {"assessment_id": key, "valid": key not in overridden, "create_time": now, "last_update_time": now}
+            held.append(self.api.post(path, {"assessment": new | own | {"trace_id": info["trace_id"]}})["assessment"])
+
+    @cached_property
+    def _experiment_id(self) -> str:
+        name = self.address.project
+        try:
+            found = self.api.get(f"{_EXPERIMENTS}/get-by-name", {"experiment_name": name})
+        except NotFound:
+            if not name.isdecimal():
+                raise
+            found = self.api.get(f"{_EXPERIMENTS}/get", {"experiment_id": name})
+        return str(found["experiment"]["experiment_id"])
+
+    def _infos(self, trace_ids: Iterable[str]) -> dict[str, _Json]:
+        """Return all but the spans of those traces that are in the experiment. MLflow 2 gave its ids no prefix."""
+        infos = {}
+        for some in batched(filter(str.isalnum, trace_ids), PAGE_SIZE):
+            listed = ", ".join(f"'{prefix}{trace_id}'" for trace_id in some for prefix in ("tr-", ""))
+            for page in self._search(f"request_id IN ({listed})"):
+                infos |= {hex_trace_id(info["trace_id"]): info for info in page}
+        return infos
+
+    def _artifact(self, own_id: str) -> _Json:
+        """Return a trace's spans as MLflow's UI gets them, wherever they are stored."""
+        try:
+            return {"spans": [], **self.api.get("/ajax-api/2.0/mlflow/get-trace-artifact", {"request_id": own_id})}
+        except NotFound:
+            return {"spans": []}
+
+    def _search(self, wanted: str) -> Iterator[list[_Json]]:
+        """Go oldest first: a page token is an offset, which new traces would shift if they came first."""
+        location = {"type": "MLFLOW_EXPERIMENT", "mlflow_experiment": {"experiment_id": self._experiment_id}}
+        query = {"locations": [location], "filter": wanted, "order_by": ["timestamp_ms ASC"], "max_results": PAGE_SIZE}
+        return self._pages(f"{_TRACES}/search", query, "traces")
+
+    def _pages(self, path: str, query: _Json, key: str) -> Iterator[list[_Json]]:
+        while True:
+            answer = self.api.post(path, query)
+            yield answer.get(key, [])
+            if not answer.get("next_page_token"):
+                return
+            query = query | {"page_token": answer["next_page_token"]}
+
+
+def _assessment(verdict: WriteBack, score: Score) -> _Json:
+    return {
+        "assessment_name": score.name,
+        "span_id": score.span_id,
+        "source": {"source_type": "LLM_JUDGE" if verdict.by_model else "CODE", "source_id": "trajeval"},
+        "feedback": {"value": score.label or score.value},
+        "rationale": score.explanation,
+        "metadata": dict(verdict.metadata),
+    }
+
+
+def _is_running(info: _Json) -> bool:
+    return info.get("state") == "IN_PROGRESS"
+
+
+def _is_in_database(info: _Json) -> bool:
+    return bool(info.get("tags", {}).get("mlflow.trace.spansLocation") == "TRACKING_STORE")
+
+
+def _is_by_person(assessment: _Json) -> bool:
+    return bool(assessment.get("source", {}).get("source_type") == "HUMAN")
+
+
+def _is_of_run(assessment: _Json, verdict: WriteBack) -> bool:
+    """Whether we wrote it about this run. A person who overrides a verdict writes under the same name."""
+    is_ours = assessment["assessment_name"].startswith(PREFIX) and not _is_by_person(assessment)
+    return bool(is_ours and assessment.get("metadata", {}).get("run") == verdict.metadata["run"])
