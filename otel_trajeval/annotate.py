@@ -3,6 +3,7 @@
 Both deliveries write the same attributes and events, which docs/attributes.md lists.
 """
 
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from hashlib import blake2b
@@ -119,8 +120,8 @@ def markers(trajectory: Trajectory, verdict: Verdict, spans: Sequence[Span]) -> 
     return (_marker(placement, verdict) for placement in _placements(trajectory, verdict, spans))
 
 
-def stamp_late(marker: Span, now_ns: int, *, beside_trace: bool) -> Span:
-    """Move a summary marker to the present if its run is long over, so that Tempo's search can find it.
+def stamp_late(spans: Iterable[Span], *, beside_trace: bool) -> list[Span]:
+    """Move each summary marker to the present if its run is long over, so that Tempo's search can find it.
 
     Tempo takes a block to begin at most two minutes before its spans arrived, so a search may never reach older spans.
     One span of the present is enough for it to find the markers that came with that span. Since this lengthens the
@@ -128,11 +129,16 @@ def stamp_late(marker: Span, now_ns: int, *, beside_trace: bool) -> Span:
 
     `beside_trace` says that we send the trace's own spans too. An old one is then a replay, which is left as it is.
     """
-    age = (now_ns - marker.end_ns) / 1e9
-    if names.OUTCOME not in marker.attributes or age < LATE_SECONDS or (beside_trace and age > REPLAY_SECONDS):
-        return marker
-    events = tuple(replace(event, time_ns=now_ns) for event in marker.events)
-    return replace(marker, start_ns=now_ns, end_ns=now_ns, events=events)
+    now = time.time_ns()
+
+    def stamped(marker: Span) -> Span:
+        age = (now - marker.end_ns) / 1e9
+        if names.OUTCOME not in marker.attributes or age < LATE_SECONDS or (beside_trace and age > REPLAY_SECONDS):
+            return marker
+        events = tuple(replace(event, time_ns=now) for event in marker.events)
+        return replace(marker, start_ns=now, end_ns=now, events=events)
+
+    return [stamped(marker) for marker in spans]
 
 
 def with_revision(marker: Span, run_id: str, revision: int) -> Span:

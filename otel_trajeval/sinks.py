@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from otel_trajeval.annotate import write_verdicts
+from otel_trajeval.annotate import stamp_late, write_verdicts
 from otel_trajeval.errors import ConfigError
 from otel_trajeval.model import Evaluation, Span
 from otel_trajeval.otlp import Sender, SendError
@@ -45,7 +45,8 @@ class OtlpSink:
             self._without_spans += 1
         elif not self._failed:
             originals, markers = write_verdicts([evaluation], run.spans, self._settings.delivery)
-            spans = [*originals, *markers] if self._settings.emit == "all" else markers
+            sends_trace = self._settings.emit == "all"
+            spans = [*originals, *markers] if sends_trace else stamp_late(markers, beside_trace=False)
             try:
                 self._sender.send_spans(self._unsent(spans), timeout=_TIMEOUT_SECONDS)
             except SendError as error:

@@ -1,8 +1,9 @@
+import time
 from dataclasses import replace
 
 import pytest
 
-from otel_trajeval.annotate import annotate, carries_verdict, is_marker, markers
+from otel_trajeval.annotate import annotate, carries_verdict, is_marker, markers, stamp_late, with_revision
 from otel_trajeval.model import CATEGORIES, FailureStep, JudgeRun, Origin, Span, SpanEvent, Unchecked, Verdict
 from otel_trajeval.otlp import marker_to_readable
 from tests.support.runs import llm, run, tool
@@ -123,3 +124,27 @@ def test_annotating_adds_to_the_originals_and_the_root_cause_keeps_the_attribute
 def test_a_run_without_its_root_is_summed_up_under_a_span_that_exists():
     assert next(markers(RUN, FAIL, SPANS[:2])).parent_id == "2" * 16
     assert list(markers(RUN, FAIL, [])) == []
+
+
+def markers_after(seconds):
+    end = time.time_ns() - seconds * 10**9
+    return list(markers(RUN, FAIL, [replace(span, start_ns=end - 100, end_ns=end) for span in SPANS]))
+
+
+@pytest.mark.parametrize(("seconds", "beside_trace"), [(120, True), (120, False), (30 * 86400, False)])
+def test_a_late_summary_alone_gets_the_present_time_and_keeps_its_id(seconds, beside_trace):
+    made, before = markers_after(seconds), time.time_ns()
+    summary, blame = stamp_late(made, beside_trace=beside_trace)
+    assert before <= summary.start_ns == summary.end_ns == summary.events[0].time_ns <= time.time_ns()
+    assert (summary.span_id, summary.attributes, blame) == (made[0].span_id, made[0].attributes, made[1])
+
+
+@pytest.mark.parametrize(("seconds", "beside_trace"), [(5, False), (30 * 86400, True)])
+def test_a_prompt_verdict_and_a_replayed_trace_keep_their_times(seconds, beside_trace):
+    made = markers_after(seconds)
+    assert stamp_late(made, beside_trace=beside_trace) == made
+
+
+def test_a_marker_that_is_renumbered_is_the_marker_of_that_revision():
+    renumbered = [with_revision(marker, RUN.id, 3) for marker in markers(RUN, FAIL, SPANS)]
+    assert renumbered == list(markers(RUN, replace(FAIL, revision=3), SPANS))

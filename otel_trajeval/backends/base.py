@@ -9,6 +9,7 @@ from otel_trajeval.backends.address import Address
 from otel_trajeval.backends.http import ApiClient
 from otel_trajeval.backends.scores import WriteBack
 from otel_trajeval.model import Span
+from otel_trajeval.otlp.json import id_from_text
 from otel_trajeval.settings import Settings
 
 
@@ -71,6 +72,10 @@ class Backend(ABC):
     @abstractmethod
     def projects(self) -> Iterable[str]:
         """Name the projects. This is asked after a `NotFound`, to tell the user which there are."""
+
+    def trace_id(self, own_id: str) -> str:
+        """Return the hex id of a trace that is named as the backend shows it. Raises ValueError if it is no id."""
+        return id_from_text(own_id, 16).hex()
 
     @abstractmethod
     def search(self, since_ns: int | None, until_ns: int | None) -> Iterator[Sequence[ListedTrace]]:

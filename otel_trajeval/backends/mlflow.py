@@ -48,6 +48,9 @@ class Mlflow(Backend):
         pages = self._pages(f"{_EXPERIMENTS}/search", {"max_results": 1000}, "experiments")
         return [experiment["name"] for page in pages for experiment in page]
 
+    def trace_id(self, own_id: str) -> str:
+        return hex_trace_id(own_id)
+
     def search(self, since_ns: int | None, until_ns: int | None) -> Iterator[Sequence[ListedTrace]]:
         bounds = ((">=", since_ns), ("<=", until_ns))
         wanted = " AND ".join(f"timestamp_ms {sign} {bound // 10**6}" for sign, bound in bounds if bound is not None)

@@ -7,11 +7,14 @@ from collections.abc import Mapping
 from otel_trajeval.backends.address import Address
 from otel_trajeval.backends.base import Backend
 from otel_trajeval.backends.http import ApiClient, Credentials
+from otel_trajeval.backends.jaeger import Jaeger
+from otel_trajeval.backends.langfuse import Langfuse
+from otel_trajeval.backends.mlflow import Mlflow
 from otel_trajeval.backends.phoenix import Phoenix
 from otel_trajeval.errors import ConfigError, did_you_mean
 from otel_trajeval.settings import Settings
 
-BACKENDS: dict[str, type[Backend]] = {"phoenix": Phoenix}
+BACKENDS: dict[str, type[Backend]] = {"phoenix": Phoenix, "mlflow": Mlflow, "langfuse": Langfuse, "jaeger": Jaeger}
 
 
 def is_backend(location: str) -> bool:

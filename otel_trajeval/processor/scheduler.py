@@ -11,7 +11,7 @@ from queue import SimpleQueue
 
 from opentelemetry.sdk.trace import ReadableSpan
 
-from otel_trajeval.annotate import write_verdicts
+from otel_trajeval.annotate import stamp_late, write_verdicts
 from otel_trajeval.judge import content_capture_hint
 from otel_trajeval.live import LARGE_RUN_BYTES, BlamedTrace, Closed, Replays, Revisions, joined
 from otel_trajeval.model import Evaluation, LogRecord, Span, Trace, Trajectory, Verdict
@@ -115,6 +115,7 @@ class HeldTrace:
             self._annotated, markers = write_verdicts(
                 [evaluation], spans, "annotate", already_sent=self.hold_until is None
             )
+        markers = stamp_late(markers, beside_trace=True)
         self._outbox.put([(marker, size_of(marker)) for marker in self._pacer.paced(markers)])
         if not self._undelivered:
             self.release()

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from otel_trajeval.annotate import parent_attributes, write_verdicts
+from otel_trajeval.annotate import parent_attributes, stamp_late, write_verdicts
 from otel_trajeval.errors import describe
 from otel_trajeval.evaluator import RunEvaluator
 from otel_trajeval.ingest import read_trace
@@ -149,7 +149,8 @@ def conclude(
     if not (evaluations and settings.forward):
         return FinishedJob(verdicts, None, prepared.packed, blame)
     # Markers are made in any case, since the spans may have to leave before the verdict is saved.
-    request = spans_to_proto(write_verdicts(evaluations, spans, "markers").markers)
+    markers = write_verdicts(evaluations, spans, "markers").markers
+    request = spans_to_proto(stamp_late(markers, beside_trace=settings.emit == "all"))
     keys = [span_key(span) for _, _, items in TRACES.walk(request) for span in items]
     notes: Mapping[TracePart, bytes] = {}
     if settings.delivery == "annotate" and not prepared.is_revision:
