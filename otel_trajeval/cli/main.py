@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from otel_trajeval.cli import rules
+from otel_trajeval.cli import issues, rules
 from otel_trajeval.cli.bench import bench
 from otel_trajeval.cli.diagnose import diagnose
 from otel_trajeval.cli.inspect import inspect
@@ -26,6 +26,7 @@ app = typer.Typer(
 )
 for command in (diagnose, inspect, serve, report, compare, label, calibrate, purge, bench):
     app.command()(command)
+app.add_typer(issues.app, name="issues")
 app.add_typer(rules.app, name="rules")
 
 

@@ -88,7 +88,8 @@ class Compliance:
     efficiency: Efficiency = Efficiency()
 
 
-FindingSource = Literal["policy", "judge", "offline"]
+FindingSource = Literal["policy", "judge", "offline", "person"]
+"""`person` is only in a verdict that a label has corrected for a report. No stored verdict has it."""
 Role = Literal["root_cause", "contender", "symptom", "separate"]
 """A blamed step's place in the failure: its cause, another step that may be the cause, where it showed, or a failure
 of its own."""

@@ -7,15 +7,15 @@ from otel_trajeval.reports.calibration import (
     export_labels,
     import_labels,
     labels_for,
-    stored_labels,
 )
 from otel_trajeval.reports.comparison import as_junit, comparison_sections
 from otel_trajeval.reports.layout import OFFLINE_NOTE, Section, Unpadded, as_markdown, for_terminal
 from otel_trajeval.reports.patterns import group_failures
-from otel_trajeval.reports.selection import Filter, WeightedVerdict, select
 from otel_trajeval.reports.statistics import Estimate, proportion
 from otel_trajeval.reports.summary import runs_as_csv, summarise, summary_sections
 from otel_trajeval.reports.timeline import render_timeline, timeline_text
+from otel_trajeval.store import stored_labels
+from otel_trajeval.store.selection import Filter, WeightedVerdict, select
 
 __all__ = [
     "OFFLINE_NOTE",

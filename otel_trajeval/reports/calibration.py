@@ -1,15 +1,13 @@
 """How far a judge agrees with people's labels or another judge, and moving labels to and from a spreadsheet."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
 from pathlib import Path
 
 from otel_trajeval.errors import InputError
 from otel_trajeval.model import Trajectory, Verdict
 from otel_trajeval.reports.layout import Section, percent_range
-from otel_trajeval.reports.selection import WeightedVerdict
 from otel_trajeval.reports.statistics import Estimate, cohens_kappa, proportion
 from otel_trajeval.settings import Settings
 from otel_trajeval.store import (
@@ -17,14 +15,14 @@ from otel_trajeval.store import (
     Entry,
     Label,
     RunKey,
-    is_store,
+    on_revision,
     read_labels,
     save_labels,
-    sources_at,
     to_cells,
     to_csv,
     with_trajectories,
 )
+from otel_trajeval.store.selection import WeightedVerdict
 from otel_trajeval.util.text import counted, one_line
 
 Pair = tuple[Label, Label]
@@ -148,58 +146,13 @@ def _disagreements(pairs: Iterable[Pair]) -> Iterator[Disagreement]:
 _CONTEXT = ("task", "judge_outcome", "judge_reason", "review_because")
 
 
-def stored_labels(runs: Sequence[WeightedVerdict], paths: Iterable[Path], settings: Settings) -> dict[RunKey, Label]:
-    """Read each run's label from the stores. Where several have one, the store that holds its verdict wins."""
-    own_store = {entry.key: run.entry.source for run in runs for entry in (run.entry, *run.superseded)}
-    labels: dict[RunKey, Label] = {}
-    for store in filter(is_store, chain.from_iterable(map(sources_at, paths))):
-        for label in read_labels(store, settings):
-            key = label.trajectory_id, label.run
-            if key in own_store and (key not in labels or store == own_store[key]):
-                labels[key] = label
-    latest = {}
-    for run in runs:
-        if given := [labels[entry.key] for entry in (*run.superseded, run.entry) if entry.key in labels]:
-            latest[run.entry.key] = _on_revision(given[-1], run, settings)
-    return latest
-
-
 def labels_for(runs: Sequence[WeightedVerdict], path: Path, settings: Settings) -> list[Label]:
     """The labels in a CSV file or a store. One that was given on an earlier revision is moved to its run's latest."""
     index = RunIndex(runs)
     return [
-        _on_revision(label, matches[0], settings) if len(matches := index.find(label)) == 1 else label
+        on_revision(label, matches[0], settings) if len(matches := index.find(label)) == 1 else label
         for label in read_labels(path, settings)
     ]
-
-
-def _on_revision(label: Label, run: WeightedVerdict, settings: Settings) -> Label:
-    """Move a label to its run's latest revision.
-
-    Late spans can renumber steps, so the blamed ones are found again by their spans. The label names no step if its
-    root cause is not in this revision.
-    """
-    labelled = next((entry for entry in run.superseded if entry.key[1] == label.run), None)
-    if labelled is None:
-        return label
-    before, after = (_step_ids(entry, settings) for entry in (labelled, run.entry))
-    renumbered = {step_id: after[identity] for identity, step_id in before.items() if identity in after}
-    step_ids = tuple(renumbered[step_id] for step_id in label.step_ids if step_id in renumbered)
-    return replace(
-        label, run=run.entry.key[1], step_ids=step_ids if step_ids and label.step_ids[0] in renumbered else ()
-    )
-
-
-def _step_ids(entry: Entry, settings: Settings) -> dict[object, int]:
-    """Each step's id, under a key that does not change when other steps are added."""
-    [(_, trajectory)] = with_trajectories([entry], settings)
-    seen: Counter[object] = Counter()
-    step_ids: dict[object, int] = {}
-    for step in trajectory.steps if trajectory else ():
-        kind = step.span_id, step.type, step.name
-        seen[kind] += 1
-        step_ids[kind, seen[kind]] = step.step_id
-    return step_ids
 
 
 def export_labels(runs: Sequence[WeightedVerdict], labels: Mapping[RunKey, Label], settings: Settings) -> str:

@@ -10,9 +10,9 @@ from otel_trajeval.model import Verdict
 from otel_trajeval.reports.gate import Check, Pairing, RuleChange, rule_changes, run_checks
 from otel_trajeval.reports.layout import OFFLINE_NOTE, Quoted, Section, figure, percent
 from otel_trajeval.reports.patterns import group_failures
-from otel_trajeval.reports.selection import WeightedVerdict, is_answered, is_offline, weighed
 from otel_trajeval.reports.statistics import Change, Sample, pass_hat_k
 from otel_trajeval.reports.summary import MEASURES, failures, scores
+from otel_trajeval.store.selection import WeightedVerdict, is_answered, is_offline, weighed
 from otel_trajeval.util.text import counted, one_line
 
 MAX_K = 8

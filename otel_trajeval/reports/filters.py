@@ -7,7 +7,7 @@ from typing import Any
 
 from otel_trajeval.errors import ConfigError, did_you_mean
 from otel_trajeval.model import CATEGORIES
-from otel_trajeval.reports.selection import Filter
+from otel_trajeval.store.selection import Filter
 
 When = str | date | timedelta
 """A moment: an age such as "7d" or a timedelta, or a date or time as an object or in ISO form."""

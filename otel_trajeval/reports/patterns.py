@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from otel_trajeval.model import Verdict
-from otel_trajeval.reports.selection import WeightedVerdict, root_category
+from otel_trajeval.store.selection import WeightedVerdict, root_category
 from otel_trajeval.util.text import jaccard, normalise, one_line, words
 
 EVIDENCE_CHARS = 160

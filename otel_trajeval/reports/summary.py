@@ -11,7 +11,9 @@ from typing import Literal, get_args
 from otel_trajeval.model import Efficiency, Outcome, Severity, Verdict
 from otel_trajeval.reports.layout import OFFLINE_NOTE, Section, figure, moment, percent, percent_range
 from otel_trajeval.reports.patterns import Group
-from otel_trajeval.reports.selection import (
+from otel_trajeval.reports.statistics import Distribution, Estimate, Sample, distribution, mean, proportion
+from otel_trajeval.store import to_csv
+from otel_trajeval.store.selection import (
     WeightedVerdict,
     is_answered,
     is_offline,
@@ -19,8 +21,6 @@ from otel_trajeval.reports.selection import (
     root_category,
     unevaluated_cause,
 )
-from otel_trajeval.reports.statistics import Distribution, Estimate, Sample, distribution, mean, proportion
-from otel_trajeval.store import to_csv
 from otel_trajeval.util.text import counted, one_line
 
 PERIODS = 12

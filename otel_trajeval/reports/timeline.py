@@ -10,7 +10,7 @@ from rich.text import Text
 
 from otel_trajeval.model import FailureStep, JudgeRun, Step, Trajectory, Verdict
 from otel_trajeval.reports.layout import OFFLINE_NOTE, Unpadded
-from otel_trajeval.reports.selection import is_offline
+from otel_trajeval.store.selection import is_offline
 from otel_trajeval.util.text import counted, one_line
 
 # A longer run is folded around its blamed steps, when it has a verdict.

@@ -20,10 +20,14 @@ from otel_trajeval.store.queries import (
     highest_revision,
     read_entries,
     sources_at,
+    stored_entries,
     stored_runs,
+    stores_among,
     with_trajectories,
 )
 from otel_trajeval.store.replies import ReplyCache
+from otel_trajeval.store.run_labels import on_revision, stored_labels
+from otel_trajeval.store.selection import Filter, WeightedVerdict, select, weighed, with_label
 from otel_trajeval.store.sqlite import (
     Format,
     SharedDatabase,
@@ -40,6 +44,7 @@ __all__ = [
     "COLUMNS",
     "ConversationLog",
     "Entry",
+    "Filter",
     "Format",
     "Label",
     "ReplyCache",
@@ -47,6 +52,7 @@ __all__ = [
     "SharedDatabase",
     "Store",
     "StoreView",
+    "WeightedVerdict",
     "approvals_in",
     "by_run",
     "disconnected",
@@ -54,6 +60,7 @@ __all__ = [
     "is_store",
     "labelled_runs",
     "oldest_kept_ns",
+    "on_revision",
     "open_database",
     "parse_category",
     "parse_steps",
@@ -61,11 +68,17 @@ __all__ = [
     "read_labels",
     "replace_label",
     "save_labels",
+    "select",
     "sources_at",
     "state_dir",
+    "stored_entries",
+    "stored_labels",
     "stored_runs",
+    "stores_among",
     "to_cells",
     "to_csv",
     "transaction",
+    "weighed",
+    "with_label",
     "with_trajectories",
 ]

@@ -2,6 +2,7 @@
 
 import io
 import json
+import sqlite3
 import sys
 import time
 from collections import defaultdict
@@ -14,13 +15,21 @@ from otel_trajeval.errors import InputError
 from otel_trajeval.judge import restated
 from otel_trajeval.model import Trajectory, Verdict, parse
 from otel_trajeval.settings import Settings
-from otel_trajeval.store.verdicts import FILE, EvidenceReader, cipher_of, expired, is_store, opened
+from otel_trajeval.store.verdicts import (
+    FILE,
+    FIRST_STORED,
+    EvidenceReader,
+    cipher_of,
+    expired,
+    is_store,
+    is_version_1,
+    opened,
+)
 from otel_trajeval.util.crypto import Cipher
 
 OnError = Callable[[InputError], None]
 RunKey = tuple[str, str | None]
 _MAX_BAD_LINES = 5
-_ENTRIES = "SELECT id, stored_ns, verdict FROM verdicts"
 _HINT = "Give a store, or the output of `trajeval diagnose --format json`."
 
 
@@ -33,6 +42,8 @@ class Entry(NamedTuple):
     source: Path
     row: int | None = None
     """Its id in the store. A JSON line has none, and no trajectory."""
+    first_stored_ns: int | None = None
+    """When the store first got this run. Unlike `stored_ns`, it stays when the run is judged again."""
 
     @property
     def key(self) -> RunKey:
@@ -44,6 +55,11 @@ def sources_at(path: Path) -> list[Path]:
     if is_store(path) or not path.is_dir():
         return [path]
     return sorted([*(file.parent for file in path.glob(f"*/{FILE}")), *path.glob("*.jsonl")])
+
+
+def stores_among(paths: Iterable[Path]) -> list[Path]:
+    """List the stores at these paths, leaving out files of verdict lines."""
+    return [source for path in paths for source in sources_at(path) if is_store(source)]
 
 
 def read_entries(paths: Iterable[Path], settings: Settings, on_error: OnError) -> Iterator[Entry]:
@@ -103,35 +119,44 @@ def stored_runs(path: Path, settings: Settings) -> Iterator[tuple[Trajectory, tu
     cipher = cipher_of(settings)
     with opened(path) as database:
         evidence, kept = EvidenceReader(database, cipher), f"NOT {expired(database)}"
+        query = f"{_all_entries(database)} WHERE trajectory_id = ? AND {kept} ORDER BY id"
         names = f"SELECT trajectory_id FROM verdicts WHERE {kept} GROUP BY 1 ORDER BY min(id)"
         for (name,) in database.execute(names).fetchall():
-            rows = database.execute(f"{_ENTRIES} WHERE trajectory_id = ? AND {kept} ORDER BY id", (name,)).fetchall()
+            rows = database.execute(query, (name,)).fetchall()
             for latest in map(highest_revision, by_run(_entries(rows, path, cipher))):
                 latest.sort(key=lambda entry: entry.stored_ns)
                 if trajectory := evidence.trajectory(cast(int, latest[-1].row)):
                     yield trajectory, tuple(entry.verdict for entry in latest if entry.key == latest[-1].key)
 
 
-def stored_entries(path: Path, settings: Settings, *, labelled: bool = False) -> Iterator[Entry]:
-    """A store's verdicts, or only those on a run whose id has a label."""
+def stored_entries(path: Path, settings: Settings, *, labelled: bool = False, after: int = 0) -> Iterator[Entry]:
+    """A store's verdicts whose `row` is above `after`, or only those on a run whose id has a label."""
     cipher = cipher_of(settings)
     with opened(path) as database:
         only = " AND trajectory_id IN (SELECT trajectory_id FROM labels)" if labelled else ""
         # One statement reads one snapshot, whatever a receiver writes meanwhile.
-        rows = database.execute(f"{_ENTRIES} WHERE NOT {expired(database)}{only} ORDER BY id")
+        rows = database.execute(
+            f"{_all_entries(database)} WHERE id > ? AND NOT {expired(database)}{only} ORDER BY id", (after,)
+        )
         yield from _entries(rows, path, cipher)
 
 
 def entries_by_row(path: Path, settings: Settings, rows: Sequence[int]) -> Iterator[Entry]:
     """The verdicts with these ids that are still in the store."""
     with opened(path) as database:
-        found = database.execute(f"{_ENTRIES} WHERE id IN (SELECT value FROM json_each(?))", (json.dumps(rows),))
+        found = database.execute(
+            f"{_all_entries(database)} WHERE id IN (SELECT value FROM json_each(?))", (json.dumps(rows),)
+        )
         yield from _entries(found, path, cipher_of(settings))
 
 
-def _entries(rows: Iterable[tuple[int, int, bytes]], path: Path, cipher: Cipher) -> Iterator[Entry]:
-    for row, stored_ns, sealed in rows:
-        yield Entry(restated(parse(Verdict, cipher.open(sealed))), stored_ns, path, row)
+def _all_entries(database: sqlite3.Connection) -> str:
+    return f"SELECT id, stored_ns, {'stored_ns' if is_version_1(database) else FIRST_STORED}, verdict FROM verdicts"
+
+
+def _entries(rows: Iterable[tuple[int, int, int, bytes]], path: Path, cipher: Cipher) -> Iterator[Entry]:
+    for row, stored_ns, first_stored_ns, sealed in rows:
+        yield Entry(restated(parse(Verdict, cipher.open(sealed))), stored_ns, path, row, first_stored_ns)
 
 
 def _from_lines(path: Path, on_error: OnError) -> Iterator[Entry]:

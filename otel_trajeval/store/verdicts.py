@@ -127,7 +127,25 @@ _VERSION_1 = (
             AND NOT EXISTS (SELECT 1 FROM verdicts WHERE trajectory_id = old.trajectory_id AND run = old.run);
     END""",
 )
-FORMAT = Format("verdict store", b"TJvs", (_VERSION_1,), secure_delete=True)
+# store/decisions.py reads issues and placements. An issue that nobody decided on goes with its last run.
+_VERSION_2 = (
+    "ALTER TABLE verdicts ADD COLUMN first_stored_ns INTEGER",
+    "CREATE TABLE issues (id TEXT PRIMARY KEY, decided_ns INTEGER NOT NULL, record BLOB NOT NULL, wording BLOB)",
+    """CREATE TABLE placements (
+        trajectory_id TEXT, run TEXT, issue TEXT, basis TEXT NOT NULL, PRIMARY KEY (trajectory_id, run, issue)
+    ) WITHOUT ROWID""",
+    "CREATE INDEX placements_by_issue ON placements (issue)",
+    "CREATE TABLE alerts (issue_id TEXT PRIMARY KEY, announced TEXT NOT NULL, quiet_until_ns INTEGER NOT NULL)",
+    """CREATE TRIGGER leave_no_placement AFTER DELETE ON verdicts BEGIN
+        DELETE FROM placements WHERE trajectory_id = old.trajectory_id AND run = old.run
+            AND NOT EXISTS (SELECT 1 FROM verdicts WHERE trajectory_id = old.trajectory_id AND run = old.run);
+    END""",
+    """CREATE TRIGGER leave_no_empty_issue AFTER DELETE ON placements BEGIN
+        DELETE FROM issues WHERE id = old.issue AND NOT decided_ns
+            AND NOT EXISTS (SELECT 1 FROM placements WHERE issue = old.issue);
+    END""",
+)
+FORMAT = Format("verdict store", b"TJvs", (_VERSION_1, _VERSION_2), secure_delete=True)
 
 # Chat logs can share an id. The verdicts under a trace's id are revisions of one run, so one label keeps them all.
 _LABELLED = """EXISTS (SELECT 1 FROM labels WHERE labels.trajectory_id = verdicts.trajectory_id
@@ -164,6 +182,18 @@ def opened(path: Path, *, read_only: bool = True) -> Iterator[sqlite3.Connection
             raise InputError(f"{path}: the store is damaged ({error}). Restore it from a backup.") from None
 
 
+def is_version_1(database: sqlite3.Connection) -> bool:
+    """Whether no writer has migrated the store yet. It then has no issues, and no `first_stored_ns`."""
+    return bool(database.execute("PRAGMA user_version").fetchone()[0] < 2)
+
+
+def check_key(database: sqlite3.Connection, cipher: Cipher) -> None:
+    """Raise InputError for another key than the store's, since neither could then read the whole store."""
+    for newest in ("verdict FROM verdicts", "record FROM issues"):
+        for (sealed,) in database.execute(f"SELECT {newest} ORDER BY rowid DESC LIMIT 1").fetchall():
+            cipher.open(sealed)
+
+
 def cipher_of(settings: Settings) -> Cipher:
     return Cipher(settings.revealed_key())
 
@@ -180,6 +210,7 @@ def expired(database: sqlite3.Connection) -> str:
 logger = logging.getLogger(__name__)
 
 SWEEP_SECONDS = 600.0
+FIRST_STORED = "coalesce(first_stored_ns, stored_ns)"
 _SAME_RUN = "trajectory_id = ? AND run = ?"
 _SAME_VERDICT = f"{_SAME_RUN} AND evaluation = ?"
 
@@ -206,7 +237,7 @@ class Store:
         self._database = SharedDatabase(store_file(settings.store), FORMAT)
         try:
             with self._database as database:
-                self._check_key(database)
+                check_key(database, self._cipher)
                 _set_retention(database, settings)
                 _expire(database)
         except (InputError, sqlite3.Error) as error:
@@ -233,8 +264,10 @@ class Store:
             parts = [(part.digest, part.content) for part in (run, setup)]
             # Replaced even when present, since the copy there may date from before a key was set.
             database.executemany("INSERT OR REPLACE INTO evidence VALUES (?, ?)", parts)
-            row = (*key, stored_ns, run.digest, setup.digest, sealed)
-            added = database.execute("INSERT INTO verdicts VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
+            earliest = f"SELECT min({FIRST_STORED}) FROM verdicts WHERE {_SAME_RUN}"
+            first_stored_ns = database.execute(earliest, key[:2]).fetchone()[0] or stored_ns
+            row = (*key, stored_ns, run.digest, setup.digest, sealed, first_stored_ns)
+            added = database.execute("INSERT INTO verdicts VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
             database.executemany("INSERT INTO traces VALUES (?, ?)", [(added, trace_id) for trace_id in trace_ids])
             database.execute(f"DELETE FROM verdicts WHERE {_SAME_VERDICT} AND id < ?", (*key, added))
 
@@ -273,7 +306,8 @@ class Store:
             query = f"SELECT evaluation, max(stored_ns) FROM verdicts WHERE {_SAME_RUN}"
             newest, stored_ns = database.execute(query, key[:2]).fetchone()
             if newest not in (None, evaluation):
-                database.execute(f"UPDATE verdicts SET stored_ns = ? WHERE {_SAME_VERDICT}", (stored_ns + 1, *key))
+                update = f"UPDATE verdicts SET first_stored_ns = {FIRST_STORED}, stored_ns = ? WHERE {_SAME_VERDICT}"
+                database.execute(update, (stored_ns + 1, *key))
 
     def close(self) -> None:
         self._closed.set()
@@ -298,11 +332,6 @@ class Store:
                 held.append(_StoredVerdict._make([*row, parse(Verdict, self._cipher.open(sealed))]))
         return held
 
-    def _check_key(self, database: sqlite3.Connection) -> None:
-        """Refuse another key than the store's, since neither could then read the whole store."""
-        for (sealed,) in database.execute("SELECT verdict FROM verdicts ORDER BY id DESC LIMIT 1").fetchall():
-            self._cipher.open(sealed)
-
     def _sweep(self) -> None:
         while not self._closed.wait(SWEEP_SECONDS):
             try:
@@ -316,15 +345,22 @@ class Store:
 def purge(path: Path, *, before_ns: int = 0, trace_ids: Iterable[str] = ()) -> int:
     """Delete the verdicts stored before a time or on given traces, with their evidence and labels. Returns how many.
 
-    A run with no trace is named by its own id.
+    A run with no trace is named by its own id. An issue that loses its last run to `trace_ids` loses its wording too,
+    which may quote that run. Age alone leaves the wording of an issue that a person decided on, so that it can regress.
     """
     with erasing(existing_file(path), FORMAT) as database:
         old = database.execute(f"DELETE FROM verdicts WHERE stored_ns < ? OR {expired(database)}", (before_ns,))
+        had_runs = database.execute("SELECT DISTINCT issue FROM placements").fetchall()
         named = database.executemany(
             "DELETE FROM verdicts WHERE trajectory_id = :id"
             " OR trajectory_id IN (SELECT trajectory_id FROM traces JOIN verdicts ON id = verdict_id"
             " WHERE trace_id = :id)",
             [{"id": trace_id} for trace_id in trace_ids],
+        )
+        database.executemany(
+            "UPDATE issues SET wording = NULL WHERE id = ?"
+            " AND NOT EXISTS (SELECT 1 FROM placements WHERE issue = issues.id)",
+            had_runs,
         )
         return old.rowcount + named.rowcount
 

@@ -16,10 +16,10 @@ from jinja2 import Environment, StrictUndefined
 from otel_trajeval.model import FailureStep, Step, Trajectory, Verdict
 from otel_trajeval.reports.layout import OFFLINE_NOTE
 from otel_trajeval.reports.patterns import Group
-from otel_trajeval.reports.selection import WeightedVerdict, unevaluated_cause
 from otel_trajeval.reports.summary import MEASURES, broken_rules, dimensions_of
 from otel_trajeval.settings import Settings, trace_link
 from otel_trajeval.store import with_trajectories
+from otel_trajeval.store.selection import WeightedVerdict, unevaluated_cause
 from otel_trajeval.util.json import dumps
 from otel_trajeval.util.text import ELLIPSIS, clip, one_line, printable
 

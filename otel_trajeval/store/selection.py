@@ -1,13 +1,14 @@
-"""Chooses the verdicts that a report covers, and how many runs each stands for."""
+"""Chooses the verdicts that a report covers, corrects them by people's labels, and weighs them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from otel_trajeval.judge import has_lost_steps
-from otel_trajeval.model import Verdict
-from otel_trajeval.store import Entry, by_run, highest_revision
+from otel_trajeval.model import FailureStep, Verdict
+from otel_trajeval.store.labels import Label
+from otel_trajeval.store.queries import Entry, RunKey, by_run, highest_revision
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,21 +46,73 @@ class WeightedVerdict(NamedTuple):
     """The verdict that was chosen for a run, with its weight in rates."""
 
     verdict: Verdict
+    """As its label corrects it. The judge's own word is `entry.verdict`."""
     weight: float
     """How many runs it stands for in a rate. 0 if it was not evaluated, or if a sample speaks for it."""
     entry: Entry
     superseded: Sequence[Entry] = ()
     """Its entries with other content than `entry`, from the lowest revision. A label may have been given on one."""
+    label: Label | None = None
 
     @property
     def failed(self) -> bool:
         return self.verdict.outcome == "fail"
 
+    @property
+    def corrected(self) -> bool:
+        """Whether a label changed the outcome, the root cause or its category."""
+        return self.verdict is not self.entry.verdict
 
-def select(entries: Iterable[Entry], wanted: Filter) -> list[WeightedVerdict]:
-    """Each run once, with the newest verdict of its highest revision that the filter admits."""
-    runs = weighed(list(_chosen(entries, wanted)))
-    return [run for run in runs if wanted.category is None or _has_category(run.verdict, wanted.category)]
+    @property
+    def category(self) -> str | None:
+        """The category of the root cause. A label may give one without naming a step."""
+        return (self.label and self.label.category) or (root_category(self.verdict) if self.failed else None)
+
+
+def select(
+    entries: Iterable[Entry], wanted: Filter, labels: Mapping[RunKey, Label] | None = None
+) -> list[WeightedVerdict]:
+    """Each run once, with the newest verdict of its highest revision that the filter admits.
+
+    `labels`, as `stored_labels` gives them, override the judge.
+    """
+    chosen = _chosen(entries, wanted)
+    runs = weighed([with_label(run, labels.get(run.entry.key)) for run in chosen] if labels else list(chosen))
+    return [run for run in runs if wanted.category is None or _has_category(run, wanted.category)]
+
+
+def with_label(run: WeightedVerdict, label: Label | None) -> WeightedVerdict:
+    """Put a person's word in place of the judge's, or with None take it back. Weigh the runs again afterwards."""
+    if label is run.label:
+        return run
+    return run._replace(verdict=_corrected(run.entry.verdict, label) if label else run.entry.verdict, label=label)
+
+
+def _corrected(verdict: Verdict, label: Label) -> Verdict:
+    """Return the verdict as a label has it, or the same object if they agree. Violations and gaps stay in it."""
+    steps = verdict.failure_steps
+    unsaid = replace(verdict, failure_steps=(), root_cause=None, severity=None, fix=None, confidence=None)
+    if not label.failed:
+        if verdict.outcome in ("pass", "no_findings"):
+            return verdict
+        return replace(unsaid, outcome="pass", reason=label.note or "A person passed this run.")
+    if verdict.outcome == "fail" and (not label.step_ids or (steps and steps[0].step_id == label.step_ids[0])):
+        if not steps or label.category in (None, steps[0].category):
+            return verdict
+        return replace(verdict, failure_steps=(replace(steps[0], category=label.category), *steps[1:]))
+    blamed = {step.step_id: step for step in steps}
+    why = label.note or "A person failed this run."
+    steps = tuple(
+        replace(
+            blamed.get(step_id) or FailureStep(step_id, "inconclusive", why, "", "person"),
+            role="separate" if rank else "root_cause",
+        )
+        for rank, step_id in enumerate(label.step_ids)
+    )
+    if steps:
+        why = label.note or steps[0].explanation
+        steps = (replace(steps[0], category=label.category or steps[0].category), *steps[1:])
+    return replace(unsaid, outcome="fail", reason=why, root_cause=why, failure_steps=steps)
 
 
 def is_answered(verdict: Verdict) -> bool:
@@ -97,8 +150,8 @@ def is_sampled(runs: Iterable[WeightedVerdict]) -> bool:
     return any(run.weight != 1 and (run.weight or run.verdict.outcome != "not_evaluated") for run in runs)
 
 
-def _has_category(verdict: Verdict, category: str) -> bool:
-    return bool(verdict.violations) if category == "policy_violation" else root_category(verdict) == category
+def _has_category(run: WeightedVerdict, category: str) -> bool:
+    return run.category == category or (category == "policy_violation" and bool(run.verdict.violations))
 
 
 def _chosen(entries: Iterable[Entry], wanted: Filter) -> Iterator[WeightedVerdict]:

@@ -1,0 +1,249 @@
+"""Issues, and the one function that finds them among runs. It reads no clock or store, and takes linear time."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
+
+from otel_trajeval.errors import InputError
+from otel_trajeval.issues.titles import default_wording
+from otel_trajeval.issues.versions import is_at_least
+from otel_trajeval.model import FailureStep, Severity, Verdict
+from otel_trajeval.store import RunKey, WeightedVerdict
+from otel_trajeval.store.decisions import MOVED_IN, MOVED_OUT, Decisions, IssueRecord
+from otel_trajeval.util.json import digest, fingerprint
+from otel_trajeval.util.text import one_line
+
+State = Literal["open", "resolved", "regressed", "ignored"]
+SEVERITIES: tuple[Severity, ...] = ("high", "medium", "low")
+_STATES: tuple[State, ...] = ("regressed", "open", "resolved", "ignored")
+
+
+class Diagnosis(NamedTuple):
+    """What one run's own verdict says of one cause."""
+
+    step_id: int | None
+    category: str
+    explanation: str
+    evidence: str
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Issue:
+    """The failed runs of one agent that one change would mend."""
+
+    id: str
+    title: str
+    state: State
+    severity: Severity
+    fix: str
+    runs: Sequence[WeightedVerdict]
+    regressions: Sequence[WeightedVerdict]
+    """Those of its runs that came after it was resolved."""
+    record: IssueRecord
+    """Its agent and its rule, and what was decided on it."""
+    rules: frozenset[str] = frozenset()
+    """The policy rules and detectors whose findings it holds: its own, and those of issues merged into it."""
+
+    @property
+    def weight(self) -> float:
+        """How many runs it stands for in a rate."""
+        return sum(run.weight for run in self.runs)
+
+    def diagnosis(self, run: WeightedVerdict) -> Diagnosis:
+        """Return what a run shows of this issue. Where the run has several causes, that may not be its root cause."""
+        for violation in run.verdict.violations:
+            if violation.rule in self.rules:
+                step_id = next(iter(violation.step_ids), None)
+                return Diagnosis(step_id, "policy_violation", violation.explanation, violation.evidence)
+        for step in run.verdict.failure_steps:
+            if step.rule in self.rules:
+                return Diagnosis(step.step_id, step.category, step.explanation, step.evidence)
+        return root_diagnosis(run)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the issue as `trajeval issues list --format json` prints it."""
+        return {
+            **{name: getattr(self, name) for name in ("id", "title", "state", "severity", "fix")},
+            "runs": len(self.runs),
+            "run_ids": [run.verdict.trajectory_id for run in self.runs],
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class Issues:
+    """The issues among some runs. It iterates from the most pressing: by state, then severity, then count."""
+
+    by_id: Mapping[str, Issue]
+    ungrouped: Sequence[WeightedVerdict]
+    """The runs whose failure, found by a model or a person, is in no issue yet."""
+    of_run: Mapping[RunKey, Sequence[str]]
+    """The ids of each failed run's issues, by its `entry.key`. That of its root cause comes first."""
+    runs: Sequence[WeightedVerdict]
+    """All the runs, failed or not."""
+    decisions: Decisions = field(repr=False)
+
+    def __iter__(self) -> Iterator[Issue]:
+        return iter(self.by_id.values())
+
+    def get(self, issue_id: str) -> Issue:
+        """Return the issue that an id leads to, through any merges. Raises InputError if there is none."""
+        if issue := self.by_id.get(self.decisions.follow(issue_id.strip().lower())):
+            return issue
+        raise InputError(f"there is no issue {one_line(issue_id, 40)}. `trajeval issues list` gives their ids.")
+
+
+def find_issues(runs: Sequence[WeightedVerdict], decisions: Decisions, *, whole: Issues | None = None) -> Issues:
+    """Sort failed runs into issues. An issue that has a record is listed even if none of these runs is in it.
+
+    Args:
+        runs: The runs, as `select` gives them, with their labels.
+        decisions: What the stores hold of issues.
+        whole: The issues of all runs, if `runs` are only some. An issue keeps the state that it has there.
+    """
+    records = dict(decisions.records)
+    members: dict[str, list[WeightedVerdict]] = {key: [] for key in records if decisions.follow(key) == key}
+    of_run, ungrouped = {}, []
+    for run in runs:
+        if run.verdict.outcome != "fail":
+            continue
+        causes, is_ungrouped = causes_of(run, decisions)
+        ids = []
+        for cause in causes:
+            records.setdefault(cause.id, cause)
+            if (issue_id := decisions.follow(cause.id)) not in ids:
+                ids.append(issue_id)
+                members.setdefault(issue_id, []).append(run)
+        of_run[run.entry.key] = ids
+        if is_ungrouped:
+            ungrouped.append(run)
+    rules = defaultdict(set)
+    for record in records.values():
+        if record.rule:
+            rules[decisions.follow(record.id)].add(record.rule)
+    issues = [_issue(records[key], held, frozenset(rules[key]), whole) for key, held in members.items()]
+    issues.sort(key=lambda it: (_STATES.index(it.state), SEVERITIES.index(it.severity), -it.weight, it.title, it.id))
+    return Issues({issue.id: issue for issue in issues}, ungrouped, of_run, runs, decisions)
+
+
+def causes_of(run: WeightedVerdict, decisions: Decisions) -> tuple[list[IssueRecord], bool]:
+    """Return a failed run's issues before merges, and whether it has a finding that is still to be grouped."""
+    verdict = run.verdict
+    service, agent = verdict.service, verdict.agent
+    causes = [rule_record(service, agent, violation.rule) for violation in verdict.violations]
+    # A detector's later findings are mostly symptoms of its first.
+    for step in verdict.failure_steps:
+        if step.source == "offline":
+            causes.append(_detector_record(service, agent, step.rule, _actor(step)))
+            break
+    needs_grouping = not causes or _is_free_form(verdict)
+    placed = decisions.placements.get(run.entry.key) if decisions.placements else None
+    if run.superseded:
+        placed = placements_of(run, decisions)
+    if not placed:
+        return causes, needs_grouping
+    # A model's placement lapses when the run is judged again and another step or category is blamed.
+    finding = finding_digest(verdict) if needs_grouping else None
+    held = [
+        decisions.records[issue_id]
+        for issue_id, basis in placed.items()
+        if basis != MOVED_OUT and (basis in (MOVED_IN, finding) or not finding) and issue_id in decisions.records
+    ]
+    return held + [cause for cause in causes if placed.get(cause.id) != MOVED_OUT], needs_grouping and not held
+
+
+def placements_of(run: WeightedVerdict, decisions: Decisions) -> dict[str, str]:
+    """Return a run's placements on all its revisions. The later revision's count."""
+    keys = (entry.key for entry in (*run.superseded, run.entry))
+    return {issue_id: basis for key in keys for issue_id, basis in decisions.placements.get(key, {}).items()}
+
+
+def root_diagnosis(run: WeightedVerdict) -> Diagnosis:
+    """Return what a failed run's verdict says of its root cause."""
+    verdict = run.verdict
+    step_id, evidence = next(((step.step_id, step.evidence) for step in verdict.failure_steps), (None, ""))
+    return Diagnosis(step_id, run.category or "inconclusive", verdict.root_cause or verdict.reason, evidence)
+
+
+def finding_digest(verdict: Verdict) -> str:
+    """Name the step and the category of a root cause. It survives rewording, and late spans that renumber steps."""
+    root = next(iter(verdict.failure_steps), None)
+    return digest(f"{root.span_id or root.step_id} {root.category}" if root else "")[:16]
+
+
+def issue_id_for(*identity: str | None) -> str:
+    """Derive an id from what the issue is, so that it is the same in every store."""
+    return f"i-{fingerprint(identity)[:8]}"
+
+
+@lru_cache(maxsize=4096)
+def rule_record(service: str | None, agent: str | None, rule: str) -> IssueRecord:
+    """Return the issue of an agent's breaking a policy rule."""
+    return IssueRecord(issue_id_for(service, agent, "policy", rule), service, agent, "policy", rule, severity="high")
+
+
+def run_time_ns(run: WeightedVerdict) -> int:
+    """Return when a run began, or if that is unknown or in the future, when it was first stored."""
+    stored_ns = _first_stored_ns(run)
+    return min(run.verdict.start_ns or stored_ns, stored_ns)
+
+
+def regresses(record: IssueRecord, run: WeightedVerdict) -> bool:
+    """Whether a run of this issue shows that the fix did not hold."""
+    if record.state != "resolved" or record.resolved_ns is None:
+        return False
+    if record.resolved_version and (version := run.verdict.version):
+        if (is_later := is_at_least(version, record.resolved_version)) is not None:
+            return is_later
+        if version in record.earlier_versions:
+            return False
+        if _first_stored_ns(run) <= record.resolved_ns:
+            # Its version was known then, and was not among the earlier ones.
+            return True
+    return run_time_ns(run) > record.resolved_ns
+
+
+def _first_stored_ns(run: WeightedVerdict) -> int:
+    entry = run.superseded[0] if run.superseded else run.entry
+    return entry.first_stored_ns or entry.stored_ns
+
+
+@lru_cache(maxsize=4096)
+def _detector_record(service: str | None, agent: str | None, rule: str | None, tool: str | None) -> IssueRecord:
+    return IssueRecord(issue_id_for(service, agent, "offline", rule, tool), service, agent, "offline", rule, tool)
+
+
+def _actor(step: FailureStep) -> str | None:
+    # A model step is named after the model, which says nothing of the fault.
+    return step.agent if step.step_type in ("llm", "user") else step.step_name
+
+
+def _is_free_form(verdict: Verdict) -> bool:
+    """Whether a model or a person gave the root cause, at a step that broke no rule."""
+    root = next(iter(verdict.failure_steps), None)
+    if root is None or root.source in ("policy", "offline"):
+        return False
+    return not any(root.step_id in violation.step_ids[:1] for violation in verdict.violations)
+
+
+def _issue(record: IssueRecord, runs: list[WeightedVerdict], rules: frozenset[str], whole: Issues | None) -> Issue:
+    regressions = [run for run in runs if regresses(record, run)] if record.state == "resolved" else []
+    state: State = "regressed" if regressions else record.state
+    if whole and record.id in whole.by_id:
+        state = whole.by_id[record.id].state
+    # A model's severity and fix speak of the root cause, and not of the other rules that its run broke.
+    advised = [
+        run.verdict
+        for run in runs
+        if (run.verdict.severity or run.verdict.fix)
+        and (record.source == "judge" or any(step.rule in rules for step in run.verdict.failure_steps[:1]))
+    ]
+    given = {verdict.severity for verdict in advised}
+    if record.source == "policy":
+        given.add("high")
+    severity = next((each for each in SEVERITIES if each in given), record.severity or "medium")
+    latest = max((each for each in advised if each.fix), key=lambda each: each.start_ns or 0, default=None)
+    title, fix = default_wording(record)
+    title, fix = record.wording.title or title, record.wording.fix or (latest and latest.fix) or fix
+    return Issue(record.id, title, state, severity, fix, runs, regressions, record, rules)
