@@ -6,12 +6,19 @@ PYTEST := $(BIN)/pytest -q -n 4 --dist worksteal
 # The tests start many processes, and each would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test lint test-backends test-browser test-frameworks test-install test-llama test-ollama test-servers test-versions bench soak pins
+.PHONY: setup demo demo-ui test lint test-backends test-browser test-frameworks test-install test-llama test-ollama test-servers test-versions bench soak pins
 
 setup: $(READY)
 
 demo: $(READY)
 	$(BIN)/trajeval diagnose examples/refund_agent/trace.jsonl
+
+# Serves the page on an example with several issues, until Ctrl-C. Each start begins afresh.
+demo-ui: $(READY)
+	rm -rf .venv/demo && mkdir .venv/demo
+	$(BIN)/python -m examples.support_desk.agent .venv/demo/spans.jsonl
+	$(BIN)/trajeval diagnose .venv/demo/spans.jsonl --policy examples/support_desk/policy.yaml --store .venv/demo/store >/dev/null
+	$(BIN)/trajeval ui .venv/demo/store
 
 test: $(READY)
 	$(PYTEST)
