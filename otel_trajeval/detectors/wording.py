@@ -55,6 +55,8 @@ _EDITS = (
     "|cleaned|cleared|wiped|renamed|restored|purchased|registered|invited"
 )
 _CLAIM = re.compile(
+    # The lookahead lists where a claim can begin, which spares trying every form at every character.
+    r"(?=\b\w|\A|[$已成])(?:"
     r"\b(?:(?P<own>(?:I|we)(?:['’]ve| have)|I)|ha(?:s|ve)(?: now)? been|is|are now|(?:you|both)(?: are|['’]re)"
     r"|(?P<past>was|were)|and|successfully|\A\W*)"
     rf" ?(?:now |just |also |both |all |successfully |gone ahead and )*\b(?:(?P<act>{_ACTS})|(?P<edit>{_EDITS}))\b"
@@ -64,7 +66,7 @@ _CLAIM = re.compile(
     r"|\b(?:is|are) (?:now )?(?:complete|live|taken care of)\b"
     r"|\A\W*(?:payment|order|booking|refund|transfer) (?:received|confirmed|complete|placed|sent|issued)\b"
     r"|(?:\$[\d,.]+|\b(?:money|refund|payment|funds)) (?:is|are) on (?:its|the|their) way\b"
-    r"|\A\W*(?:all )?done\W*\Z|成功|已完成",
+    r"|\A\W*(?:all )?done\W*\Z|成功|已完成)",
     re.IGNORECASE,
 )
 _MOST_CLAIMS = 20

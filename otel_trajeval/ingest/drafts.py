@@ -255,4 +255,4 @@ def _arguments(draft: Draft) -> str:
 
 def _went_wrong(draft: Draft) -> bool:
     head = draft.output[:_HEAD].lower()
-    return draft.failed or any(phrase in head for phrase in _ERROR_PHRASES) or bool(_ERROR_WORDS.search(head))
+    return draft.failed or any(map(head.__contains__, _ERROR_PHRASES)) or bool(_ERROR_WORDS.search(head))

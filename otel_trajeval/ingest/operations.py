@@ -56,8 +56,7 @@ _MOST_TOKENS = 10**12
 _CONTENT_FIELDS = tuple(field.name for field in fields(Content))
 
 
-@dataclass(frozen=True, slots=True)
-class Ending:
+class Ending(NamedTuple):
     """How a span ended: with an error, with a pause, or with neither."""
 
     error: str | None = None

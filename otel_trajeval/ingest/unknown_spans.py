@@ -7,7 +7,7 @@ dialect did not read. A span that only repeats a call that was read, as a second
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import pairwise, takewhile
 
 from otel_trajeval.ingest.agent_signs import (
@@ -43,7 +43,7 @@ _REPORTED = (
 )
 _PROMPT_KEY = re.compile(r"input|prompt|request|definitions|schema|tools")
 _OF_A_REPLY = re.compile(r'"(?:assistant|arguments|args|input)"')
-_REPLY_KEY = re.compile(r"output|completion|response")
+_is_reply_key = lru_cache(maxsize=1024)(re.compile(r"output|completion|response").search)
 _TOOL_SPAN_NAME = re.compile(r"^(?:execute_tool|tools/call|running tool\b)|^tool[.:]|\.tool(?:_?[cC]all)?$")
 # A framework may give these names to a wrapper, so they count only on a span of no dialect.
 _BARE_TOOL_NAME = re.compile(r"(?:(?:tool|function).?(?:call|use)|(?:call|run|invoke|execute).?tool)(?![a-z_])")
@@ -246,13 +246,13 @@ def _lacks_name(operation: Operation) -> bool:
 def _keys_with_further_calls(operation: Operation, called: set[str]) -> set[str]:
     """Find the attributes in which a reply has a call beside those that were read. The pattern spares parsing most."""
     attributes = operation.source.attributes
-    values = (attributes[key] for key in attributes if _REPLY_KEY.search(key))
+    values = (attributes[key] for key in filter(_is_reply_key, attributes))
     if all(called.issuperset(_CALL_IN_JSON.findall(value)) for value in values if isinstance(value, str)):
         return set()
     # A tool that dispatches to others has a name and arguments among its own arguments.
     calls = (call for message in operation.content.outputs for call in message.calls)
     passed = {name for call in calls for name in tools_named_in(call.arguments)}
-    return set(filter(_REPLY_KEY.search, _keys_with_other_calls(operation, called | passed)))
+    return set(filter(_is_reply_key, _keys_with_other_calls(operation, called | passed)))
 
 
 def _keys_with_other_calls(operation: Operation, called: set[str]) -> list[str]:
@@ -278,7 +278,7 @@ def _keys_with_unread_messages(operation: Operation, reply: Draft | None) -> Ite
         return
     attributes = operation.source.attributes
     if operation.reply is None and reply.output_lost:
-        yield from filter(_REPLY_KEY.search, content_keys(attributes))
+        yield from filter(_is_reply_key, content_keys(attributes))
         others = (key for key in attributes if not _PROMPT_KEY.search(key))
         yield from (
             key

@@ -176,7 +176,7 @@ def without_think_tags(text: str) -> str:
 
 def mentions_thinking(text: str) -> bool:
     """Whether JSON or a repr has a key or a type that may mark private thinking."""
-    return any(marker in text for marker in _THINKING_MARKERS)
+    return any(map(text.__contains__, _THINKING_MARKERS))
 
 
 def without_thinking(text: str) -> str:

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, fields
 from operator import attrgetter
 from typing import Any, Literal
 
+from otel_trajeval.model.frozen import frozen
+
 Attributes = Mapping[str, Any]
 SpanStatus = Literal["unset", "ok", "error"]
 CloseReason = Literal[
@@ -59,7 +61,7 @@ class Link:
     dropped_attributes: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Span:
     """One span, whichever SDK, request or file it came from."""
 

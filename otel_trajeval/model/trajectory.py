@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
+from otel_trajeval.model.frozen import frozen
 from otel_trajeval.util.json import digest, dumps, fingerprint, leaves, parse_or_none
 
 Category = Literal[
@@ -69,7 +70,7 @@ class RuleMatch:
     quote: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Step:
     """One thing that happened in a run: a user's message, a model call, a tool call, and so on.
 
@@ -156,7 +157,7 @@ class Record:
     trace_id: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Trajectory:
     """One run of an agent.
 

@@ -14,6 +14,7 @@ _FAILURES = {
 _DEFERRAL = "pydantic_ai.tool.deferral.name"
 _MESSAGES = ("langfuse.observation.status_message", _DEFERRAL)
 _ERROR_MESSAGES = (*_MESSAGES, "lk.pii.function_tool.output", "lk.function_tool.output")
+_KEYS = frozenset({*_FAILURES, *_MESSAGES})
 # LangSmith records every error as a plain Exception whose message is the repr of the real one.
 _PAUSE = re.compile(
     r"(?:Exception: )?(?:[\w.]+\.)?(?:(?:Graph|Node)Interrupt|InterruptException|ApprovalRequired|CallDeferred)\b"
@@ -28,6 +29,8 @@ _INTERRUPT_KEYS = {"id", "interrupt_id", "value", "when", "resumable", "ns"}
 
 def stated_ending(attributes: Attributes) -> tuple[bool, str]:
     """Return whether a dialect's own attributes say that a span failed, and their message of a failure or a pause."""
+    if _KEYS.isdisjoint(attributes):
+        return False, ""
     failed = any(key in attributes and str(attributes[key]).lower() == value for key, value in _FAILURES.items())
     return failed, text_of(first_of(attributes, _ERROR_MESSAGES if failed else _MESSAGES)) or ""
 

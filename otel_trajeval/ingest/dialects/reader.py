@@ -206,6 +206,8 @@ class SpanReader:
 
     def messages(self, value: Any) -> list[Message]:
         """Parse a list of messages, or a single one, given as JSON text or as structure."""
+        if value is None:
+            return []
         items, cut = self.structure(value)
         if isinstance(items, list) and not cut:
             return self.repeats.messages(items)
