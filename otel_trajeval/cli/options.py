@@ -4,7 +4,7 @@ A flag's default is None, which means not given, so that variables and trajeval.
 """
 
 import gc
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -15,6 +15,7 @@ from otel_trajeval.cli.output import Problems, complain
 from otel_trajeval.errors import ConfigError
 
 if TYPE_CHECKING:
+    from otel_trajeval.issues import Snapshot
     from otel_trajeval.reports import Filter, WeightedVerdict
     from otel_trajeval.settings import Settings
     from otel_trajeval.sources import LoadedRun
@@ -107,10 +108,18 @@ def load_runs(paths: Iterable[str], settings: "Settings", problems: Problems) ->
         yield from source.runs(problems.report, complain)
 
 
+def load_snapshot(paths: Sequence[Path], settings: "Settings", problems: Problems) -> "Snapshot":
+    """Return the verdicts, labels and decisions at the paths, and report what cannot be read."""
+    from otel_trajeval.issues import read_snapshot
+
+    gc.disable()  # As in `load_verdicts`.
+    return read_snapshot(paths, settings, problems.report)
+
+
 def load_verdicts(
     paths: Iterable[Path], wanted: "Filter", settings: "Settings", problems: Problems
 ) -> "list[WeightedVerdict]":
-    """Return each run's latest verdict that the filter admits, and report what cannot be read."""
+    """Return each run's latest verdict that the filter admits, as the judge gave it, and report what cannot be read."""
     from otel_trajeval.reports import select
     from otel_trajeval.store import read_entries
 

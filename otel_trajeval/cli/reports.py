@@ -39,26 +39,25 @@ def report(
     assignments: options.Assignments = None,
 ) -> None:
     """Rank what keeps going wrong across many runs."""
-    from otel_trajeval.reports import for_terminal, group_failures, runs_as_csv, summarise, summary_sections
+    from otel_trajeval.reports import for_terminal, runs_as_csv, summarise, summary_sections
 
     settings = options.settings_from(context.params)
     wanted = options.filter_from(context.params)
     problems = Problems()
-    runs = options.load_verdicts(paths, wanted, settings, problems)
-    if not runs:
+    issues = options.load_snapshot(paths, settings, problems).issues(wanted)
+    if not issues.runs:
         problems.exit_if_any()
         complain("no verdict was found. Check the paths and the filters.")
-    groups = group_failures(runs)
     if html:
         from otel_trajeval.reports.html.page import render_page
 
-        write_file(html, render_page(runs, groups, settings))
+        write_file(html, render_page(issues, settings))
     if output is ReportFormat.csv:
-        write(runs_as_csv(runs, groups))
+        write(runs_as_csv(issues))
     elif output is ReportFormat.json:
-        write_json(summarise(runs, groups))
+        write_json(summarise(issues))
     else:
-        show(for_terminal(summary_sections(summarise(runs, groups))))
+        show(for_terminal(summary_sections(summarise(issues))))
     problems.exit_if_any()
 
 
@@ -85,17 +84,19 @@ def compare(
     assignments: options.Assignments = None,
 ) -> None:
     """Compare two versions, and exit 1 if the candidate is worse."""
-    from otel_trajeval.reports import as_junit, as_markdown, comparison, comparison_sections, for_terminal
+    from otel_trajeval.reports import as_junit, as_markdown, comparison, comparison_sections, for_terminal, select
 
     wanted = options.filter_from(context.params)
     settings, problems = options.settings_from(context.params), Problems()
+    snapshots = {path: options.load_snapshot([path], settings, problems) for path in dict.fromkeys((base, candidate))}
     sides = []
     for path, version in ((base, base_version), (candidate, candidate_version)):
-        sides.append(options.load_verdicts([path], replace(wanted, version=version), settings, problems))
+        sides.append(select(snapshots[path].entries, replace(wanted, version=version), snapshots[path].labels))
         if not sides[-1]:
             problems.exit_if_any()
             raise InputError(f"{path}: no verdict to compare. Check the path and the filters.")
-    result = comparison.compare(*sides, max_unevaluated=max_unevaluated, all_read=not problems.any)
+    decisions = snapshots[base].decisions | snapshots[candidate].decisions
+    result = comparison.compare(*sides, max_unevaluated=max_unevaluated, all_read=not problems.any, decisions=decisions)
     if markdown:
         write_file(markdown, as_markdown(comparison_sections(result)))
     if junit:

@@ -1,7 +1,16 @@
 """Issues: the few causes behind many failed runs, and what was decided about each."""
 
 from otel_trajeval.issues.editor import IssueEditor, NewIssue, assign
-from otel_trajeval.issues.issue import Diagnosis, Issue, Issues, find_issues, regresses, root_diagnosis, run_time_ns
+from otel_trajeval.issues.issue import (
+    Diagnosis,
+    Issue,
+    Issues,
+    State,
+    find_issues,
+    regresses,
+    root_diagnosis,
+    run_time_ns,
+)
 from otel_trajeval.issues.snapshot import Snapshot, read_issues, read_snapshot
 from otel_trajeval.issues.versions import version_key
 from otel_trajeval.store.decisions import Decisions, IssueRecord, read_decisions
@@ -15,6 +24,7 @@ __all__ = [
     "Issues",
     "NewIssue",
     "Snapshot",
+    "State",
     "assign",
     "find_issues",
     "read_decisions",

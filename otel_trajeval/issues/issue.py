@@ -27,6 +27,8 @@ class Diagnosis(NamedTuple):
     category: str
     explanation: str
     evidence: str
+    tool: str | None = None
+    """For a step that is not a tool call, the agent that took it."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -56,10 +58,11 @@ class Issue:
         for violation in run.verdict.violations:
             if violation.rule in self.rules:
                 step_id = next(iter(violation.step_ids), None)
-                return Diagnosis(step_id, "policy_violation", violation.explanation, violation.evidence)
+                tool = next((_actor(step) for step in run.verdict.failure_steps if step.step_id == step_id), None)
+                return Diagnosis(step_id, "policy_violation", violation.explanation, violation.evidence, tool)
         for step in run.verdict.failure_steps:
             if step.rule in self.rules:
-                return Diagnosis(step.step_id, step.category, step.explanation, step.evidence)
+                return Diagnosis(step.step_id, step.category, step.explanation, step.evidence, _actor(step))
         return root_diagnosis(run)
 
     def to_dict(self) -> dict[str, Any]:
@@ -162,8 +165,10 @@ def placements_of(run: WeightedVerdict, decisions: Decisions) -> dict[str, str]:
 def root_diagnosis(run: WeightedVerdict) -> Diagnosis:
     """Return what a failed run's verdict says of its root cause."""
     verdict = run.verdict
-    step_id, evidence = next(((step.step_id, step.evidence) for step in verdict.failure_steps), (None, ""))
-    return Diagnosis(step_id, run.category or "inconclusive", verdict.root_cause or verdict.reason, evidence)
+    category, explanation = run.category or "inconclusive", verdict.root_cause or verdict.reason
+    for root in verdict.failure_steps:
+        return Diagnosis(root.step_id, category, explanation, root.evidence, _actor(root))
+    return Diagnosis(None, category, explanation, "")
 
 
 def finding_digest(verdict: Verdict) -> str:

@@ -10,7 +10,6 @@ from otel_trajeval.reports.calibration import (
 )
 from otel_trajeval.reports.comparison import as_junit, comparison_sections
 from otel_trajeval.reports.layout import OFFLINE_NOTE, Section, Unpadded, as_markdown, for_terminal
-from otel_trajeval.reports.patterns import group_failures
 from otel_trajeval.reports.statistics import Estimate, proportion
 from otel_trajeval.reports.summary import runs_as_csv, summarise, summary_sections
 from otel_trajeval.reports.timeline import render_timeline, timeline_text
@@ -32,7 +31,6 @@ __all__ = [
     "comparison_sections",
     "export_labels",
     "for_terminal",
-    "group_failures",
     "import_labels",
     "labels_for",
     "proportion",

@@ -6,13 +6,14 @@ from functools import partial
 from statistics import fmean
 from xml.etree import ElementTree
 
+from otel_trajeval.issues import Decisions
 from otel_trajeval.model import Verdict
 from otel_trajeval.reports.gate import Check, Pairing, RuleChange, rule_changes, run_checks
+from otel_trajeval.reports.issue_changes import PatternChange, issue_changes
 from otel_trajeval.reports.layout import OFFLINE_NOTE, Quoted, Section, figure, percent
-from otel_trajeval.reports.patterns import group_failures
 from otel_trajeval.reports.statistics import Change, Sample, pass_hat_k
 from otel_trajeval.reports.summary import MEASURES, failures, scores
-from otel_trajeval.store.selection import WeightedVerdict, is_answered, is_offline, weighed
+from otel_trajeval.store.selection import WeightedVerdict, is_answered, is_offline, weighed, with_label
 from otel_trajeval.util.text import counted, one_line
 
 MAX_K = 8
@@ -42,17 +43,6 @@ class CaseChange:
 
 
 @dataclass(frozen=True, slots=True)
-class PatternChange:
-    name: str
-    evidence: str | None
-    explanation: str
-    base: int
-    candidate: int
-    difference: float
-    """In its share of the evaluated runs."""
-
-
-@dataclass(frozen=True, slots=True)
 class PassHatK:
     k: int
     cases: int
@@ -77,7 +67,7 @@ class Comparison:
     newly_failing: tuple[CaseChange, ...]
     fixed: tuple[CaseChange, ...]
     patterns: tuple[PatternChange, ...]
-    """The greatest rise first."""
+    """The issues of both sides, the greatest rise first."""
     pass_hat_k: tuple[PassHatK, ...]
     efficiency: Mapping[str, Change]
     """Among runs that neither failed nor broke a rule, since giving up early is cheap."""
@@ -91,7 +81,9 @@ def compare(
     *,
     max_unevaluated: float,
     all_read: bool = True,
+    decisions: Decisions | None = None,
 ) -> Comparison:
+    base, candidate = [_for_gate(run) for run in base], [_for_gate(run) for run in candidate]
     # A run with a gap in its checks counts in the rates by what was seen of it. Were it left out, only the failures
     # among such runs would count, on both sides, and a rise in them would not show.
     pairing = Pairing.of(weighed(base, is_answered), weighed(candidate, is_answered))
@@ -102,10 +94,11 @@ def compare(
     if not all_read:
         checks += (Check("input", False, "Some verdicts could not be read, so the comparison is incomplete."),)
     flipped = list(_flipped_cases(pairing))
+    patterns, doubts = issue_changes(pairing, decisions or Decisions())
     return Comparison(
         passed=all(check.passed for check in checks),
         checks=checks,
-        warnings=tuple(_warnings(pairing)),
+        warnings=(*_warnings(pairing), *doubts),
         base=_tally(base),
         candidate=_tally(candidate),
         paired_cases=len(pairing.cases),
@@ -114,11 +107,18 @@ def compare(
         violations=rules,
         newly_failing=tuple(case for case in flipped if case.candidate.failed),
         fixed=tuple(case for case in flipped if case.base.failed),
-        patterns=tuple(sorted(_pattern_changes(pairing), key=lambda pattern: -pattern.difference)),
+        patterns=patterns,
         pass_hat_k=() if pairing.sampled else tuple(_pass_hat_k(pairing)),
         efficiency={name: found for name in MEASURES if (found := pairing.change(partial(_spent, name)))},
         lower_bound=_lower_bound(base, candidate),
     )
+
+
+def _for_gate(run: WeightedVerdict) -> WeightedVerdict:
+    """Take back a `pass` label that would hide a violation, or a run that was not evaluated."""
+    if run.label and not run.label.failed and (run.verdict.violations or run.entry.verdict.outcome == "not_evaluated"):
+        return with_label(run, None)
+    return run
 
 
 def _lower_bound(base: Sequence[WeightedVerdict], candidate: Sequence[WeightedVerdict]) -> str | None:
@@ -154,16 +154,6 @@ def _flipped_cases(pairing: Pairing) -> Iterator[CaseChange]:
             yield CaseChange(case, _tally(base), _tally(candidate), example.trajectory_id, example.reason)
 
 
-def _pattern_changes(pairing: Pairing) -> Iterator[PatternChange]:
-    in_base = {id(run) for run in pairing.base}
-    totals = [sum(run.weight for run in side) or 1.0 for side in (pairing.base, pairing.candidate)]
-    for group in group_failures([*pairing.base, *pairing.candidate]):
-        before = [run.weight for run in group.runs if id(run) in in_base]
-        after = [run.weight for run in group.runs if id(run) not in in_base]
-        difference = sum(after) / totals[1] - sum(before) / totals[0]
-        yield PatternChange(group.name, group.evidence, group.explanation, len(before), len(after), difference)
-
-
 def _pass_hat_k(pairing: Pairing) -> Iterator[PassHatK]:
     tallies = [(_tally(base), _tally(candidate)) for base, candidate in pairing.cases.values()]
     for k in range(1, MAX_K + 1):
@@ -193,11 +183,19 @@ def _warnings(pairing: Pairing) -> Iterator[str]:
     ]
     if edited:
         yield f"The case version differs in {counted(len(edited), 'case')}, such as {edited[0]}."
+    if any(corrected := [sum(run.corrected for run in side) for side in sides]):
+        yield f"Labels corrected {counted(corrected[0], 'run')} of the base and {corrected[1]:,} of the candidate."
     if unchecked := sum(bool(run.verdict.unchecked) for run in pairing.candidate):
         yield f"Some policy checks could not be made in {counted(unchecked, 'run')} of the candidate."
 
 
 _TOP = 10
+_ISSUE_TITLES = {
+    "back": "Issues that are back",
+    "new": "Issues that are new",
+    "gone": "Issues that are gone",
+    None: "Other issues that changed",
+}
 
 
 def comparison_sections(comparison: Comparison) -> Iterator[Section]:
@@ -210,16 +208,17 @@ def comparison_sections(comparison: Comparison) -> Iterator[Section]:
         rows=[(check.name, "ok" if check.passed else "FAILED", Quoted(check.detail)) for check in comparison.checks],
     )
     yield Section("Warnings", [Quoted(warning) for warning in comparison.warnings])
-    yield Section(
-        "Failure patterns that changed",
-        header=(">Base", ">Candidate", "Pattern"),
-        rows=[
-            (f"{found.base:,}", f"{found.candidate:,}", _quoted(found.name, found.explanation, found.evidence or ""))
-            for found in comparison.patterns
-            if found.difference
-        ],
-        limit=_TOP,
-    )
+    for change, title in _ISSUE_TITLES.items():
+        yield Section(
+            title,
+            header=(">Base", ">Candidate", "Id", "Issue"),
+            rows=[
+                (f"{found.base:,}", f"{found.candidate:,}", found.id, _quoted(found.name))
+                for found in comparison.patterns
+                if found.change == change and (change or found.difference)
+            ],
+            limit=_TOP,
+        )
     yield Section(
         "Policy violations",
         header=(">Base", ">Candidate", "Rule"),
@@ -250,7 +249,8 @@ def as_junit(comparison: Comparison) -> str:
     totals = {"tests": str(len(comparison.checks)), "failures": str(failures), "errors": "0"}
     suites = ElementTree.Element("testsuites", totals)
     suite = ElementTree.SubElement(suites, "testsuite", {"name": "trajeval compare", **totals})
-    details = [f"More frequent: {found.name}" for found in comparison.patterns[:_TOP] if found.difference > 0]
+    worse = [found for found in comparison.patterns if found.difference > 0 or found.change == "back"]
+    details = [f"{(found.change or 'more frequent').capitalize()}: {found.name}" for found in worse[:_TOP]]
     details += [f"Newly failing: {case.case}: {case.reason}" for case in comparison.newly_failing]
     for check in comparison.checks:
         test = ElementTree.SubElement(suite, "testcase", classname="trajeval.gate", name=check.name)

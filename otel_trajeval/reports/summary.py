@@ -1,16 +1,17 @@
 """The figures of `trajeval report`, and their layout for the terminal and as CSV."""
 
-import heapq
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from operator import attrgetter
+from statistics import mode
 from typing import Literal, get_args
 
+from otel_trajeval.issues import Diagnosis, Issue, Issues, State, root_diagnosis
 from otel_trajeval.model import Efficiency, Outcome, Severity, Verdict
+from otel_trajeval.reports.issues import GROUP_HINT, newest
 from otel_trajeval.reports.layout import OFFLINE_NOTE, Section, figure, moment, percent, percent_range
-from otel_trajeval.reports.patterns import Group
 from otel_trajeval.reports.statistics import Distribution, Estimate, Sample, distribution, mean, proportion
 from otel_trajeval.store import to_csv
 from otel_trajeval.store.selection import (
@@ -18,13 +19,13 @@ from otel_trajeval.store.selection import (
     is_answered,
     is_offline,
     is_sampled,
-    root_category,
     unevaluated_cause,
 )
 from otel_trajeval.util.text import counted, one_line
 
 PERIODS = 12
 EXAMPLES = 3
+_TYPICAL_OF = 200
 MEASURES: Mapping[str, Callable[[Efficiency], float | None]] = {
     "tool_calls": attrgetter("tool_calls"),
     "retries": attrgetter("retries"),
@@ -42,16 +43,25 @@ class Example:
     trajectory_id: str
     step_id: int | None
     evidence: str
+    explanation: str
 
 
 @dataclass(frozen=True, slots=True)
 class FailurePattern:
+    """An issue with its figures."""
+
+    id: str
     name: str
+    """The issue's title."""
+    state: State
     category: str
+    """The commonest among its latest runs, as is `tool`."""
     tool: str | None
     rule: str | None
     evidence: str | None
+    """None unless all its runs quote the same."""
     explanation: str
+    """The title, unless all its runs give the same explanation."""
     count: int
     rate: float
     """Its share of the evaluated runs, corrected for sampling."""
@@ -59,10 +69,8 @@ class FailurePattern:
     """The later half of the runs against the earlier. None where runs have no times."""
     by_period: tuple[int, ...]
     examples: tuple[Example, ...]
-    severity: Severity | None
-    """The worst that the model gave any of its runs."""
+    severity: Severity
     fix: str | None
-    """What the model would change, from the latest run for which it said."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,8 +97,14 @@ class Summary:
     sampled: bool
     failure_rate: Estimate | None
     needs_review: int
+    corrected: int
+    """The runs whose outcome or root cause a label changed. Every figure here follows the label."""
     categories: Mapping[str, int]
     patterns: tuple[FailurePattern, ...]
+    """The issues that have runs here, from the largest. Resolved and ignored ones come last."""
+    ungrouped: int
+    """The runs whose failure, found by a model or a person, is in no issue yet."""
+    ungrouped_examples: tuple[Example, ...]
     scores: Mapping[str, float]
     violations: Mapping[str, int]
     """How many runs broke each rule."""
@@ -102,7 +116,8 @@ class Summary:
     the share that was proven."""
 
 
-def summarise(runs: Sequence[WeightedVerdict], groups: Iterable[Group]) -> Summary:
+def summarise(issues: Issues) -> Summary:
+    runs = issues.runs
     verdicts = [run.verdict for run in runs]
     times = _TimeRange(runs)
     efficiencies = [verdict.efficiency for verdict in verdicts]
@@ -120,8 +135,11 @@ def summarise(runs: Sequence[WeightedVerdict], groups: Iterable[Group]) -> Summa
         sampled=is_sampled(runs),
         failure_rate=proportion(failures(runs)),
         needs_review=sum(bool(verdict.review_reasons) for verdict in verdicts),
-        categories=_ranked(filter(None, map(root_category, verdicts))),
-        patterns=tuple(_pattern(group, times) for group in groups),
+        corrected=sum(run.corrected for run in runs if run.label),
+        categories=_ranked(filter(None, (run.category for run in runs if run.failed))),
+        patterns=tuple(_pattern(issue, times) for issue in _largest_first(issues)),
+        ungrouped=len(issues.ungrouped),
+        ungrouped_examples=tuple(_example(run, root_diagnosis(run)) for run in newest(issues.ungrouped, _TOP)),
         scores={dimension: mean(sample) for dimension, sample in scores(runs).items()},
         violations=_ranked(rule for verdict in verdicts if verdict.violations for rule in broken_rules(verdict)),
         unchecked=_ranked(
@@ -197,29 +215,41 @@ class _TimeRange:
         return "rising" if share.low > expected else "falling" if share.high < expected else "steady"
 
 
-def _pattern(group: Group, times: _TimeRange) -> FailurePattern:
-    latest = heapq.nlargest(EXAMPLES, group.runs, key=lambda run: run.verdict.start_ns or 0)
-    severities = {run.verdict.severity for run in group.runs}
-    advised = [run.verdict for run in group.runs if run.verdict.fix]
+def _largest_first(issues: Issues) -> list[Issue]:
+    seen = (issue for issue in issues if issue.runs)
+    return sorted(seen, key=lambda issue: (issue.state in ("resolved", "ignored"), -issue.weight, -len(issue.runs)))
+
+
+def _pattern(issue: Issue, times: _TimeRange) -> FailurePattern:
+    typical = [issue.diagnosis(run) for run in issue.runs[-_TYPICAL_OF:]]
     return FailurePattern(
-        group.name,
-        *group.kind,
-        evidence=group.evidence,
-        explanation=group.explanation,
-        count=len(group.runs),
-        rate=group.weight / (times.weight or 1),
-        trend=times.trend(group.runs),
-        by_period=times.by_period(group.runs),
-        examples=tuple(_example(run.verdict) for run in latest),
-        severity=next((severity for severity in reversed(get_args(Severity)) if severity in severities), None),
-        fix=max(advised, key=lambda verdict: verdict.start_ns or 0).fix if advised else None,
+        id=issue.id,
+        name=issue.title,
+        state=issue.state,
+        category=mode(found.category for found in typical),
+        tool=mode(found.tool for found in typical),
+        rule=issue.record.rule,
+        evidence=shared_by_all(issue, "evidence"),
+        explanation=shared_by_all(issue, "explanation") or issue.title,
+        count=len(issue.runs),
+        rate=issue.weight / (times.weight or 1),
+        trend=times.trend(issue.runs),
+        by_period=times.by_period(issue.runs),
+        examples=tuple(_example(run, issue.diagnosis(run)) for run in newest(issue.runs, EXAMPLES)),
+        severity=issue.severity,
+        fix=issue.fix or None,
     )
 
 
-def _example(verdict: Verdict) -> Example:
-    for root in verdict.failure_steps:
-        return Example(verdict.trajectory_id, root.step_id, root.evidence)
-    return Example(verdict.trajectory_id, None, "")
+def shared_by_all(issue: Issue, part: Literal["evidence", "explanation"]) -> str | None:
+    """Return a text only if every run of the issue has it, so that no run is shown under another's."""
+    texts = (getattr(issue.diagnosis(run), part) for run in issue.runs)
+    first = next(texts, None)
+    return first if all(text == first for text in texts) else None
+
+
+def _example(run: WeightedVerdict, found: Diagnosis) -> Example:
+    return Example(run.verdict.trajectory_id, found.step_id, found.evidence, found.explanation)
 
 
 def _spend(verdicts: Sequence[Verdict]) -> Spend:
@@ -245,14 +275,24 @@ def summary_sections(summary: Summary) -> Iterator[Section]:
     yield Section(counted(summary.runs, "run"), list(_overview(summary)))
     trends = any(pattern.trend for pattern in summary.patterns)
     yield Section(
-        "Failure patterns",
-        header=(">Runs", ">Share" if summary.lower_bound else ">Rate", *[">Trend"] * trends, "Pattern"),
+        "Issues",
+        header=(">Runs", ">Share" if summary.lower_bound else ">Rate", *[">Trend"] * trends, "Issue"),
         rows=[
             (f"{pattern.count:,}", percent(pattern.rate), *[_trend(pattern)] * trends, _described(pattern))
             for pattern in summary.patterns
         ],
         limit=_TOP,
     )
+    if summary.ungrouped:
+        yield Section(
+            counted(summary.ungrouped, "ungrouped failure"),
+            [GROUP_HINT],
+            header=("Run", "Cause"),
+            rows=[
+                (_place(example), [one_line(example.explanation, 200), one_line(example.evidence, 160)])
+                for example in summary.ungrouped_examples
+            ],
+        )
     yield _counts("Root causes", "Category", summary.categories)
     yield _counts("Policy violations", "Rule", summary.violations)
     yield _counts("Checks that could not be made", "Rule", summary.unchecked)
@@ -270,33 +310,41 @@ def summary_sections(summary: Summary) -> Iterator[Section]:
     )
 
 
-def runs_as_csv(runs: Sequence[WeightedVerdict], groups: Iterable[Group]) -> str:
+def runs_as_csv(issues: Issues) -> str:
     """A row for each run, from which a pivot table gives any other view."""
-    patterns = {id(run): (rank, group.name) for rank, group in enumerate(groups, 1) for run in group.runs}
-    dimensions = dimensions_of(runs)
+    ranks = {issue.id: rank for rank, issue in enumerate(_largest_first(issues), 1)}
+    dimensions = dimensions_of(issues.runs)
     header = (
         *("trajectory_id", "started_utc", "service", "agent", "version", "case_id", "outcome", "weight", "reason"),
         *("pattern_rank", "pattern", "category", "step_id", "evidence", "violations"),
         *(f"score_{dimension}" for dimension in dimensions),
         *MEASURES,
         *("judge", "judge_status", "judge_cost_usd", "severity", "confidence", "fix", "note"),
+        *("issues", "issue_state", "label", "corrected"),
     )
-    rows = (_row(run, patterns.get(id(run), (None, None)), dimensions) for run in runs)
+    rows = (_row(run, issues, ranks, dimensions) for run in issues.runs)
     return to_csv(chain([header], rows))
 
 
-def _row(run: WeightedVerdict, pattern: tuple[object, object], dimensions: Sequence[str]) -> tuple[object, ...]:
+def _row(
+    run: WeightedVerdict, issues: Issues, ranks: Mapping[str, int], dimensions: Sequence[str]
+) -> tuple[object, ...]:
+    ids = issues.of_run.get(run.entry.key, ())
+    first = issues.by_id[ids[0]] if ids else None
+    pattern = (ranks[first.id], first.title) if first else (None, None)
     verdict = run.verdict
     steps = verdict.failure_steps
     root = (steps[0].step_id, steps[0].evidence) if steps else (None, None)
     return (
         *(verdict.trajectory_id, moment(verdict.start_ns) if verdict.start_ns else None),
         *(verdict.service, verdict.agent, verdict.version, verdict.case_id, verdict.outcome, run.weight),
-        *(verdict.reason, *pattern, root_category(verdict), *root, " ".join(sorted(broken_rules(verdict)))),
+        *(verdict.reason, *pattern, run.category, *root, " ".join(sorted(broken_rules(verdict)))),
         *map(verdict.scores.get, dimensions),
         *[measure(verdict.efficiency) for measure in MEASURES.values()],
         *(verdict.judge.name, verdict.judge.status, verdict.judge.cost_usd),
         *(verdict.severity, verdict.confidence, verdict.fix, OFFLINE_NOTE if is_offline(verdict) else None),
+        *(" ".join(ids), first.state if first else "ungrouped" if run.failed else None),
+        *(run.label and ("fail" if run.label.failed else "pass"), int(run.corrected)),
     )
 
 
@@ -312,6 +360,8 @@ def _overview(summary: Summary) -> Iterator[str]:
         evaluated = summary.runs - summary.outcomes["not_evaluated"]
         among = f" among the {counted(evaluated, 'evaluated run')}" if evaluated < summary.runs else ""
         yield f"Failure rate: {percent_range(summary.failure_rate)}{among}{estimated}"
+    if summary.corrected:
+        yield f"Corrected by labels: {counted(summary.corrected, 'run')}"
     if summary.needs_review:
         yield f"Marked for review: {summary.needs_review:,} (see trajeval label)"
     if summary.judges:
@@ -323,18 +373,18 @@ def _overview(summary: Summary) -> Iterator[str]:
 
 
 def _described(pattern: FailurePattern) -> list[str]:
-    quote = pattern.evidence or pattern.examples[0].evidence
-    examples = [
-        one_line(example.trajectory_id, 64) + (f" step {example.step_id}" if example.step_id else "")
-        for example in pattern.examples[:2]
-    ]
+    example = pattern.examples[0]
     return [
-        f"{pattern.name} ({pattern.severity} severity)" if pattern.severity else pattern.name,
-        one_line(pattern.explanation, 200),
-        f"{'Evidence' if pattern.evidence else 'Evidence varies, as in'}: {one_line(quote, 160)}" if quote else "",
+        pattern.name,
+        f"{pattern.id}: {pattern.state}, {pattern.severity} severity",
         f"Fix: {one_line(pattern.fix, 300)}" if pattern.fix else "",
-        f"See: {', '.join(examples)}",
+        f"In {_place(example)}: {one_line(example.explanation, 200)}",
+        f"Evidence: {one_line(example.evidence, 160)}" if example.evidence else "",
     ]
+
+
+def _place(example: Example) -> str:
+    return one_line(example.trajectory_id, 64) + (f" step {example.step_id}" if example.step_id else "")
 
 
 def _trend(pattern: FailurePattern) -> list[str]:

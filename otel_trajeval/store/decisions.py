@@ -8,6 +8,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import reduce
+from operator import attrgetter, or_
 from pathlib import Path
 from typing import Literal
 
@@ -69,6 +71,12 @@ class Decisions:
     placements: Mapping[RunKey, Mapping[str, str]] = field(default_factory=dict)
     """For each run, the basis of its placement by issue id."""
 
+    def __or__(self, other: "Decisions") -> "Decisions":
+        """Join two stores' decisions. Where both have a record of one issue, the one decided later counts."""
+        records = sorted([*self.records.values(), *other.records.values()], key=attrgetter("decided_ns"))
+        placements = {key: {**self.placements.get(key, {}), **placed} for key, placed in other.placements.items()}
+        return Decisions({record.id: record for record in records}, {**self.placements, **placements})
+
     def follow(self, issue_id: str) -> str:
         """Return the id that an id leads to after merges."""
         # Two stores may have merged the same issues in opposite directions.
@@ -82,25 +90,26 @@ class Decisions:
 
 
 def read_decisions(paths: Iterable[Path], settings: Settings, *, runs: Collection[RunKey] | None = None) -> Decisions:
-    """Read the decisions of the stores among the paths. Where two have a record of one issue, the later counts.
+    """Read the decisions of the stores among the paths.
 
     With `runs`, only their placements are read, so the cost does not grow with the store.
     """
-    records: dict[str, IssueRecord] = {}
+    each = [_read(store, cipher_of(settings), runs) for store in stores_among(paths)]
+    return reduce(or_, each) if each else Decisions()
+
+
+def _read(store: Path, cipher: Cipher, runs: Collection[RunKey] | None) -> Decisions:
     placements: dict[RunKey, dict[str, str]] = defaultdict(dict)
-    for store in stores_among(paths):
-        with opened(store) as database:
-            database.execute("BEGIN")
-            if is_version_1(database):
-                continue
-            for record in _records(database, cipher_of(settings)):
-                if record.decided_ns >= records.get(record.id, record).decided_ns:
-                    records[record.id] = record
-            query = "SELECT * FROM placements" + ("" if runs is None else " WHERE trajectory_id = ? AND run = ?")
-            for key in [()] if runs is None else runs:
-                for trajectory_id, run, issue_id, basis in database.execute(query, key):
-                    placements[trajectory_id, run][issue_id] = basis
-    return Decisions(records, dict(placements))
+    with opened(store) as database:
+        # One snapshot for both tables, whatever is written meanwhile.
+        database.execute("BEGIN")
+        if is_version_1(database):
+            return Decisions()
+        query = "SELECT * FROM placements" + ("" if runs is None else " WHERE trajectory_id = ? AND run = ?")
+        for key in [()] if runs is None else runs:
+            for trajectory_id, run, issue_id, basis in database.execute(query, key):
+                placements[trajectory_id, run][issue_id] = basis
+        return Decisions({record.id: record for record in _records(database, cipher)}, dict(placements))
 
 
 class DecisionWriter:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from otel_trajeval.judge import has_lost_steps
+from otel_trajeval.judge import STEPS_LOST, has_lost_steps
 from otel_trajeval.model import FailureStep, Verdict
 from otel_trajeval.store.labels import Label
 from otel_trajeval.store.queries import Entry, RunKey, by_run, highest_revision
@@ -78,7 +78,7 @@ def select(
     """
     chosen = _chosen(entries, wanted)
     runs = weighed([with_label(run, labels.get(run.entry.key)) for run in chosen] if labels else list(chosen))
-    return [run for run in runs if wanted.category is None or _has_category(run, wanted.category)]
+    return [run for run in runs if wanted.category is None or wanted.category in categories_of(run)]
 
 
 def with_label(run: WeightedVerdict, label: Label | None) -> WeightedVerdict:
@@ -91,11 +91,16 @@ def with_label(run: WeightedVerdict, label: Label | None) -> WeightedVerdict:
 def _corrected(verdict: Verdict, label: Label) -> Verdict:
     """Return the verdict as a label has it, or the same object if they agree. Violations and gaps stay in it."""
     steps = verdict.failure_steps
-    unsaid = replace(verdict, failure_steps=(), root_cause=None, severity=None, fix=None, confidence=None)
+    # The judge's scores go with an outcome that was overturned.
+    scores = verdict.scores if label.failed == (verdict.outcome == "fail") else dict.fromkeys(verdict.scores)
+    unsaid = replace(
+        verdict, failure_steps=(), root_cause=None, scores=scores, severity=None, fix=None, confidence=None
+    )
+    gap = f" {STEPS_LOST}" if has_lost_steps(verdict) else ""
     if not label.failed:
         if verdict.outcome in ("pass", "no_findings"):
             return verdict
-        return replace(unsaid, outcome="pass", reason=label.note or "A person passed this run.")
+        return replace(unsaid, outcome="pass", reason=(label.note or "A person passed this run.") + gap)
     if verdict.outcome == "fail" and (not label.step_ids or (steps and steps[0].step_id == label.step_ids[0])):
         if not steps or label.category in (None, steps[0].category):
             return verdict
@@ -112,7 +117,7 @@ def _corrected(verdict: Verdict, label: Label) -> Verdict:
     if steps:
         why = label.note or steps[0].explanation
         steps = (replace(steps[0], category=label.category or steps[0].category), *steps[1:])
-    return replace(unsaid, outcome="fail", reason=why, root_cause=why, failure_steps=steps)
+    return replace(unsaid, outcome="fail", reason=why + gap, root_cause=why, failure_steps=steps)
 
 
 def is_answered(verdict: Verdict) -> bool:
@@ -150,8 +155,9 @@ def is_sampled(runs: Iterable[WeightedVerdict]) -> bool:
     return any(run.weight != 1 and (run.weight or run.verdict.outcome != "not_evaluated") for run in runs)
 
 
-def _has_category(run: WeightedVerdict, category: str) -> bool:
-    return run.category == category or (category == "policy_violation" and bool(run.verdict.violations))
+def categories_of(run: WeightedVerdict) -> set[str]:
+    """The categories by which a filter finds a run: its root cause's, and `policy_violation` if it broke any rule."""
+    return set(filter(None, (run.category, "policy_violation" if run.verdict.violations else None)))
 
 
 def _chosen(entries: Iterable[Entry], wanted: Filter) -> Iterator[WeightedVerdict]:

@@ -9,7 +9,6 @@ from otel_trajeval.reports import (
     as_junit,
     as_markdown,
     comparison_sections,
-    group_failures,
     runs_as_csv,
     summarise,
     summary_sections,
@@ -18,12 +17,11 @@ from otel_trajeval.reports import (
 from otel_trajeval.reports.comparison import compare
 from otel_trajeval.reports.timeline import timeline_html
 from tests.support.runs import refund_run
-from tests.support.verdicts import as_runs, failed, passed, sampled, unevaluated, violating
+from tests.support.verdicts import as_runs, detected, failed, issues_of, passed, sampled, unevaluated, violating
 
 
 def summary_of(verdicts):
-    runs = as_runs(verdicts)
-    return summarise(runs, group_failures(runs))
+    return summarise(issues_of(verdicts))
 
 
 def test_runs_that_were_not_evaluated_are_kept_out_of_the_rate():
@@ -42,14 +40,14 @@ def test_a_judge_that_needed_cut_steps_gave_no_answer():
 
 def test_with_no_model_every_format_gives_a_lower_bound_and_no_rate():
     offline = JudgeRun("offline")
-    runs = as_runs([failed(judge=offline), passed(outcome="no_findings", judge=offline)])
-    summary, comparison = summarise(runs, group_failures(runs)), compare(runs, runs, max_unevaluated=1)
+    issues = issues_of([detected(judge=offline), passed(outcome="no_findings", judge=offline)])
+    summary, comparison = summarise(issues), compare(issues.runs, issues.runs, max_unevaluated=1)
     text = as_markdown(summary_sections(summary))
 
     assert "Failure rate" not in text
     for shown in (text, summary.lower_bound, as_markdown(comparison_sections(comparison)), as_junit(comparison)):
         assert "at least 1 failed" in shown and "were not looked for" in shown
-    assert OFFLINE_NOTE in runs_as_csv(runs, [])
+    assert OFFLINE_NOTE in runs_as_csv(issues)
     assert summary_of([failed(), passed()]).lower_bound is None
 
 
@@ -61,15 +59,13 @@ def test_the_fix_and_each_role_are_shown_as_text():
     text = " ".join(timeline_text(refund_run(), verdict).split())
     assert "where it showed" in text and "Fix Check <b>amount</b> first. Severity high Confidence low" in text
     assert "&lt;b&gt;amount" in timeline_html(refund_run(), verdict)
-    [pattern] = summary_of([verdict, failed(severity="low")]).patterns
-    assert (pattern.severity, pattern.fix) == ("high", verdict.fix)
 
 
 def test_a_judge_that_favours_suspicious_runs_does_not_skew_rates_or_scores():
     chance = random.Random(0)
-    suspicious = [failed(scores={"goal": 0.0}) for _ in range(200)]
+    suspicious = [detected(scores={"goal": 0.0}) for _ in range(200)]
     quiet = [
-        failed(tool="search", scores={"goal": 0.0}) if n < 180 else passed(scores={"goal": 1.0}) for n in range(1800)
+        detected(tool="search", scores={"goal": 0.0}) if n < 180 else passed(scores={"goal": 1.0}) for n in range(1800)
     ]
 
     summary = summary_of(suspicious + [sampled(verdict, 0.2, drawn=chance.random() < 0.2) for verdict in quiet])
@@ -96,43 +92,28 @@ def test_runs_for_which_no_sample_speaks_still_count():
 
 
 def test_a_category_seen_only_outside_the_sample_is_still_listed():
-    undrawn = failed(category="guardrail", judge=JudgeRun("openai:judge", "not_sampled", sample_rate=0.5))
-    runs = as_runs([undrawn, sampled(passed(), 0.5, drawn=True)], category="guardrail")
+    undrawn = detected(category="guardrail", judge=JudgeRun("openai:judge", "not_sampled", sample_rate=0.5))
+    issues = issues_of([undrawn, sampled(passed(), 0.5, drawn=True)], category="guardrail")
 
-    assert [pattern.count for pattern in summarise(runs, group_failures(runs)).patterns] == [1]
-
-
-def test_failures_group_by_category_tool_and_normalised_evidence():
-    summary = summary_of(
-        [
-            *(failed(evidence=f"order A-{n} timed out at 10:0{n}:00 after {n}.5 s") for n in range(4)),
-            *(failed(evidence="HTTP 404") for _ in range(3)),
-            *(failed(evidence="HTTP 500") for _ in range(2)),
-            failed(evidence="HTTP 500", tool="search"),
-            failed(evidence="HTTP 500", category="system_failure"),
-        ]
-    )
-
-    assert [(pattern.count, pattern.name, pattern.evidence) for pattern in summary.patterns] == [
-        (4, "invented information in issue_refund", "order A-<number> timed out at <time> after <number> s"),
-        (3, "invented information in issue_refund", "HTTP 404"),
-        (2, "invented information in issue_refund", "HTTP 500"),
-        (1, "invented information in search", "HTTP 500"),
-        (1, "system failure in issue_refund", "HTTP 500"),
-    ]
+    assert [pattern.count for pattern in summarise(issues).patterns] == [1]
 
 
-def test_near_wordings_merge_and_lone_ones_share_a_pattern():
-    near = [failed(evidence=f"no refund is allowed for the {item} after delivery") for item in ("vase", "lamp", "rug")]
+def test_no_run_is_shown_under_the_explanation_of_another():
+    roaming, limit = failed(root_cause="Roaming was off."), failed(root_cause="The data ran out.")
+    loops = [detected(evidence="HTTP 404"), detected(evidence="HTTP 500")]
 
-    summary = summary_of([*near, failed(evidence="one thing"), failed(evidence="quite another")])
+    summary = summary_of([roaming, limit, *loops])
 
-    assert [(pattern.count, pattern.evidence is None) for pattern in summary.patterns] == [(3, False), (2, True)]
+    [pattern] = summary.patterns
+    assert (pattern.count, pattern.evidence, summary.ungrouped) == (2, None, 2)
+    assert {(example.trajectory_id, example.explanation) for example in summary.ungrouped_examples} == {
+        (verdict.trajectory_id, verdict.root_cause) for verdict in (roaming, limit)
+    }
 
 
 def test_a_trend_is_a_change_in_rate_beyond_noise():
     tools = dict.fromkeys(range(181, 201), "new") | dict.fromkeys(range(1, 21), "old") | {50: "rare", 150: "rare"}
-    verdicts = [failed(tool=tools[n], start_ns=n) if n in tools else passed(start_ns=n) for n in range(1, 201)]
+    verdicts = [detected(tool=tools[n], start_ns=n) if n in tools else passed(start_ns=n) for n in range(1, 201)]
 
     patterns = summary_of(verdicts).patterns
 
@@ -142,7 +123,7 @@ def test_a_trend_is_a_change_in_rate_beyond_noise():
         "rare": "steady",
     }
     assert all(sum(pattern.by_period) == pattern.count for pattern in patterns)
-    assert summary_of([failed()]).patterns[0].trend is None
+    assert summary_of([detected()]).patterns[0].trend is None
 
 
 def test_what_is_unknown_is_not_counted_as_free():

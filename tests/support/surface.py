@@ -35,6 +35,7 @@ from otel_trajeval.store import COLUMNS, Label
 from otel_trajeval.testing.capture import Capture
 from tests.support.command import json_lines, trajeval
 from tests.support.paths import EXAMPLES, FIXTURES, ROOT
+from tests.support.verdicts import issues_of
 
 # Programs read these and do not make them, so their constructors are not promised.
 VALUES = ("FailureStep", "Step", "Trajectory", "Verdict", "Violation")
@@ -117,7 +118,9 @@ def _data():
     for file, model in FILES.items():
         yield from (f"{file} {key}" for key in _keys(model))
     yield from (f"column labels {name}" for name in COLUMNS)
-    yield from (f"column report {name}" for name in runs_as_csv([], []).strip("\ufeff\r\n").replace('"', "").split(","))
+    yield from (
+        f"column report {name}" for name in runs_as_csv(issues_of([])).strip("\ufeff\r\n").replace('"', "").split(",")
+    )
 
 
 def _inspected():

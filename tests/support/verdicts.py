@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
+from otel_trajeval.issues import Decisions, find_issues
 from otel_trajeval.model import Evaluation, FailureStep, JudgeRun, Unchecked, Verdict, Violation
 from otel_trajeval.reports import Filter, select
 from otel_trajeval.settings import Settings
@@ -36,6 +37,12 @@ def violating(rule, name=None, **fields):
     )
 
 
+def detected(rule="loop", name=None, **fields):
+    """A failure that a detector found."""
+    verdict = failed(name, **fields)
+    return replace(verdict, failure_steps=(replace(verdict.failure_steps[0], source="offline", rule=rule),))
+
+
 def unevaluated(name=None, **fields):
     return passed(name, outcome="not_evaluated", judge=replace(MODEL, status="timeout"), **fields)
 
@@ -55,6 +62,10 @@ def sampled(verdict, rate, *, drawn):
 
 def as_runs(verdicts, **wanted):
     return select([Entry(verdict, 0, Path()) for verdict in verdicts], Filter(**wanted))
+
+
+def issues_of(verdicts, **wanted):
+    return find_issues(as_runs(verdicts, **wanted), Decisions())
 
 
 def make_store(folder, *verdicts, **settings):

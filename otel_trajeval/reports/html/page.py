@@ -13,10 +13,10 @@ from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
+from otel_trajeval.issues import Issue, Issues
 from otel_trajeval.model import FailureStep, Step, Trajectory, Verdict
 from otel_trajeval.reports.layout import OFFLINE_NOTE
-from otel_trajeval.reports.patterns import Group
-from otel_trajeval.reports.summary import MEASURES, broken_rules, dimensions_of
+from otel_trajeval.reports.summary import MEASURES, broken_rules, dimensions_of, shared_by_all
 from otel_trajeval.settings import Settings, trace_link
 from otel_trajeval.store import with_trajectories
 from otel_trajeval.store.selection import WeightedVerdict, unevaluated_cause
@@ -156,7 +156,7 @@ COLUMNS = (
 )
 
 
-def page_data(runs: Sequence[WeightedVerdict], groups: Sequence[Group], settings: Settings) -> dict[str, Any]:
+def page_data(runs: Sequence[WeightedVerdict], groups: Sequence[Issue], settings: Settings) -> dict[str, Any]:
     """Build what the scripts read: a short row for every run, and details that are unpacked on opening a run."""
     dimensions = dimensions_of(runs)
     patterns = {id(run): number for number, group in enumerate(groups) for run in group.runs}
@@ -176,13 +176,14 @@ def page_data(runs: Sequence[WeightedVerdict], groups: Sequence[Group], settings
     }
 
 
-def _pattern(group: Group) -> dict[str, Any]:
+def _pattern(issue: Issue) -> dict[str, Any]:
+    first = issue.diagnosis(issue.runs[0])
     return {
-        "category": group.kind.category,
-        "tool": group.kind.tool and one_line(group.kind.tool, 80),
-        "rule": group.kind.rule and one_line(group.kind.rule, 80),
-        "evidence": group.evidence,
-        "explanation": one_line(group.explanation, 240),
+        "category": first.category,
+        "tool": first.tool and one_line(first.tool, 80),
+        "rule": issue.record.rule and one_line(issue.record.rule, 80),
+        "evidence": shared_by_all(issue, "evidence"),
+        "explanation": one_line(issue.title, 240),
     }
 
 
@@ -202,7 +203,7 @@ def _row(run: WeightedVerdict, dimensions: Sequence[str]) -> tuple[Any, ...]:
     )
 
 
-def _detailed(runs: Sequence[WeightedVerdict], groups: Sequence[Group]) -> Sequence[WeightedVerdict]:
+def _detailed(runs: Sequence[WeightedVerdict], groups: Sequence[Issue]) -> Sequence[WeightedVerdict]:
     """Choose the runs that get details. Past the limit, patterns take turns, so that a rare one is shown too."""
     if len(runs) <= MAX_DETAILED_RUNS:
         return runs
@@ -231,7 +232,7 @@ def _details(chosen: Sequence[WeightedVerdict], settings: Settings) -> tuple[lis
 SCRIPTS = ("dom.js", "figures.js", "charts.js", "overview.js", "run.js", "main.js")
 
 
-def render_page(runs: Sequence[WeightedVerdict], groups: Sequence[Group], settings: Settings) -> str:
+def render_page(issues: Issues, settings: Settings) -> str:
     """Render the page. Trace content enters only as JSON, and the scripts write it only as text nodes."""
     style, script = _source("report.css"), "\n".join(map(_source, SCRIPTS))
     template = Environment(autoescape=True, undefined=StrictUndefined).from_string(_source("report.html"))
@@ -241,7 +242,7 @@ def render_page(runs: Sequence[WeightedVerdict], groups: Sequence[Group], settin
         style=style,
         script=script,
         # With no "<" in it, nothing can end the element or open a comment.
-        data=dumps(page_data(runs, groups, settings)).replace("<", "\\u003c"),
+        data=dumps(page_data(issues.runs, [issue for issue in issues if issue.runs], settings)).replace("<", "\\u003c"),
     )
 
 
