@@ -29,6 +29,10 @@ def _address(protocol: str, port: int) -> Any:
 Grpc = Annotated[str | None, _address("gRPC", 4317)]
 Http = Annotated[str | None, _address("HTTP", 4318)]
 Forward = Annotated[str | None, Option(metavar="URL", help="The OTLP backend for spans and verdicts.")]
+WriteBack = Annotated[
+    str | None,
+    Option(metavar="BACKEND", help="Write verdicts to this backend in its own form, as phoenix+http://HOST:PORT/NAME."),
+]
 TokenFile = Annotated[Path | None, _file("Senders must give one of these bearer tokens.")]
 TlsCert = Annotated[Path | None, _file("Speak TLS on both ports, with this certificate.")]
 TlsKey = Annotated[Path | None, _file("Its private key.")]
@@ -41,6 +45,7 @@ def serve(
     grpc: Grpc = None,
     http: Http = None,
     forward: Forward = None,
+    write_back: WriteBack = None,
     protocol: options.Protocol = None,
     delivery: options.Delivery = None,
     emit: options.Emit = None,

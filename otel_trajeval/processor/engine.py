@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from math import inf
 from queue import Empty, SimpleQueue
+from typing import Any
 
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 from opentelemetry.trace import SpanContext, format_span_id, format_trace_id
@@ -20,8 +21,9 @@ from otel_trajeval.otlp import as_dict, from_readable
 from otel_trajeval.processor import termination
 from otel_trajeval.processor.approvals import ApprovalCollector
 from otel_trajeval.processor.config import ProcessorConfig
+from otel_trajeval.processor.deliveries import Deliveries
 from otel_trajeval.processor.inbox import Entry, Inbox, LostLog, RootStarted
-from otel_trajeval.processor.outbox import OtlpExporter, Outbox, SdkExporter
+from otel_trajeval.processor.outbox import Outbox, SdkExporter, exporter_for
 from otel_trajeval.processor.scheduler import ProcessorScheduler
 from otel_trajeval.processor.spans import SPAN_BYTES, EmptySpan, Item, LostSpan, SharedSpan, size_of
 from otel_trajeval.processor.threads import Pacer, new_log, seconds_until, start_thread
@@ -65,13 +67,10 @@ class Engine:
         )
         for trace_id in inherited_traces:
             self._assembler.remember(trace_id)
-        self._exporter = (
-            OtlpExporter(settings, self._pacer)
-            if config.exporter is None
-            else SdkExporter(config.exporter, self._pacer)
-        )
+        self._exporter = exporter_for(config, self._pacer)
         self._outbox = Outbox(self._exporter, self._pacer, self._log, config)
-        self._scheduler = ProcessorScheduler(config, self._outbox, self._pacer, self._log)
+        self._deliveries = Deliveries(config, self._log)
+        self._scheduler = ProcessorScheduler(config, self._outbox, self._deliveries, self._pacer, self._log)
         self._shutting_down = threading.Lock()
         self._is_running = True
         self._has_ended = threading.Event()
@@ -90,6 +89,7 @@ class Engine:
         if self._approvals:
             listen(self._listener)
         self._outbox.start()
+        self._deliveries.start()
         start_thread("assemble", self._run)
         _at_multiprocessing_exit(self.shutdown)
         if self._config.settings.finish_on_sigterm:
@@ -105,7 +105,9 @@ class Engine:
     def meet_provider(self, span: ReadableSpan, processor: SpanProcessor) -> None:
         """Look at the provider's other processors, which can be reached only through its first span."""
         self.has_met_provider = True
-        exporters = _sibling_exporters(span)
+        siblings = _exporting_siblings(span)
+        exporters = [sibling.span_exporter for sibling in siblings]
+        self._deliveries.find_traces_with(lambda: [sibling.force_flush() for sibling in siblings])
         if exporters and self._config.owns_spans:
             self._log.warn(
                 "with delivery annotate, TrajectoryProcessor exports every span itself, and another "
@@ -124,7 +126,8 @@ class Engine:
         self._pacer.is_awaited = True
         try:
             is_evaluated = self._ask(self._assembler.close_whole, deadline) and self._scheduler.wait(deadline)
-            return is_evaluated and self._outbox.flush(deadline) and self._outbox.losses == losses
+            is_sent = is_evaluated and self._outbox.flush(deadline) and self._outbox.losses == losses
+            return self._deliveries.flush(deadline) and is_sent
         finally:
             self._pacer.is_awaited = False
 
@@ -137,7 +140,7 @@ class Engine:
         if self._end(min(seconds, self._config.settings.shutdown_seconds), 0) or self._has_ended.is_set():
             return
         deadline = time.monotonic() + seconds
-        if not (self._scheduler.wait(deadline) and self._outbox.flush(deadline)):
+        if not (self._scheduler.wait(deadline) and self._outbox.flush(deadline) and self._deliveries.flush(deadline)):
             self._log.count("SIGTERM cut the shutdown short, and the last verdicts are lost")
 
     def expect_exit(self, deadline: float, *, is_certain: bool) -> None:
@@ -168,6 +171,7 @@ class Engine:
             self._scheduler.wait(began + seconds * EVALUATING_TIME)
             self._scheduler.stop()
             self._outbox.close(began + seconds)
+            self._deliveries.close(began + seconds)
             self._scheduler.close(began + seconds)
             self._has_ended.set()
             termination.forget(self)
@@ -350,12 +354,14 @@ class _ShutdownHook(SpanProcessor):
         self._action()
 
 
-def _sibling_exporters(span: ReadableSpan) -> list[object]:
-    """Return the exporters of the batch and simple processors that get this span. The SDK has no public way to."""
+def _exporting_siblings(span: ReadableSpan) -> list[Any]:
+    """Return the batch and simple processors that get this span. The SDK has no public way to."""
     processors = getattr(getattr(span, "_span_processor", None), "_span_processors", ())
-    exporters = (getattr(processor, "span_exporter", None) for processor in processors)
     return [
-        exporter for exporter in exporters if exporter is not None and not getattr(exporter, "sends_nothing", False)
+        processor
+        for processor in processors
+        if (exporter := getattr(processor, "span_exporter", None)) is not None
+        and not getattr(exporter, "sends_nothing", False)
     ]
 
 

@@ -109,6 +109,27 @@ class OtlpExporter:
             ) from None
 
 
+class NoExporter:
+    """Drops the markers, where a backend gets each verdict in its own form."""
+
+    is_unconfirmed = False
+
+    def send(self, items: Sequence[Held]) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+def exporter_for(config: ProcessorConfig, pacer: Pacer) -> Exporter:
+    settings = config.settings
+    if config.exporter is not None:
+        return SdkExporter(config.exporter, pacer)
+    if settings.write_back and not (settings.receiver or config.owns_spans):
+        return NoExporter()
+    return OtlpExporter(settings, pacer)
+
+
 def _as_assembled(span: Span) -> Span:
     """Flag a span as part of a whole trace, which the receiver need neither wait for nor forward."""
     return replace(span, origin=replace(span.origin, resource={**span.origin.resource, ASSEMBLED: True}))

@@ -18,6 +18,7 @@ from otel_trajeval.model import Evaluation, LogRecord, Span, Trace, Trajectory, 
 from otel_trajeval.otlp import AnnotatedSpan, from_readables
 from otel_trajeval.processor.approvals import BlamedRuns
 from otel_trajeval.processor.config import ProcessorConfig
+from otel_trajeval.processor.deliveries import Deliveries
 from otel_trajeval.processor.outbox import Outbox
 from otel_trajeval.processor.runner import EvaluationRunner, Run, wants_model
 from otel_trajeval.processor.spans import EmptySpan, Item, size_of
@@ -66,7 +67,7 @@ class HeldTrace:
         spans = [(item, size) for item, size in closed.items if isinstance(item, ReadableSpan)]
         self._originals = [item for item in spans if not isinstance(item[0], EmptySpan)] or spans
         self.has_lost_spans = any(isinstance(span, EmptySpan) for span, _ in spans)
-        self._spans: list[Span] = []
+        self.spans: list[Span] = []
         self._annotated: list[Span] = []
         self._runs: dict[int, Run] = {}
         self._undelivered = self._unfinished = 0
@@ -79,14 +80,14 @@ class HeldTrace:
         logs = tuple(item for item, _ in self.closed.items if isinstance(item, LogRecord))
         trace = joined(Trace(tuple(spans), logs, self.closed.reason), self.earlier)
         trace = self.lifting.or_root(trace) if self.lifting else trace
-        self._spans = list(trace.spans)
+        self.spans = list(trace.spans)
         return trace
 
     def blame(self) -> BlamedTrace | None:
         """Return the blame for a missing approval that stands now. A revision that changes nothing has no verdicts."""
         closed = self.closed
         blame = (
-            BlamedTrace.of(closed.trace_ids, closed.reason, self.verdicts, self._spans)
+            BlamedTrace.of(closed.trace_ids, closed.reason, self.verdicts, self.spans)
             if self.verdicts
             else self.lifting
         )
@@ -111,7 +112,7 @@ class HeldTrace:
         with self._lock:
             self._undelivered -= 1
             self.verdicts.append(evaluation.verdict)
-            spans = self._annotated or self._spans
+            spans = self._annotated or self.spans
             self._annotated, markers = write_verdicts(
                 [evaluation], spans, "annotate", already_sent=self.hold_until is None
             )
@@ -134,27 +135,29 @@ class HeldTrace:
             self.hold_until = None
             items: list[Item] = list(self._originals)
             for index, annotated in enumerate(self._annotated):
-                if annotated is not self._spans[index]:
+                if annotated is not self.spans[index]:
                     original, size = self._originals[index]
                     items[index] = AnnotatedSpan(original, annotated), size
             self._outbox.put(items)
 
     def free(self) -> None:
         """Drop the spans, once they are released and every run is finished."""
-        for held in (self._annotated, self._spans, self._originals, self.closed.items):
+        for held in (self._annotated, self.spans, self._originals, self.closed.items):
             self._pacer.clear(held)
 
 
 class ProcessorScheduler:
     """Queues closed traces in memory. Runs that need no model never wait behind those that do."""
 
-    def __init__(self, config: ProcessorConfig, outbox: Outbox, pacer: Pacer, log: RateLimitedLog) -> None:
+    def __init__(
+        self, config: ProcessorConfig, outbox: Outbox, deliveries: Deliveries, pacer: Pacer, log: RateLimitedLog
+    ) -> None:
         self.held_bytes = 0
         self.revisions = Revisions(
             config.settings.max_buffer_bytes * REVISIONS_SHARE, max_trace_bytes=config.settings.max_trace_bytes
         )
         self._config = config
-        self._outbox = outbox
+        self._outbox, self._deliveries = outbox, deliveries
         self._blamed = BlamedRuns()
         self._searches: list[threading.Event] = []
         """One for each queued task that logs approvals and searches for new ones."""
@@ -341,6 +344,8 @@ class ProcessorScheduler:
         if evaluation:
             with self._log.catching("a verdict could not be written into its trace"):
                 job.deliver(evaluation)
+            with self._log.catching("a verdict could not be passed on"):
+                self._deliveries.add(evaluation, job.spans)
             if not job.has_lost_spans and (hint := content_capture_hint(evaluation.verdict)):
                 self._log.warn_once(hint)
             self._pacer.pause()

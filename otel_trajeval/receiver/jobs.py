@@ -7,14 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from otel_trajeval.annotate import parent_attributes, stamp_late, write_verdicts
 from otel_trajeval.errors import describe
 from otel_trajeval.evaluator import RunEvaluator
 from otel_trajeval.ingest import read_trace
 from otel_trajeval.live import LARGE_RUN_BYTES, BlamedTrace, Replays, joined, pack
-from otel_trajeval.model import Attributes, LogRecord, Origin, Span, Trace, Verdict
+from otel_trajeval.model import Attributes, Evaluation, LogRecord, Origin, Span, Trace, Verdict
 from otel_trajeval.otlp import LOGS, TRACES, log_from_proto, origin_from_proto, span_from_proto, spans_to_proto
 from otel_trajeval.pipeline import PreparedRun, Snapshot
 from otel_trajeval.receiver import log
@@ -23,6 +23,9 @@ from otel_trajeval.receiver.raw_spans import may_hold_content, notes_by_part
 from otel_trajeval.receiver.spool import EncodedVerdict, SpoolReader, TracePart, UnreadableBatch, span_key
 from otel_trajeval.settings import Settings
 from otel_trajeval.store import ConversationLog
+
+if TYPE_CHECKING:
+    from otel_trajeval.backends import WriteBack
 
 OBJECTS_BETWEEN_COLLECTIONS = 20_000
 _WITHOUT_THE_MODEL = {"judge_cache": False, "max_usd_per_day": None, "max_tokens_per_day": None}
@@ -123,6 +126,7 @@ class FinishedJob:
     encoded: EncodedVerdict | None = None
     packed: bytes | None = None
     blame: BlamedTrace | None = None
+    write_backs: "Sequence[WriteBack]" = ()
 
 
 @dataclass(frozen=True)
@@ -146,8 +150,9 @@ def conclude(
     verdicts = [evaluation.verdict for evaluation in evaluations]
     spans = [stub.as_span() for stub in prepared.stubs]
     blame = BlamedTrace.of(job.trace_ids, job.reason, verdicts, spans)
+    write_backs = _write_backs(evaluations, spans) if settings.write_back else ()
     if not (evaluations and settings.forward):
-        return FinishedJob(verdicts, None, prepared.packed, blame)
+        return FinishedJob(verdicts, None, prepared.packed, blame, write_backs)
     # Markers are made in any case, since the spans may have to leave before the verdict is saved.
     markers = write_verdicts(evaluations, spans, "markers").markers
     request = spans_to_proto(stamp_late(markers, beside_trace=settings.emit == "all"))
@@ -156,7 +161,14 @@ def conclude(
     if settings.delivery == "annotate" and not prepared.is_revision:
         annotated = write_verdicts(evaluations, spans, "annotate").originals
         notes = notes_by_part(spans, annotated, [stub.batch_id for stub in prepared.stubs])
-    return FinishedJob(verdicts, EncodedVerdict(request.SerializeToString(), keys, notes), prepared.packed, blame)
+    encoded = EncodedVerdict(request.SerializeToString(), keys, notes)
+    return FinishedJob(verdicts, encoded, prepared.packed, blame, write_backs)
+
+
+def _write_backs(evaluations: Sequence[Evaluation], spans: Sequence[Span]) -> "list[WriteBack]":
+    from otel_trajeval.backends import write_back
+
+    return [scores for evaluation in evaluations if (scores := write_back(evaluation, spans))]
 
 
 def reduce_garbage_collection() -> None:

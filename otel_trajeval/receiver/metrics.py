@@ -5,7 +5,7 @@ import socket
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -19,6 +19,7 @@ from prometheus_client import (
     ProcessCollector,
     disable_created_metrics,
 )
+from prometheus_client.core import CounterMetricFamily
 from prometheus_client.samples import Sample
 
 from otel_trajeval.model import Verdict
@@ -26,6 +27,7 @@ from otel_trajeval.model import span as names
 from otel_trajeval.otlp import METRICS, Sender, SendError, attributes_to_proto
 from otel_trajeval.receiver import log
 from otel_trajeval.settings import ExportSettings, Settings
+from otel_trajeval.util.background import BackgroundDelivery
 from otel_trajeval.util.text import one_line
 
 MAX_SERVICES = 200
@@ -61,10 +63,15 @@ class Metrics:
         self.spool_bytes = gauge("spool_bytes", "What the spool holds, compressed.")
         self._verdicts = counter("verdicts", "Verdicts.", "service", "outcome")
         self._failures = counter("failures", "Failed runs, by their root cause.", "service", "category")
+        self._violating = counter("violating_runs", "Runs that broke a rule of the policy.", "service")
         self._judgements = counter("judgements", "Runs, by what became of the judge.", "status")
         self._calls = counter("judge_calls", "Calls to the model.")
         self._tokens = counter("judge_tokens", "The model's tokens.", "direction")
         self._cost = counter("judge_cost_usd", "The model's cost, where its price is known.")
+        self.grouped = counter("grouped_failures", "Failed runs that a model put in an issue.")
+        self.deliveries: list[BackgroundDelivery] = []
+        """Each keeps its own counts, which are read at a scrape."""
+        self.registry.register(self)
         self._scores = Histogram(
             "trajeval_score",
             "The model's scores.",
@@ -78,14 +85,27 @@ class Metrics:
         self._verdicts.labels(service, verdict.outcome).inc()
         for root_cause in verdict.failure_steps[:1]:
             self._failures.labels(service, root_cause.category).inc()
+        if verdict.violations:
+            self._violating.labels(service).inc()
         for dimension, score in verdict.scores.items():
             if score is not None:
                 self._scores.labels(service, dimension).observe(score)
         self._judgements.labels(judge.status).inc()
-        self._calls.inc(judge.calls)
+        self.count_cost(judge.calls, judge.cost_usd)
         self._tokens.labels("input").inc(judge.input_tokens)
         self._tokens.labels("output").inc(judge.output_tokens)
-        self._cost.inc(judge.cost_usd or 0)
+
+    def collect(self) -> Iterator[Metric]:
+        description = "Alerts and write-backs, by what became of them."
+        family = CounterMetricFamily("trajeval_deliveries", description, labels=("destination", "result"))
+        for delivery in self.deliveries:
+            family.add_metric((delivery.destination, "sent"), delivery.sent)
+            family.add_metric((delivery.destination, "lost"), delivery.lost)
+        yield family
+
+    def count_cost(self, calls: int, cost_usd: float | None) -> None:
+        self._calls.inc(calls)
+        self._cost.inc(cost_usd or 0)
 
     def _service_label(self, service: str | None) -> str:
         name = one_line(service or "unknown", 100)

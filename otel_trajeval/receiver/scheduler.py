@@ -212,8 +212,9 @@ class VerdictWriter:
         revisions: Revisions,
         approvals: ApprovalTracker,
         metrics: Metrics,
+        on_saved: Callable[[FinishedJob], None],
     ) -> None:
-        self._revisions, self._approvals = revisions, approvals
+        self._revisions, self._approvals, self._on_saved = revisions, approvals, on_saved
         self._spool, self._backlog, self._metrics = spool, backlog, metrics
         self._logs_every_verdict = not settings.forward
         self._has_logged_a_verdict = False
@@ -244,6 +245,7 @@ class VerdictWriter:
         for job, done in finished:
             for verdict in done.verdicts:
                 self._report(verdict)
+            self._on_saved(done)
             self._backlog.finish(job)
 
     def _report(self, verdict: Verdict) -> None:

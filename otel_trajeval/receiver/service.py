@@ -16,6 +16,7 @@ from pydantic import SecretStr
 from otel_trajeval.errors import ConfigError, describe
 from otel_trajeval.evaluator import RunEvaluator
 from otel_trajeval.live import Revisions
+from otel_trajeval.live.write_back import WriteBackQueue
 from otel_trajeval.llm import describe_cap
 from otel_trajeval.otlp import LOGS, TRACES, Sender, variable
 from otel_trajeval.pipeline import Snapshot
@@ -28,12 +29,13 @@ from otel_trajeval.receiver.forwarder import Forwarder
 from otel_trajeval.receiver.grpc import GrpcServer
 from otel_trajeval.receiver.http import HttpServer
 from otel_trajeval.receiver.intake import INSTANCE_HEADER, Intake
-from otel_trajeval.receiver.jobs import reduce_garbage_collection
+from otel_trajeval.receiver.jobs import FinishedJob, reduce_garbage_collection
 from otel_trajeval.receiver.metrics import Metrics, MetricsExporter, wants_metrics
 from otel_trajeval.receiver.scheduler import JobRunner, JudgeQueue, VerdictWriter
 from otel_trajeval.receiver.spool import Spool
 from otel_trajeval.settings import Settings
 from otel_trajeval.store import ConversationLog, state_dir
+from otel_trajeval.util.background import close_all
 
 logger = logging.getLogger("otel_trajeval.receiver")
 
@@ -72,11 +74,12 @@ def resolve_config(settings: Settings) -> ReceiverConfig:
         raise ConfigError(f"--grpc and --http are both {http}. Give each a port of its own.")
     instance, data_dir = secrets.token_hex(8), settings.data_dir or state_dir()
     sender = _sender(settings, addresses, instance)
+    # With no backend, the verdicts would otherwise be nowhere.
+    needs_store = not sender or settings.ui or settings.alert_webhook
     filled = {
         "data_dir": data_dir,
         "forward": str(sender.destination()) if sender else None,
-        # With no backend, the verdicts would otherwise be nowhere.
-        "store": settings.store or (None if sender else data_dir / "store"),
+        "store": settings.store or (data_dir / "store" if needs_store else None),
     }
     workers = settings.workers or min(max(os.cpu_count() or 1, 2), 4)
     access = Access(settings, addresses)
@@ -113,6 +116,7 @@ class Receiver:
     def __init__(self, settings: Settings) -> None:
         self._config = config = resolve_config(settings)
         self._settings = settings = config.settings
+        self._write_backs = WriteBackQueue(settings, log) if settings.write_back else None
         self._spool = spool = Spool(config.data_dir, settings)
         self._backlog = backlog = Backlog(settings)
         metrics = Metrics()
@@ -124,7 +128,8 @@ class Receiver:
         approvals = ApprovalTracker(ConversationLog(settings) if has_policy else None)
         self._assembler = SpoolAssembler(settings, spool, backlog, revisions, approvals, metrics)
         self._limits = SpoolLimits(settings, spool, self._assembler, backlog, metrics)
-        self._writer = VerdictWriter(settings, spool, backlog, revisions, approvals, metrics)
+        self._writer = VerdictWriter(settings, spool, backlog, revisions, approvals, metrics, self._pass_on)
+        self._deliveries = metrics.deliveries = [part for part in (self._write_backs,) if part]
         self._judge_queue = JudgeQueue(settings, self._evaluator, spool, backlog, metrics, self._writer.take)
         self._runners = [
             JobRunner(settings, snapshot, spool, backlog, self._judge_queue.take) for _ in range(config.workers)
@@ -142,6 +147,16 @@ class Receiver:
         self.has_failed = False
         """A part has died. It is better to exit and be restarted than to go on taking spans."""
 
+    @property
+    def settings(self) -> Settings:
+        """The settings, with the store and the other defaults filled in."""
+        return self._settings
+
+    @property
+    def http_url(self) -> str | None:
+        server = self._servers.get("http")
+        return f"{'https' if self._config.access.tls else 'http'}://{server.address}" if server else None
+
     def start(self) -> None:
         # A request releases the GIL several times on its way to the disk, and waits this long to get it back.
         sys.setswitchinterval(0.001)
@@ -157,6 +172,8 @@ class Receiver:
             self._spawn(run)
         for _ in range(self._settings.judge_concurrency):
             self._spawn(self._judge_queue.ask_model)
+        for delivery in self._deliveries:
+            delivery.start()
         for server in self._servers.values():
             server.start()
         if cap := describe_cap(self._settings):
@@ -182,10 +199,17 @@ class Receiver:
         for forwarder in self._forwarders:
             forwarder.drain()
         self._join(self._forwarding(), left)
+        close_all(self._deliveries, time.monotonic() + left())
         for exporter in self._exporters:
             exporter.stop()
         self._join([exporter.run for exporter in self._exporters], left)
         self._close()
+
+    def _pass_on(self, done: FinishedJob) -> None:
+        """Give saved verdicts to the parts that act on them. None of those waits."""
+        if self._write_backs:
+            for scores in done.write_backs:
+                self._write_backs.add(scores)
 
     def _forwarding(self) -> list[Callable[[], None]]:
         return [run for forwarder in self._forwarders for run in (forwarder.send_new, forwarder.send_retries)]
@@ -219,5 +243,11 @@ class Receiver:
     def _description(self) -> str:
         settings = self._settings
         ports = " and ".join(f"{name} {server.address}" for name, server in self._servers.items())
-        output = f"forwarding to {settings.forward}" if settings.forward else f"verdicts go to {settings.store} only"
+        output = f"forwarding to {settings.forward}" if settings.forward else f"verdicts go to {settings.store}"
+        if self._write_backs:
+            output += f"; writing back to {self._write_backs.title}"
+        elif not settings.forward:
+            output += " only"
+        if settings.forward and settings.store:
+            output += f"; store {settings.store}"
         return f"ready, listening on {ports}; {output}; judge {settings.judge}; data in {settings.data_dir}"

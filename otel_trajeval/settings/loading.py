@@ -17,6 +17,7 @@ from pydantic import ValidationError
 
 from otel_trajeval.errors import ConfigError, did_you_mean
 from otel_trajeval.settings.schema import (
+    AlertSettings,
     AssemblySettings,
     EvaluationSettings,
     ExportSettings,
@@ -150,6 +151,7 @@ class Settings(
     SpendSettings,
     PrivacySettings,
     StoreSettings,
+    AlertSettings,
     ReadingSettings,
     AssemblySettings,
     ProcessorSettings,

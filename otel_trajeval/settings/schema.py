@@ -186,6 +186,11 @@ class ExportSettings(Strict):
         None, description="Our certificate for mutual TLS, in place of `OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE`."
     )
     export_key: Path | None = Field(None, description="Its private key, in place of `OTEL_EXPORTER_OTLP_CLIENT_KEY`.")
+    write_back: str | None = Field(
+        None,
+        description="A [backend](backends.md) in whose own form the processor or the receiver also writes each "
+        "verdict, as in `phoenix+http://localhost:6006/shop`.",
+    )
     max_export_bytes: int = Field(
         4_000_000, ge=1024, description="Larger requests are split. gRPC servers take 4 MiB unless told otherwise."
     )
@@ -263,6 +268,8 @@ class ReceiverSettings(Strict):
     tls_key: Path | None = Field(None, description="Its private key.")
     tls_client_ca: Path | None = Field(None, description="Senders must show a certificate from this authority.")
     insecure: bool = Field(False, description="Allows listening beyond loopback with neither tokens nor TLS.")
+    ui: bool = Field(False, description="Serve the live page of the store too.")
+    ui_listen: str = Field("127.0.0.1:4320", description="Where to serve it.")
     max_request_bytes: int = Field(
         64 * MIB, ge=1024, le=512 * MIB, description="The largest request that is taken, after decompression."
     )
@@ -308,3 +315,23 @@ class StoreSettings(Strict):
     @classmethod
     def _link_to_a_trace(cls, url: str | None) -> str | None:
         return None if url is None else checked_trace_url(url)
+
+
+class AlertSettings(Strict):
+    """Alerts"""
+
+    alert_webhook: SecretStr | None = Field(
+        None, description="The webhook that is [told](alerts.md) of new and regressed issues, and of violations."
+    )
+    alert_period_seconds: float = Field(
+        3600, ge=0, le=366 * 86_400, description="The least time between two messages about one issue."
+    )
+
+    @field_validator("alert_webhook")
+    @classmethod
+    def _webhook_url(cls, secret: SecretStr | None) -> SecretStr | None:
+        # The address is not quoted, since whoever has it can post.
+        url = secret.get_secret_value().strip() if secret else ""
+        if url and not re.fullmatch(r"https?://([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?([/?][!-~]*)?", url, re.ASCII):
+            raise ValueError("not a webhook's address. Write https://HOST/PATH, with no spaces and no login")
+        return SecretStr(url) if url else None

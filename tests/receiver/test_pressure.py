@@ -83,7 +83,7 @@ def test_a_run_that_cannot_be_read_even_to_give_it_up_leaves_the_spool(tmp_path)
         spool.add(IncomingRequest(TRACES, b"\xff", 1, trace_ids=[TRACE_ID], forward=False))
         revisions = Revisions(1 << 20, max_trace_bytes=settings.max_trace_bytes)
         revisions.begin(Closed((TRACE_ID,), unreadable.parts, 1, "root_ended", None), lambda _: None)
-        writer = VerdictWriter(settings, spool, backlog, revisions, ApprovalTracker(None), Metrics())
+        writer = VerdictWriter(settings, spool, backlog, revisions, ApprovalTracker(None), Metrics(), lambda _: None)
         judge_queue = JudgeQueue(
             settings, evaluator, spool, backlog, Metrics(), lambda *finished: writer.save([finished])
         )

@@ -1,0 +1,47 @@
+"""Where a processor's verdicts go besides their traces: a backend's own scores, and the webhook."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from otel_trajeval.model import Evaluation, Span
+from otel_trajeval.processor.config import ProcessorConfig
+from otel_trajeval.util.background import BackgroundDelivery, close_all
+from otel_trajeval.util.log import RateLimitedLog
+
+if TYPE_CHECKING:
+    from otel_trajeval.live.write_back import WriteBackQueue
+
+
+class Deliveries:
+    """Makes those that the settings ask for, and imports no other. Raises ConfigError if one is set wrongly."""
+
+    def __init__(self, config: ProcessorConfig, log: RateLimitedLog) -> None:
+        settings = config.settings
+        self._write_backs: WriteBackQueue | None = None
+        if settings.write_back and not settings.receiver:
+            from otel_trajeval.live import write_back
+
+            self._write_backs = write_back.WriteBackQueue(settings, log)
+        self._all: list[BackgroundDelivery] = [part for part in (self._write_backs,) if part]
+
+    def start(self) -> None:
+        for delivery in self._all:
+            delivery.start()
+
+    def find_traces_with(self, send_traces: Callable[[], object]) -> None:
+        """Say how to make the application export the spans that it holds, which a write-back waits for."""
+        if self._write_backs:
+            self._write_backs.send_traces = send_traces
+
+    def add(self, evaluation: Evaluation, spans: Sequence[Span]) -> None:
+        if self._write_backs:
+            from otel_trajeval.backends import write_back
+
+            if scores := write_back(evaluation, spans):
+                self._write_backs.add(scores)
+
+    def flush(self, deadline: float) -> bool:
+        return all([delivery.flush(deadline) for delivery in self._all])  # noqa: C419  # each must be flushed
+
+    def close(self, deadline: float) -> None:
+        close_all(self._all, deadline)
