@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Context, Exit, Option
 
 from otel_trajeval.cli import options
+from otel_trajeval.cli.alerts import alerting
 from otel_trajeval.cli.output import (
     GATE_FAILED,
     NOT_EVALUATED,
@@ -55,6 +56,7 @@ def diagnose(
         ),
     ] = None,
     store: options.Store = None,
+    alert: Annotated[bool, Option("--alert", help="Send alerts about these runs, as --follow does.")] = False,
     export: Annotated[str | None, Option(metavar="URL", help="Send the diagnosed traces to this OTLP backend.")] = None,
     protocol: options.Protocol = None,
     delivery: options.Delivery = None,
@@ -79,9 +81,12 @@ def diagnose(
     settings, gates, as_json = options.settings_from(context.params), fail_on or (), output is options.TextOrJson.json
     sink = open_sink(export, settings, complain) if export else None
     problems, totals = Problems(), _Totals()
-    with (BatchEvaluator if batch else Evaluator)(
-        settings, on_problem=problems.report, on_warning=complain
-    ) as evaluator:
+    with (
+        (BatchEvaluator if batch else Evaluator)(
+            settings, on_problem=problems.report, on_warning=complain
+        ) as evaluator,
+        alerting(settings, problems, wanted=alert) as send_alerts,
+    ):
         announce_cap(settings)
         runs = evaluator.read(paths)
         first = list(islice(runs, _READ_AHEAD))
@@ -89,6 +94,8 @@ def diagnose(
             for run, evaluation in evaluator.evaluations(chain(first, runs)):
                 _show(evaluation, as_json)
                 totals.add(evaluation)
+                if evaluation.verdict.outcome == "fail":
+                    send_alerts([evaluation.verdict.trajectory_id])
                 if sink:
                     sink.write(run, evaluation)
                 advance()

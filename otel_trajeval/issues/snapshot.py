@@ -1,6 +1,6 @@
 """Reads all that issues are computed from: verdicts, labels and decisions."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +10,7 @@ from otel_trajeval.issues.issue import Issues, find_issues
 from otel_trajeval.settings import Settings
 from otel_trajeval.store import Entry, Filter, Label, RunKey, read_entries, select, stored_labels
 from otel_trajeval.store.decisions import Decisions, read_decisions
+from otel_trajeval.store.queries import entries_of_runs
 from otel_trajeval.store.verdicts import existing_file
 
 
@@ -49,6 +50,13 @@ def read_issues(store: Path, settings: Settings, wanted: Filter | None = None) -
     """Return the issues of one store. Raises InputError if it is no store, or cannot all be read."""
     existing_file(store)
     return read_snapshot([store], settings, _raise).issues(wanted or Filter())
+
+
+def read_issues_of(store: Path, settings: Settings, run_ids: Iterable[str]) -> Issues:
+    """Return a store's issues with only these runs in them, without reading its other runs. Raises InputError."""
+    entries = list(entries_of_runs(store, settings, run_ids))
+    labels = stored_labels(select(entries, Filter()), [store], settings)
+    return Snapshot(entries, labels, read_decisions([store], settings, runs={entry.key for entry in entries})).whole
 
 
 def _raise(error: InputError) -> None:

@@ -9,6 +9,7 @@ from otel_trajeval.util.background import BackgroundDelivery, close_all
 from otel_trajeval.util.log import RateLimitedLog
 
 if TYPE_CHECKING:
+    from otel_trajeval.issues.alerts import Alerts
     from otel_trajeval.live.write_back import WriteBackQueue
 
 
@@ -22,7 +23,12 @@ class Deliveries:
             from otel_trajeval.live import write_back
 
             self._write_backs = write_back.WriteBackQueue(settings, log)
-        self._all: list[BackgroundDelivery] = [part for part in (self._write_backs,) if part]
+        self._alerts: Alerts | None = None
+        if settings.alert_webhook and not settings.receiver:
+            from otel_trajeval.issues import alerts
+
+            self._alerts = alerts.Alerts(settings, log)
+        self._all: list[BackgroundDelivery] = [part for part in (self._alerts, self._write_backs) if part]
 
     def start(self) -> None:
         for delivery in self._all:
@@ -34,6 +40,8 @@ class Deliveries:
             self._write_backs.send_traces = send_traces
 
     def add(self, evaluation: Evaluation, spans: Sequence[Span]) -> None:
+        if self._alerts and evaluation.verdict.outcome == "fail":
+            self._alerts.add([evaluation.verdict.trajectory_id])
         if self._write_backs:
             from otel_trajeval.backends import write_back
 

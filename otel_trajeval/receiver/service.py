@@ -15,6 +15,7 @@ from pydantic import SecretStr
 
 from otel_trajeval.errors import ConfigError, describe
 from otel_trajeval.evaluator import RunEvaluator
+from otel_trajeval.issues.alerts import Alerts
 from otel_trajeval.live import Revisions
 from otel_trajeval.live.write_back import WriteBackQueue
 from otel_trajeval.llm import describe_cap
@@ -129,7 +130,8 @@ class Receiver:
         self._assembler = SpoolAssembler(settings, spool, backlog, revisions, approvals, metrics)
         self._limits = SpoolLimits(settings, spool, self._assembler, backlog, metrics)
         self._writer = VerdictWriter(settings, spool, backlog, revisions, approvals, metrics, self._pass_on)
-        self._deliveries = metrics.deliveries = [part for part in (self._write_backs,) if part]
+        self._alerts = Alerts(settings, log) if settings.alert_webhook else None
+        self._deliveries = metrics.deliveries = [part for part in (self._alerts, self._write_backs) if part]
         self._judge_queue = JudgeQueue(settings, self._evaluator, spool, backlog, metrics, self._writer.take)
         self._runners = [
             JobRunner(settings, snapshot, spool, backlog, self._judge_queue.take) for _ in range(config.workers)
@@ -210,6 +212,13 @@ class Receiver:
         if self._write_backs:
             for scores in done.write_backs:
                 self._write_backs.add(scores)
+        for verdict in done.verdicts:
+            if verdict.outcome == "fail":
+                self._alert([verdict.trajectory_id])
+
+    def _alert(self, run_ids: Iterable[str]) -> None:
+        if self._alerts:
+            self._alerts.add(run_ids)
 
     def _forwarding(self) -> list[Callable[[], None]]:
         return [run for forwarder in self._forwarders for run in (forwarder.send_new, forwarder.send_retries)]

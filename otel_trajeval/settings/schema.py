@@ -268,6 +268,9 @@ class ReceiverSettings(Strict):
     tls_key: Path | None = Field(None, description="Its private key.")
     tls_client_ca: Path | None = Field(None, description="Senders must show a certificate from this authority.")
     insecure: bool = Field(False, description="Allows listening beyond loopback with neither tokens nor TLS.")
+    group_issues: bool = Field(
+        True, description="With a model and a store, have the model put new failures in issues, under the same cap."
+    )
     ui: bool = Field(False, description="Serve the live page of the store too.")
     ui_listen: str = Field("127.0.0.1:4320", description="Where to serve it.")
     max_request_bytes: int = Field(

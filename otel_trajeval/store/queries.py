@@ -7,13 +7,14 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple, cast
 
 from otel_trajeval.errors import InputError
 from otel_trajeval.judge import restated
 from otel_trajeval.model import Trajectory, Verdict, parse
+from otel_trajeval.model.verdict import FindingSource
 from otel_trajeval.settings import Settings
 from otel_trajeval.store.verdicts import (
     FILE,
@@ -26,6 +27,7 @@ from otel_trajeval.store.verdicts import (
     opened,
 )
 from otel_trajeval.util.crypto import Cipher
+from otel_trajeval.util.text import well_formed
 
 OnError = Callable[[InputError], None]
 RunKey = tuple[str, str | None]
@@ -148,6 +150,34 @@ def entries_by_row(path: Path, settings: Settings, rows: Sequence[int]) -> Itera
             f"{_all_entries(database)} WHERE id IN (SELECT value FROM json_each(?))", (json.dumps(rows),)
         )
         yield from _entries(found, path, cipher_of(settings))
+
+
+def entries_of_runs(path: Path, settings: Settings, run_ids: Iterable[str]) -> Iterator[Entry]:
+    """Every verdict under these ids."""
+    with opened(path) as database:
+        named = f"trajectory_id IN (SELECT value FROM json_each(?)) AND NOT {expired(database)}"
+        query = f"{_all_entries(database)} INDEXED BY verdicts_by_run WHERE {named} ORDER BY id"
+        yield from _entries(
+            database.execute(query, (json.dumps([*map(well_formed, run_ids)]),)), path, cipher_of(settings)
+        )
+
+
+def recently_unplaced(path: Path, settings: Settings, since_ns: int, until_ns: int) -> Iterator[Verdict]:
+    """The verdicts stored in a period that hold a model's finding and are in no issue, the newest first."""
+    placed = "SELECT 1 FROM placements WHERE trajectory_id = verdicts.trajectory_id AND run = verdicts.run"
+    query = f"SELECT verdict FROM verdicts WHERE stored_ns BETWEEN ? AND ? AND NOT EXISTS ({placed})"
+    with opened(path) as database:
+        rows = database.execute(f"{query} ORDER BY stored_ns DESC", (since_ns, until_ns))
+        yield from verdicts_found_by("judge", (sealed for (sealed,) in rows), cipher_of(settings))
+
+
+def verdicts_found_by(source: FindingSource, stored: Iterable[bytes], cipher: Cipher) -> Iterator[Verdict]:
+    """Parse only the verdicts that blame a step on the word of this source, since most of a store passes."""
+    sign = f'"source":"{source}"'.encode()
+    for sealed in stored:
+        with suppress(ValueError):  # Readers report a damaged verdict.
+            if sign in (data := cipher.open(sealed)):
+                yield restated(parse(Verdict, data))
 
 
 def _all_entries(database: sqlite3.Connection) -> str:

@@ -135,7 +135,7 @@ _VERSION_2 = (
         trajectory_id TEXT, run TEXT, issue TEXT, basis TEXT NOT NULL, PRIMARY KEY (trajectory_id, run, issue)
     ) WITHOUT ROWID""",
     "CREATE INDEX placements_by_issue ON placements (issue)",
-    "CREATE TABLE alerts (issue_id TEXT PRIMARY KEY, announced TEXT NOT NULL, quiet_until_ns INTEGER NOT NULL)",
+    "CREATE TABLE alerts (issue TEXT PRIMARY KEY, sent_ns INTEGER NOT NULL, resolved_ns INTEGER)",
     """CREATE TRIGGER leave_no_placement AFTER DELETE ON verdicts BEGIN
         DELETE FROM placements WHERE trajectory_id = old.trajectory_id AND run = old.run
             AND NOT EXISTS (SELECT 1 FROM verdicts WHERE trajectory_id = old.trajectory_id AND run = old.run);

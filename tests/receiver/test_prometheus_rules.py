@@ -28,7 +28,7 @@ def test_every_metric_label_and_value_in_the_rules_is_exported(tmp_path, backend
     (policy := tmp_path / "policy.yaml").write_text("tools: {wipe: {forbidden: true}}")
     flags = "--policy", policy, "--forward", backend.grpc_url
     with WebhookServer() as hook, Receiver(tmp_path, *flags, alert_webhook=hook.url) as receiver:
-        receiver.send([agent("root"), execute("wipe", 1, "root", {}, "done")])
+        receiver.send([root := agent("root"), execute("wipe", 1, root, "{}", "done")])
         receiver.post(b"not protobuf")
         eventually(lambda: receiver.metric("violating_runs_total") and receiver.metric("deliveries_total"))
         scraped = requests.get(receiver.url("/metrics"), timeout=60).text
