@@ -18,7 +18,7 @@ from otel_trajeval.live.write_back import WriteBackQueue
 from otel_trajeval.model import Evaluation, Trajectory, Verdict
 from otel_trajeval.settings import Settings
 from otel_trajeval.util.log import RateLimitedLog
-from tests.support.backend import eventually
+from tests.support.backend import Backend, eventually
 from tests.support.receiver import Receiver
 from tests.support.spans import agent, execute
 from tests.support.tracing import short_run
@@ -143,11 +143,11 @@ def test_a_processor_that_is_shut_down_first_has_the_application_send_its_trace(
     assert caplog.text == ""
 
 
-def test_the_receiver_forwards_spans_while_it_waits_and_finishes_at_shutdown(tmp_path, phoenix, backend):
+def test_the_receiver_forwards_spans_while_it_waits_and_finishes_at_shutdown(tmp_path, phoenix):
     (policy := tmp_path / "policy.yaml").write_text("tools: {wipe: {forbidden: true}}")
     phoenix.has = lambda _: False
-    flags = "--policy", policy, "--forward", backend.grpc_url, "--write-back", phoenix.address
-    with Receiver(tmp_path, *flags) as receiver:
+    flags = "--policy", policy, "--write-back", phoenix.address
+    with Backend() as backend, Receiver(tmp_path, *flags, forward=backend.grpc_url) as receiver:
         receiver.send([root := agent("root"), wipe := execute("wipe", 1, root, "{}", "done")])
         eventually(lambda: len(backend.originals) == 2 and phoenix.posts)
         phoenix.has = lambda _: True
