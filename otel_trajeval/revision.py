@@ -336,7 +336,7 @@ def _may_be_explained(rule: str, late: Trajectory, policy: Policy, *, before_ns:
             return any(not tool or matches(pattern, tool) for tool in approved) or reads_them(rules.approval.when)
         if kind in ("grounded", "confirmation", "python"):
             return bool(steps) or has_state
-    if rule == "end_states" or rule.startswith("python."):
+    if rule == "end_states" or rule.startswith(("python.", "conditions.")):
         # These read the finished run, so nothing comes too late for them.
         return bool(late.steps or late.records)
     return rule == "citations" and bool(steps)

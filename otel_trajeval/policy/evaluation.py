@@ -131,6 +131,8 @@ class _Replay:
             self._add(None, CheckResult("tools", reason))
         for pattern in self._task.required:
             self._add(None, attempt(f"required.{pattern}", run_checks.required, pattern, self._history))
+        for name, source in document.conditions.items():
+            self._add(None, attempt(f"conditions.{name}", run_checks.condition, name, source, self._history))
         if self._task.end_states:
             self._add(None, attempt("end_states", self.goal.conclude, self._history))
         for name in document.python:

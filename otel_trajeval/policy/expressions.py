@@ -263,8 +263,8 @@ def evaluate(source: str, history: History, *, may_be_absent: bool = False) -> A
     return _Interpreter(history, None, "*").run(_parse(source), may_be_absent=may_be_absent)
 
 
-def objection(source: str, call: Call, history: History, entry: str = "*") -> str | None:
-    """Return None if a condition on a call is true, and otherwise a phrase that says it is false.
+def objection(source: str, call: Call | None, history: History, entry: str = "*") -> str | None:
+    """Return None if a condition on a call, or on the run, is true, and otherwise a phrase that says it is false.
 
     `entry` is the tool name or pattern under which the condition is written.
     """

@@ -32,9 +32,7 @@ class PolicySource:
         file = YamlFile.read(Path(path))
         if file.root is None:
             raise file.error((), "the policy is empty, so it would allow everything. Add a rule, or name no policy.")
-        document = file.parse(PolicyFile)
-        _refuse_cycles(file, document)
-        return cls(file, _signing_key(file, document))
+        return cls(file, _signing_key(file, parse_policy(file)))
 
     def build(self) -> Policy:
         document = self.file.parse(PolicyFile)
@@ -65,6 +63,13 @@ def load_policy(path: str | os.PathLike[str] | None) -> Policy:
     if path is None:
         return Policy(PolicyFile(), fingerprint(None), is_given=False)
     return PolicySource.read(path).build()
+
+
+def parse_policy(file: YamlFile) -> PolicyFile:
+    """Validate a policy's keys. This imports none of its checks, and reads no key. Raises ConfigError."""
+    document = file.parse(PolicyFile)
+    _refuse_cycles(file, document)
+    return document
 
 
 def _refuse_cycles(file: YamlFile, document: PolicyFile) -> None:

@@ -1,4 +1,4 @@
-"""The rules that apply to a run as a whole: citations, end states, required calls and the reference route."""
+"""The rules that apply to a run as a whole: citations, end states, required calls, conditions and the reference."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -140,6 +140,13 @@ def required(pattern: str, history: History) -> Breach | None:
     if history.called(pattern):
         return None
     return Breach(f"The run ended with no successful call of {pattern}.", "missing_call", "process")
+
+
+def condition(name: str, source: str, history: History) -> Breach | None:
+    """Check that an expression is true when the run ends."""
+    history.require_all_steps()
+    objection = expressions.objection(source, None, history)
+    return Breach(f"The run's ending breaks {name}: {objection}.", layer="process") if objection else None
 
 
 def differences_from(reference: Sequence[ReferenceCall], calls: Sequence[Call]) -> Iterator[str]:

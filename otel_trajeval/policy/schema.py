@@ -126,6 +126,9 @@ class PolicyFile(Task):
     tools: dict[Pattern, ToolRules] = Field(
         default={}, description="Rules by tool name or pattern. Every match applies."
     )
+    conditions: dict[str, RunExpression] = Field(
+        default={}, description="Named JMESPath expressions that must be true when the run ends."
+    )
     allowed: tuple[Pattern, ...] | None = Field(default=None, description="If given, no other tool may be called.")
     max_depth: int | None = Field(
         default=None, ge=1, description="How deep calls may nest. The agent's own are at depth 1."
@@ -165,6 +168,7 @@ class PolicyFile(Task):
             names += [f"{key}.{python_rule(name)}" for name in rules.python]
         names += map(python_rule, self.python)
         names += [f"required.{pattern}" for pattern in task.required]
+        names += [f"conditions.{name}" for name in self.conditions]
         names += ["end_states"] if task.end_states else []
         return (*names, *(f"budget.{name}" for name, limit in task.budget if limit is not None))
 

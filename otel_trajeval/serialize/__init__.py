@@ -11,7 +11,7 @@ The modules, in the order in which they act:
 `notation` defines the marks of the format, and the types that the stages share.
 """
 
-from otel_trajeval.serialize.notation import LEGEND, PREAMBLE
+from otel_trajeval.serialize.notation import LEGEND, PREAMBLE, inert
 from otel_trajeval.serialize.render import Serialized, Stages, serialize, whole_size
 
-__all__ = ["LEGEND", "PREAMBLE", "Serialized", "Stages", "serialize", "whole_size"]
+__all__ = ["LEGEND", "PREAMBLE", "Serialized", "Stages", "inert", "serialize", "whole_size"]

@@ -38,6 +38,11 @@ class YamlFile:
                 content = file.read(MAX_BYTES + 1)
         except OSError as error:
             raise ConfigError(f"{path}: {error.strerror}. Check the path.") from None
+        return cls.of(path, content)
+
+    @classmethod
+    def of(cls, path: Path, content: bytes) -> "YamlFile":
+        """Parse content that is not on disk. Errors name it as `path`."""
         if len(content) > MAX_BYTES:
             raise ConfigError(f"{path}: larger than {MAX_BYTES >> 20} MiB. Is this the right file?")
         try:

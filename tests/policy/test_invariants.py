@@ -37,6 +37,13 @@ def test_only_allowed_tools_may_be_called():
     assert answer(policy, run(tool(""))) == answer(SKETCH, run(tool(""))) == ["tools?"]
 
 
+def test_a_condition_on_the_run_is_checked_when_it_ends():
+    policy = """conditions: {logged: "!called('issue_refund') || called('log')"}"""
+    assert answer(policy, run(REFUND, llm("Done"))) == ["conditions.logged@2"]
+    assert answer(policy, run(REFUND, tool("log"), llm("Done"))) == answer(policy, run(LOOKUP, llm("No"))) == []
+    assert "conditions.logged?" in answer(policy, run(REFUND, tool("log"), llm("Done"), steps_lost=True))
+
+
 def test_any_of_several_tools_meets_a_required_call():
     policy = "required: [search|lookup_*]"
     assert answer(policy, run(LOOKUP)) == answer(policy, run(llm("Hi"), earlier=[tool("search")])) == []
