@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from otel_trajeval.policy import CannotCheck, events_of
     from otel_trajeval.processor.auto import TrajectoryLogProcessor
     from otel_trajeval.processor.processor import TrajectoryProcessor
+    from otel_trajeval.testing.replay import replay_case
 
 _HOMES = {
     "api": ("Evaluator", "aevaluate", "evaluate", "evaluate_many", "read_verdicts"),
@@ -33,13 +34,14 @@ _HOMES = {
     "policy": ("CannotCheck", "events_of"),
     "processor.auto": ("TrajectoryLogProcessor",),
     "processor.processor": ("TrajectoryProcessor",),
+    "testing.replay": ("replay_case",),
 }
 
 __all__ = [
     "CannotCheck", "ConfigError", "Content", "Dialect", "Evaluator", "FailureStep", "Guard", "InputError",
     "PolicyDenied", "Step", "Trajectory", "TrajectoryLogProcessor", "TrajectoryProcessor", "TrajevalError", "Verdict",
     "Violation", "aevaluate", "evaluate", "evaluate_many", "events_of", "read_verdicts", "record_approval",
-    "record_cancellation", "record_decision", "record_state", "register_dialect",
+    "record_cancellation", "record_decision", "record_state", "register_dialect", "replay_case",
 ]  # fmt: skip
 
 

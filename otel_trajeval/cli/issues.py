@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Context, Option, Typer
 
 from otel_trajeval.cli import options
-from otel_trajeval.cli.output import complain, console, show, write_json
+from otel_trajeval.cli.output import complain, console, show, write, write_json
 from otel_trajeval.errors import ConfigError, InputError
 from otel_trajeval.util.text import counted, one_line
 
@@ -28,6 +28,7 @@ IssueId = Annotated[str, Argument(metavar="ID", help="The issue, as `trajeval is
 class ShowFormat(StrEnum):
     text = "text"
     json = "json"
+    markdown = "markdown"
 
 
 def load_issues(context: Context, path: Path) -> "Issues":
@@ -78,12 +79,15 @@ def show_issue(
     assignments: options.Assignments = None,
 ) -> None:
     """Show one issue: its cause, its fix and its latest runs."""
+    from otel_trajeval.issues.ticket import ticket
     from otel_trajeval.reports import for_terminal
     from otel_trajeval.reports.issues import issue_details, issue_sections
 
     issue = load_issues(context, path).get(issue_id)
     if output is ShowFormat.json:
         write_json(issue_details(issue))
+    elif output is ShowFormat.markdown:
+        write(ticket(issue, options.settings_from(context.params)))
     else:
         show(for_terminal(issue_sections(issue)))
 
