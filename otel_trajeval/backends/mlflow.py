@@ -3,6 +3,7 @@
 import time
 from base64 import b64encode
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -19,8 +20,6 @@ from otel_trajeval.util.iterables import batched
 _TRACES = "/api/3.0/mlflow/traces"
 _EXPERIMENTS = "/api/2.0/mlflow/experiments"
 PAGE_SIZE = 100
-_IDS_IN_A_URL = 50
-"""Gunicorn refuses a request line of over 4,094 bytes."""
 
 _Json = dict[str, Any]
 
@@ -58,16 +57,17 @@ class Mlflow(Backend):
             yield [ListedTrace(hex_trace_id(info["trace_id"]), is_running=_is_running(info)) for info in page]
 
     def fetch(self, trace_ids: Sequence[str]) -> Iterable[Span]:
-        for infos in batched(self._infos(trace_ids).values(), _IDS_IN_A_URL):
-            # One trace whose spans are in the artifact store would fail the whole batch.
-            stored = [info["trace_id"] for info in infos if _is_in_database(info)]
-            batch = self.api.get(f"{_TRACES}/batchGet", {"trace_ids": stored}).get("traces", ()) if stored else ()
-            whole = {trace["trace_info"]["trace_id"]: trace for trace in batch}
-            for info in infos:
-                # A batch also leaves out, without a word, any trace that has lost spans.
-                trace = whole.get(info["trace_id"]) or {"info": info, "data": self._artifact(info["trace_id"])}
-                trace_id = hex_trace_id(info["trace_id"])
-                yield from (replace(span, trace_id=trace_id) for span in mlflow_spans(trace))
+        """Ask as MLflow's UI does.
+
+        Its batch endpoint rewrites the JSON in a span, drops a trace that lacks some spans, and fails on one whose
+        spans are in the artifact store.
+        """
+        for trace_id, info in self._infos(trace_ids).items():
+            # A trace that has only just begun has no spans yet.
+            with suppress(NotFound):
+                data = self.api.get("/ajax-api/2.0/mlflow/get-trace-artifact", {"request_id": info["trace_id"]})
+                spans = mlflow_spans({"info": info, "data": {"spans": data.get("spans") or ()}})
+                yield from (replace(span, trace_id=trace_id) for span in spans)
 
     def ratings(self, traces: Mapping[str, Sequence[Span]]) -> Iterable[Rating]:
         for trace_id, info in self._infos(traces).items():
@@ -132,13 +132,6 @@ class Mlflow(Backend):
                 infos |= {hex_trace_id(info["trace_id"]): info for info in page}
         return infos
 
-    def _artifact(self, own_id: str) -> _Json:
-        """Return a trace's spans as MLflow's UI gets them, wherever they are stored."""
-        try:
-            return {"spans": [], **self.api.get("/ajax-api/2.0/mlflow/get-trace-artifact", {"request_id": own_id})}
-        except NotFound:
-            return {"spans": []}
-
     def _search(self, wanted: str) -> Iterator[list[_Json]]:
         """Go oldest first: a page token is an offset, which new traces would shift if they came first."""
         location = {"type": "MLFLOW_EXPERIMENT", "mlflow_experiment": {"experiment_id": self._experiment_id}}
@@ -167,10 +160,6 @@ def _assessment(verdict: WriteBack, score: Score) -> _Json:
 
 def _is_running(info: _Json) -> bool:
     return info.get("state") == "IN_PROGRESS"
-
-
-def _is_in_database(info: _Json) -> bool:
-    return bool(info.get("tags", {}).get("mlflow.trace.spansLocation") == "TRACKING_STORE")
 
 
 def _is_by_person(assessment: _Json) -> bool:
