@@ -276,6 +276,7 @@ def _with_judgement_of(before: Verdict, prepared: PreparedRun, *, has_grown: boo
         severity=before.severity,
         fix=before.fix,
         needed_steps=before.needed_steps,
+        accepted=before.accepted,
         doubts=("The judge read this run before its last spans came.",) if has_grown else (),
     )
     return replace(prepared, trajectory=run, judge=replace(judge, cached=True), judgement=judgement)

@@ -19,6 +19,7 @@ from otel_trajeval.judge.prompt import (
     check_rubric_fits,
     closed_object,
     load_rubric,
+    with_accepted,
 )
 from otel_trajeval.judge.reply import Judgement, parse_reply, read_reply
 from otel_trajeval.judge.request import NOT_BILLED, Bill, Completion, JudgeError, Model, Prompt
@@ -49,4 +50,5 @@ __all__ = [
     "restated",
     "sample_rate",
     "unchecked_reason",
+    "with_accepted",
 ]

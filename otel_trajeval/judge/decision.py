@@ -74,6 +74,7 @@ def decide(found: Findings, blank: Verdict, *, max_steps: int) -> Verdict:
         severity=judgement.severity,
         fix=judgement.fix,
         needed_steps=judgement.needed_steps,
+        accepted=judgement.accepted,
     )
 
 

@@ -75,6 +75,8 @@ class Judgement:
     """The cut steps that the model needs whole in order to decide."""
     doubts: tuple[str, ...] = ()
     """Reasons not to rely on it."""
+    accepted: tuple[str, ...] = ()
+    """What the model had been told that the team accepts."""
 
 
 def read_reply(text: str, trajectory: Trajectory, shown: Serialized, rubric: Rubric, *, max_steps: int) -> Judgement:

@@ -162,6 +162,11 @@ class JudgeClient:
                 cache.put(key, text, run_id)
             return text, run
 
+    def has_cached(self, prompt: Prompt) -> bool:
+        """Return whether `ask` would answer this prompt without a call."""
+        cache = self._limits.cache
+        return bool(cache and self.is_cacheable and cache.get(self._cache_key(prompt)) is not None)
+
     def _cache_key(self, prompt: Prompt) -> str:
         effort = [self._settings.judge_effort] if self._settings.judge_effort else []
         return digest(dumps([self._settings.judge, self._model.address, prompt, *effort]))

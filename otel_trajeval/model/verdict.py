@@ -300,6 +300,8 @@ class Verdict(_Displayable):
     """What to change in the prompt, a tool or the code, in a sentence or two."""
     needed_steps: tuple[int, ...] = ()
     """The cut steps that the model needed whole, with 0 for the text around the steps. With any, no run passes."""
+    accepted: tuple[str, ...] = ()
+    """What the model was told that the team accepts: the reasons for ignored issues and overturned verdicts."""
 
     def to_dict(self) -> dict[str, Any]:
         """Return the verdict as `trajeval diagnose --format json` prints it, in plain JSON values."""
