@@ -16,6 +16,8 @@ from pathlib import Path
 
 from benchmarks.planted import planted_runs
 from otel_trajeval import Evaluator
+from otel_trajeval.issues import read_issues
+from otel_trajeval.issues.grouping import group_failures
 from otel_trajeval.settings import load_settings
 
 
@@ -34,7 +36,8 @@ def main() -> int:
     parser.add_argument("store", type=Path)
     parser.add_argument("--judge", required=True)
     parser.add_argument("--judge-url")
-    settings = load_settings(None, **vars(parser.parse_args()))
+    arguments = parser.parse_args()
+    settings = load_settings(None, **vars(arguments))
     runs = planted_runs()
     causes = {name: run.cause for name, run in runs.items()}
 
@@ -46,6 +49,18 @@ def main() -> int:
     failed = Counter(bool(causes[verdict.trajectory_id]) for verdict in verdicts if verdict.outcome == "fail")
     planted = sum(map(bool, causes.values()))
     print(f"The judge failed {failed[True]} of {planted} failed runs, and {failed[False]} successful ones.")
+
+    if problems := group_failures(arguments.store, settings).problems:
+        print(f"The grouping is not finished: {problems[0]}")
+        return 1
+    issues = read_issues(arguments.store, settings)
+    groups = {run_id: ids[0] for (run_id, _), ids in issues.of_run.items() if ids}
+    for issue in issues:
+        held = Counter(causes[run.verdict.trajectory_id] or "no cause" for run in issue.runs)
+        print(f"{issue.title}\n    {', '.join(f'{count} {cause}' for cause, count in held.most_common())}")
+    precision, recall = pairwise(causes, groups)
+    print(f"{len(issues.by_id)} issues, and {len(issues.ungrouped)} failures ungrouped.")
+    print(f"Pairwise precision is {precision:.3f}, and recall {recall:.3f}.")
     return 0
 
 

@@ -11,6 +11,7 @@ from otel_trajeval.cli import issues, rules
 from otel_trajeval.cli.bench import bench
 from otel_trajeval.cli.diagnose import diagnose
 from otel_trajeval.cli.inspect import inspect
+from otel_trajeval.cli.issues_group import group
 from otel_trajeval.cli.issues_rules import cases, rule
 from otel_trajeval.cli.output import BAD_INPUT, complain, write
 from otel_trajeval.cli.reports import calibrate, compare, report
@@ -29,6 +30,7 @@ for command in (diagnose, inspect, serve, report, compare, label, calibrate, pur
     app.command()(command)
 for command in (rule, cases):
     issues.app.command()(command)
+issues.app.command()(group)
 app.add_typer(issues.app, name="issues")
 app.add_typer(rules.app, name="rules")
 
