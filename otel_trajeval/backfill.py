@@ -7,6 +7,7 @@ from itertools import islice
 
 from otel_trajeval.errors import InputError
 from otel_trajeval.evaluator import RunEvaluator
+from otel_trajeval.issues.accepted import AcceptedList
 from otel_trajeval.llm.batch import BatchClient, Deferred, check_has_batches
 from otel_trajeval.llm.journal import Journal
 from otel_trajeval.model import Evaluation
@@ -47,6 +48,7 @@ class BatchEvaluator(RunEvaluator):
             config: BatchClient(config.settings, self._limits, self._journal, on_warning) for config in self._clients
         }
         self._clients.update(self._batch_clients)
+        self._accepted = self._store and AcceptedList(self._store.connection, settings, is_fixed=True)
 
     def read(self, runs: object) -> Iterator[LoadedRun]:
         return Objects(runs, self._settings).runs(self._on_problem, self._on_warning)

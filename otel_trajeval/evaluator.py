@@ -11,7 +11,8 @@ from typing import Self, TypeVar
 
 from otel_trajeval import pipeline, revision
 from otel_trajeval.errors import InputError, TrajevalError
-from otel_trajeval.judge import Judgement, Model
+from otel_trajeval.issues.accepted import AcceptedList
+from otel_trajeval.judge import Judgement, Model, with_accepted
 from otel_trajeval.llm import JudgeClient, JudgeLimits
 from otel_trajeval.model import Evaluation, JudgeRun, Trace, Trajectory, Verdict
 from otel_trajeval.pipeline import PipelineConfig, PipelineConfigs, PreparedRun
@@ -63,6 +64,7 @@ class RunEvaluator:
         has_policy = any(config.settings.policy for config in self._configs.all())
         self.conversations = conversations or (ConversationLog(settings) if has_policy else None)
         self._store = Store(settings) if settings.store else None
+        self._accepted = self._store and AcceptedList(self._store.connection, settings)
 
     @property
     def fingerprint(self) -> str:
@@ -189,23 +191,45 @@ class RunEvaluator:
         if not judge:
             error = prepared.judge.error or "it was given up under load or at shutdown"
             return pipeline.conclude(prepared, config, None, replace(prepared.judge, status="given_up", error=error))
-        judgement, run = self._ask(prepared, config)
+        accepted = self._accepted_for(prepared, config)
+        judgement, run = self._ask(prepared, config, accepted)
         if judgement and (again := pipeline.second_look(prepared, judgement, config)):
             # If this call fails, what the first one found stands, and the run cannot pass.
-            better, second_run = self._ask(again, config)
+            better, second_run = self._ask(again, config, accepted)
             judgement, run = better or judgement, run.followed_by(second_run)
         return pipeline.conclude(prepared, config, judgement, run)
 
-    def _ask(self, prepared: PreparedRun, config: PipelineConfig) -> tuple[Judgement | None, JudgeRun]:
+    def _accepted_for(self, prepared: PreparedRun, config: PipelineConfig) -> tuple[str, ...]:
+        """Return what the team accepts of this agent.
+
+        A stored run whose reply is cached keeps the list that it was judged with, so a new reason never costs a call.
+        """
+        if not (self._store and self._accepted and prepared.prompt):
+            return ()
+        try:
+            now = self._accepted.of(prepared.trajectory)
+            held = self._store.verdicts_on(prepared.trajectory.id, run=prepared.fingerprints["run"])
+        except (TrajevalError, ValueError, sqlite3.Error, OSError) as error:
+            self._on_store_error(f"the store could not be read: {error}")
+            return ()
+        for accepted in (now, *(verdict.accepted for verdict in reversed(held))) if held else ():
+            if self._clients[config].has_cached(with_accepted(prepared.prompt, accepted)):
+                return accepted
+        return now
+
+    def _ask(
+        self, prepared: PreparedRun, config: PipelineConfig, accepted: tuple[str, ...]
+    ) -> tuple[Judgement | None, JudgeRun]:
         """Make one call, which the client reserves under the cap, and read its reply."""
         assert prepared.prompt is not None
+        prompt = with_accepted(prepared.prompt, accepted)
 
         def read(reply: str) -> Judgement:
-            return pipeline.read(reply, prepared, config)
+            return replace(pipeline.read(reply, prepared, config), accepted=accepted)
 
         run_id = prepared.trajectory.trace_id or prepared.trajectory.id
-        reply, run = self._clients[config].ask(prepared.prompt, check=read, run_id=run_id)
-        run = replace(run, characters=prepared.prompt.characters, error=run.error and config.redactor.text(run.error))
+        reply, run = self._clients[config].ask(prompt, check=read, run_id=run_id)
+        run = replace(run, characters=prompt.characters, error=run.error and config.redactor.text(run.error))
         return None if reply is None else read(reply), run
 
     def _stored(self, prepared: PreparedRun, config: PipelineConfig) -> Verdict | None:

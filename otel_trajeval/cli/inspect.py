@@ -1,6 +1,8 @@
 """`trajeval inspect`: shows runs as they were read, or the prompt that a judge would get."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Context, Option
@@ -10,8 +12,10 @@ from otel_trajeval.cli.output import Problems, complain, show, write, write_json
 from otel_trajeval.util.text import printable
 
 if TYPE_CHECKING:
+    from otel_trajeval.issues.accepted import AcceptedList
     from otel_trajeval.model import Trajectory
     from otel_trajeval.pipeline import PipelineConfig
+    from otel_trajeval.settings import Settings
     from otel_trajeval.sources import LoadedRun
 
 
@@ -26,6 +30,7 @@ def inspect(
     rules: options.Rules = None,
     rubric: options.Rubric = None,
     group_by: options.GroupBy = None,
+    store: Annotated[Path | None, Option(metavar="DIR", help="With --prompt, add what this store accepts.")] = None,
     config: options.Config = None,
     assignments: options.Assignments = None,
 ) -> None:
@@ -35,7 +40,7 @@ def inspect(
     settings = options.settings_from(context.params)
     configs = PipelineConfigs(settings)
     problems = Problems()
-    show_run = _show_prompt if prompt else _show_trajectory
+    show_run = partial(_show_prompt, _accepted_list(paths, settings)) if prompt else _show_trajectory
     for run in options.load_runs(paths, settings, problems):
         show_run(run, configs.of(run.trajectory.service), output is options.TextOrJson.json)
     problems.exit_if_any()
@@ -52,13 +57,25 @@ def _show_trajectory(run: "LoadedRun", config: "PipelineConfig", as_json: bool) 
         show(render_timeline(marked), "")
 
 
-def _show_prompt(run: "LoadedRun", config: "PipelineConfig", as_json: bool) -> None:
+def _accepted_list(paths: list[str], settings: "Settings") -> "AcceptedList | None":
+    """Return what the team accepts, from the store in the settings, or else from one that is being inspected."""
+    from otel_trajeval.issues.accepted import AcceptedList
+    from otel_trajeval.store.verdicts import is_store, opened
+
+    store = next(filter(is_store, [settings.store] if settings.store else map(Path, paths)), None)
+    return AcceptedList(partial(opened, store), settings) if store else None
+
+
+def _show_prompt(accepted: "AcceptedList | None", run: "LoadedRun", config: "PipelineConfig", as_json: bool) -> None:
     from otel_trajeval import pipeline, revision
+    from otel_trajeval.judge import with_accepted
     from otel_trajeval.llm import judge_cost
 
     settings = config.settings
     prepared = revision.prepare_again(run.trajectory, config, run.verdicts)
     prepared = prepared if prepared.prompt else pipeline.with_prompt(prepared, config)
+    if accepted and prepared.prompt:
+        prepared = replace(prepared, prompt=with_accepted(prepared.prompt, accepted.of(prepared.trajectory)))
     assert prepared.prompt and prepared.serialized
     worst = prepared.prompt.worst_case(settings.judge_max_tokens)
     cost = judge_cost(settings, worst) if settings.uses_model else None

@@ -109,7 +109,7 @@ def _read(store: Path, cipher: Cipher, runs: Collection[RunKey] | None) -> Decis
         for key in [()] if runs is None else runs:
             for trajectory_id, run, issue_id, basis in database.execute(query, key):
                 placements[trajectory_id, run][issue_id] = basis
-        return Decisions({record.id: record for record in _records(database, cipher)}, dict(placements))
+        return Decisions({record.id: record for record in records_in(database, cipher)}, dict(placements))
 
 
 class DecisionWriter:
@@ -118,7 +118,7 @@ class DecisionWriter:
     def __init__(self, database: sqlite3.Connection, cipher: Cipher) -> None:
         check_key(database, cipher)
         self._database, self._cipher = database, cipher
-        self.records = {record.id: record for record in _records(database, cipher)}
+        self.records = {record.id: record for record in records_in(database, cipher)}
         self.follow = Decisions(self.records).follow
 
     def save(self, record: IssueRecord) -> None:
@@ -157,7 +157,7 @@ def deciding(store: Path, settings: Settings) -> Iterator[DecisionWriter]:
         yield DecisionWriter(database, cipher_of(settings))
 
 
-def _records(database: sqlite3.Connection, cipher: Cipher) -> Iterator[IssueRecord]:
+def records_in(database: sqlite3.Connection, cipher: Cipher) -> Iterator[IssueRecord]:
     for record, wording in database.execute("SELECT record, wording FROM issues").fetchall():
         words = parse(Wording, cipher.open(wording)) if wording else Wording()
         yield replace(parse(IssueRecord, cipher.open(record)), wording=words)

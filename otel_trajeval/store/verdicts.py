@@ -246,6 +246,10 @@ class Store:
         # A thread, so that verdicts expire on time in a receiver that gets no traffic.
         threading.Thread(target=self._sweep, name="trajeval-retention", daemon=True).start()
 
+    def connection(self) -> SharedDatabase:
+        """Return the shared connection, for what reads the store's other tables."""
+        return self._database
+
     def save(self, evaluation: Evaluation) -> None:
         """Save a verdict. It replaces one on the same run and settings, unless that has a higher revision."""
         trajectory, verdict = evaluation.trajectory, evaluation.verdict
