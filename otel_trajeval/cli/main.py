@@ -17,6 +17,7 @@ from otel_trajeval.cli.output import BAD_INPUT, complain, write
 from otel_trajeval.cli.reports import calibrate, compare, report
 from otel_trajeval.cli.serve import serve
 from otel_trajeval.cli.store import label, purge
+from otel_trajeval.cli.ui import ui
 from otel_trajeval.errors import TrajevalError
 
 app = typer.Typer(
@@ -26,7 +27,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (diagnose, inspect, serve, report, compare, label, calibrate, purge, bench):
+for command in (diagnose, inspect, serve, ui, report, compare, label, calibrate, purge, bench):
     app.command()(command)
 for command in (rule, cases):
     issues.app.command()(command)

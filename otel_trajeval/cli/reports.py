@@ -25,9 +25,7 @@ def report(
         ReportFormat, Option("--format", metavar="text|json|csv", help="csv has a row for each run.")
     ] = ReportFormat.text,
     html: Annotated[Path | None, Option(metavar="FILE", help="Also write a self-contained page.")] = None,
-    trace_url: Annotated[
-        str | None, Option(metavar="URL", help="Jaeger's address, or any URL with {trace_id}, for the page's links.")
-    ] = None,
+    trace_url: options.TraceUrl = None,
     since: options.Since = None,
     until: options.Until = None,
     service: options.Service = None,
@@ -44,14 +42,20 @@ def report(
     settings = options.settings_from(context.params)
     wanted = options.filter_from(context.params)
     problems = Problems()
-    issues = options.load_snapshot(paths, settings, problems).issues(wanted)
+    snapshot = options.load_snapshot(paths, settings, problems)
+    issues = snapshot.issues(wanted)
     if not issues.runs:
         problems.exit_if_any()
         complain("no verdict was found. Check the paths and the filters.")
     if html:
-        from otel_trajeval.reports.html.page import render_page
+        from otel_trajeval.settings import doubt_about
+        from otel_trajeval.ui import export_page
 
-        write_file(html, render_page(issues, settings))
+        write_file(html, export_page(snapshot, wanted, settings))
+        if doubt := doubt_about(settings.trace_url):
+            complain(doubt)
+        if settings.trace_url and not any(run.verdict.trace_id for run in issues.runs):
+            complain("no run has a trace id, so the page has no links to --trace-url.")
     if output is ReportFormat.csv:
         write(runs_as_csv(issues))
     elif output is ReportFormat.json:

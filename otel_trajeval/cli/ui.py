@@ -1,0 +1,54 @@
+"""`trajeval ui`: serves the live page of a store until it is told to stop."""
+
+import signal
+import threading
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Context, Option
+
+from otel_trajeval.cli import options
+from otel_trajeval.cli.output import complain
+
+
+def ui(
+    context: Context,
+    store: Annotated[Path, Argument(metavar="STORE", help="The store. It need not exist yet.")],
+    listen: Annotated[str, Option(metavar="HOST:PORT", help="Where to serve the page.")] = "127.0.0.1:4320",
+    trace_url: options.TraceUrl = None,
+    judge: options.Judge = None,
+    judge_url: options.JudgeUrl = None,
+    policy: options.Policy = None,
+    data_dir: options.DataDir = None,
+    ui_token_file: Annotated[
+        Path | None, Option("--token-file", metavar="FILE", help="These tokens open the page too, and outlast it.")
+    ] = None,
+    tls_cert: Annotated[Path | None, Option(metavar="FILE", help="Speak TLS, with this certificate.")] = None,
+    tls_key: Annotated[Path | None, Option(metavar="FILE", help="Its private key.")] = None,
+    tls_client_ca: Annotated[
+        Path | None, Option(metavar="FILE", help="Browsers must show a certificate from this authority.")
+    ] = None,
+    insecure: Annotated[
+        bool, Option("--insecure", help="Listen beyond loopback with neither a token file nor TLS.")
+    ] = False,
+    config: options.Config = None,
+    assignments: options.Assignments = None,
+) -> None:
+    """Read, label and resolve runs in a browser.
+
+    With --judge, the page can also group failures and propose rules for --policy.
+    """
+    from otel_trajeval.settings import doubt_about
+    from otel_trajeval.ui import PageServer
+
+    settings = options.settings_from(context.params)
+    stopped = threading.Event()
+    with PageServer(settings, listen) as page:
+        for kind in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(kind, lambda *_: stopped.set())
+        complain(f"the page is at {page.url}")
+        if doubt := doubt_about(settings.trace_url):
+            complain(doubt)
+        # A wait with no end cannot be interrupted on Windows.
+        while not stopped.wait(0.5):
+            pass

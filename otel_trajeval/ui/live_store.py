@@ -1,0 +1,181 @@
+"""Answers the live page's questions from a store that other processes keep changing."""
+
+import secrets
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from typing import Any
+
+from otel_trajeval.errors import InputError
+from otel_trajeval.issues import Decisions, Snapshot, read_decisions
+from otel_trajeval.model import CATEGORIES, Trajectory
+from otel_trajeval.reports.filters import parse_filter
+from otel_trajeval.settings import Settings
+from otel_trajeval.store import (
+    Filter,
+    StoreView,
+    WeightedVerdict,
+    is_store,
+    read_labels,
+    select,
+    sources_at,
+    stored_labels,
+    with_trajectories,
+)
+from otel_trajeval.ui.overview import choices, describe_issue, entries_labelled, overview
+from otel_trajeval.ui.scope import Scope, UnknownRun, comparison
+from otel_trajeval.ui.search import SearchIndex, terms_in
+from otel_trajeval.util.text import one_line
+
+MAX_ROWS = 200
+MAX_SEARCH_CHARS = 500
+_SLOW_SECONDS = 0.5
+Query = Mapping[str, str]
+
+
+class _Reading:
+    """The store as it was at one time, with the answers under the latest few filters."""
+
+    def __init__(self, snapshot: Snapshot, settings: Settings) -> None:
+        self._snapshot, self._settings = snapshot, settings
+        self.stamp = secrets.token_hex(8)
+        self.whole = Scope(snapshot.whole, settings)
+        self.scope = lru_cache(8)(self._scope)
+        self.overview = lru_cache(32)(self._overview)
+
+    def _scope(self, wanted: Filter) -> Scope:
+        return self.whole if wanted == Filter() else Scope(self._snapshot.issues(wanted), self._settings)
+
+    def _overview(self, wanted: Filter) -> dict[str, Any]:
+        return overview(self.scope(wanted).issues, self._snapshot, wanted) | {"choices": self._choices}
+
+    @cached_property
+    def _choices(self) -> dict[str, list[str]]:
+        return choices(self.whole.issues, self._snapshot)
+
+
+class LiveStore:
+    """The page's view of `settings.store`. Threads may share it. Raises InputError if the store cannot be read."""
+
+    def __init__(self, settings: Settings, otlp: str | None = None) -> None:
+        assert settings.store is not None
+        self.path, self._settings, self._otlp = settings.store, settings, otlp
+        if not is_store(self.path) and self.path.exists() and (self.path.is_file() or sources_at(self.path)):
+            raise InputError(
+                f"{self.path}: not a verdict store, and the live page needs one. Name the folder that --store made, "
+                "or read these verdicts with `trajeval report --html`."
+            )
+        self._view = StoreView(self.path, settings)
+        self._index = SearchIndex(settings)
+        self._lock = threading.Lock()
+        self._held: tuple[object, ...] = ()
+        self._rest_until = 0.0
+        self._read()
+
+    def answer(self, name: str, query: Query) -> Any:
+        """Answer a GET of `api/NAME`. Raises TrajevalError with a sentence for the reader."""
+        answers: dict[str, Callable[[_Reading, Query], Any]] = {
+            "state": self._state,
+            "overview": lambda reading, query: reading.overview(parse_filter(dict(query))),
+            "issue": self._issue,
+            "runs": self._runs,
+            "run": self._run,
+            "compare": self._compare,
+        }
+        if name not in answers:
+            raise InputError(f"The page has no {one_line(name, 40)}. Reload it.")
+        return answers[name](self._current(), query)
+
+    def latest(self) -> Scope:
+        """Return all the runs as they are now, for a change to start from or to show."""
+        with self._lock:
+            self._read()
+            return self._reading.whole
+
+    def trajectory(self, run: WeightedVerdict) -> Trajectory:
+        [(_, trajectory)] = with_trajectories([run.entry], self._settings)
+        if trajectory is None:
+            raise UnknownRun("This run has just been purged, or judged again. Reload the page.")
+        return trajectory
+
+    def _current(self) -> _Reading:
+        with self._lock:
+            if time.monotonic() >= self._rest_until and self._view.is_stale():
+                self._read()
+            return self._reading
+
+    def _read(self) -> None:
+        began, settings = time.monotonic(), self._settings
+        entries = self._view.read()
+        labels = read_labels(self.path, settings) if entries else []
+        decisions = read_decisions([self.path], settings) if is_store(self.path) else Decisions()
+        if self._held == (entries, labels, decisions):
+            return
+        labelled = select(entries_labelled(entries, labels), Filter())
+        snapshot = Snapshot(entries, stored_labels(labelled, [self.path] if labels else [], settings), decisions)
+        self._reading, self._held = _Reading(snapshot, settings), (entries, labels, decisions)
+        if len(self._index) > 2 * len(entries):
+            self._index = SearchIndex(settings)
+        # A large store that is written without pause would otherwise leave no time to answer.
+        took = time.monotonic() - began
+        self._rest_until = time.monotonic() + min(4 * took, 10) if took > _SLOW_SECONDS else 0.0
+
+    def _state(self, reading: _Reading, _: Query) -> dict[str, Any]:
+        settings = self._settings
+        return {
+            "stamp": reading.stamp,
+            "live": True,
+            "store": str(self.path),
+            "runs": len(reading.whole.issues.runs),
+            "otlp": self._otlp,
+            "model": settings.judge if settings.uses_model else None,
+            "policy": settings.policy and str(settings.policy),
+            "categories": CATEGORIES,
+            "notice": None,
+        }
+
+    def _issue(self, reading: _Reading, query: Query) -> dict[str, Any]:
+        issue, wanted = reading.whole.issues.get(query.get("id", "")), parse_filter(dict(query))
+        listed = {described["id"]: described for described in reading.overview(wanted)["issues"]}
+        described = listed.get(issue.id) or describe_issue(replace(issue, runs=(), regressions=()), None)
+        return {**described, "markdown": ""}
+
+    def _runs(self, reading: _Reading, query: Query) -> dict[str, Any]:
+        scope = reading.scope(parse_filter(dict(query)))
+        runs = self._searched(scope.narrowed(query), query.get("q", ""))
+        offset = _number(query, "offset", 0)
+        shown = runs[offset : offset + min(_number(query, "limit", 50), MAX_ROWS)]
+        trajectories = with_trajectories([run.entry for run in shown], self._settings)
+        return {
+            "total": len(runs),
+            "offset": offset,
+            "outcomes": Counter(run.verdict.outcome for run in runs),
+            "runs": [scope.row(run, trajectory) for run, (_, trajectory) in zip(shown, trajectories, strict=True)],
+        }
+
+    def _searched(self, runs: list[WeightedVerdict], text: str) -> list[WeightedVerdict]:
+        if len(text) > MAX_SEARCH_CHARS:
+            raise InputError(f"A search can have at most {MAX_SEARCH_CHARS} characters. Shorten it.")
+        return self._index.search(runs, terms) if (terms := terms_in(text)) else runs
+
+    def _run(self, reading: _Reading, query: Query) -> dict[str, Any]:
+        scope = reading.scope(Filter(judge=query.get("judge")))
+        run = scope.find(query.get("key", ""))
+        return scope.details(run, self.trajectory(run))
+
+    def _compare(self, reading: _Reading, query: Query) -> dict[str, Any]:
+        scope = reading.scope(Filter(judge=query.get("judge")))
+        run = scope.find(query.get("key", ""))
+        if (passing := scope.passing(run)) is None:
+            raise UnknownRun("No other run of this case passed. The attribute trajeval.case.id names a run's case.")
+        return comparison(self.trajectory(run), passing, self.trajectory(passing))
+
+
+def _number(query: Query, name: str, default: int) -> int:
+    text = query.get(name, str(default))
+    if not (text.isdecimal() and len(text) < 10):
+        raise InputError(f"{name} is {one_line(text, 20)}. Give a whole number from 0.")
+    return int(text)

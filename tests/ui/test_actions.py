@@ -1,0 +1,111 @@
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from otel_trajeval.settings import Settings
+from otel_trajeval.store import read_labels, sqlite
+from otel_trajeval.store.verdicts import FILE
+from tests.support.command import json_lines, trajeval
+from tests.support.page_api import serving
+from tests.support.verdicts import bytes_in, failed, make_store, passed, unevaluated, violating
+
+
+@pytest.fixture
+def page(tmp_path):
+    unsure = failed("unsure", review_reasons=("The judge was unsure.",))
+    make_store(tmp_path, unsure, unevaluated("lost"), violating("cap", "over"), violating("consent", "unasked"))
+    with serving(tmp_path) as client:
+        yield client
+
+
+def test_a_label_changes_the_counts_at_once_and_can_be_taken_back(page):
+    def counts():
+        shown = page.get("overview")
+        agreement = shown["review"]["agreement"]["outcome"]
+        return (
+            shown["summary"]["outcomes"]["fail"],
+            shown["review"]["waiting"],
+            agreement["agreed"],
+            agreement["out_of"],
+        )
+
+    assert page.label("unsure", failed=False, note="It is allowed.").json()["row"]["corrected"]
+    assert counts() == (2, 0, 0, 1)
+    assert page.label("unsure", agree=True).json()["label"]["step_ids"] == [7]
+    assert counts() == (3, 0, 1, 1)
+    page.label("unsure", failed=None)
+    assert counts() == (3, 1, 0, 0)
+
+
+def test_a_label_that_cannot_be_true_is_refused(page, tmp_path):
+    assert "no step 99" in page.label("unsure", failed=True, step_ids=[99]).json()["error"]
+    assert "none to agree with" in page.label("lost", agree=True).json()["error"]
+    assert read_labels(tmp_path, Settings()) == []
+
+
+def test_people_on_two_servers_who_label_at_once_lose_nothing(tmp_path):
+    make_store(tmp_path, passed("shared"), *(passed(f"own-{number}") for number in range(8)))
+    with serving(tmp_path) as first, serving(tmp_path) as second, ThreadPoolExecutor(8) as people:
+        tag = first.get("run", key="shared")["label_tag"]
+
+        def work(number):
+            page = (first, second)[number % 2]
+            shared = page.post("label", key="shared", tag=tag, failed=True, note=f"Note {number}")
+            assert page.label(f"own-{number}", failed=False).ok
+            return shared
+
+        saved, *refused = sorted(people.map(work, range(8)), key=lambda response: response.status_code)
+        assert (saved.status_code, {response.status_code for response in refused}) == (200, {409})
+        assert all(response.json()["label"] == saved.json()["label"] for response in refused)
+        assert len(read_labels(tmp_path, Settings())) == 9
+        assert second.post("label", key="shared", tag=refused[0].json()["label_tag"], failed=False).ok
+
+
+def test_steps_that_were_chosen_before_a_revision_are_not_saved_on_it(page, tmp_path):
+    seen = page.get("run", key="unsure")
+    make_store(tmp_path, failed("unsure", run="with late spans", revision=2))
+
+    assert (
+        page.post("label", key=seen["row"]["key"], tag=seen["label_tag"], failed=True, step_ids=[3]).status_code == 409
+    )
+
+
+def test_a_save_that_fails_says_why_and_works_when_tried_again(page, tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite, "BUSY_SECONDS", 0.05)
+    with closing(sqlite3.connect(tmp_path / FILE)) as writer:
+        writer.execute("BEGIN IMMEDIATE")
+        assert "locked" in page.label("unsure", failed=False).json()["error"]
+
+    assert page.label("unsure", failed=False).ok
+
+
+def test_an_encrypted_store_stays_encrypted(tmp_path):
+    make_store(tmp_path, violating("cap", "over"), encryption_key="secret")
+    with serving(tmp_path, encryption_key="secret") as page:
+        [issue] = page.get("overview")["issues"]
+        assert page.post("issue/ignore", id=issue["id"], reason="A teapot is cheap.").ok
+        assert page.label("over", failed=True, note="The teapot again.").ok
+        assert page.ids(q="teapot") == ["over"]
+
+        assert b"teapot" not in bytes_in(tmp_path)
+
+
+def test_the_actions_on_issues_are_those_of_the_command(page, tmp_path):
+    def after(action, **body):
+        response = page.post(f"issue/{action}", **body)
+        assert response.ok, response.text
+        listed = json_lines(trajeval("issues", "list", tmp_path, "--format=json").stdout)
+        return next((each["title"], each["state"], each["runs"]) for each in listed if each["id"] == cap)
+
+    cap, consent = (page.get("run", key=key)["issues"][0]["id"] for key in ("over", "unasked"))
+
+    assert after("rename", id=cap, title="Too much") == ("Too much", "open", 1)
+    assert after("resolve", id=cap, version=None) == ("Too much", "resolved", 1)
+    assert after("ignore", id=cap, reason="It is rare.") == ("Too much", "ignored", 1)
+    assert after("reopen", id=cap) == ("Too much", "open", 1)
+    assert after("merge", id=consent, into=cap) == ("Too much", "open", 2)
+    assert after("move", key="unsure", into=cap) == ("Too much", "open", 3)
+    assert (page.get("issue", id=consent)["id"], len(page.ids(issue=consent))) == (cap, 3)
+    assert "reason" in page.post("issue/ignore", id=cap, reason=None).json()["error"]
