@@ -88,8 +88,8 @@ def assign(
 def _record_for(target: Issue | NewIssue, run: WeightedVerdict, writer: DecisionWriter) -> IssueRecord | None:
     owner = run.verdict.service, run.verdict.agent
     if isinstance(target, Issue):
-        record = writer.records.get(writer.follow(target.id), target.record)
-        return record if (record.service, record.agent) == owner else None
+        record = _stored(target.record, writer)
+        return record if record and (record.service, record.agent) == owner else None
     wording = Wording(one_line(target.title, MAX_TITLE), one_line(target.fix, MAX_TEXT))
     new_id = issue_id_for(*owner, "judge", wording.title.casefold().rstrip("."))
     return writer.records.get(writer.follow(new_id)) or IssueRecord(
@@ -176,9 +176,10 @@ class IssueEditor:
         with deciding(self._store, self._settings) as writer:
             if not writer.has_run(key):
                 raise InputError(f"{name} is no longer in the store.")
-            record = self.issues.get(to).record if isinstance(to, str) else _record_for(to, run, writer)
-            assert record
-            target = _current(record, writer)
+            target = (
+                _current(self.issues.get(to).record, writer) if isinstance(to, str) else _record_for(to, run, writer)
+            )
+            assert target
             keys = [entry.key for entry in (*run.superseded, run.entry)]
             now = Decisions(writer.records, {each: writer.placements(each) for each in keys})
             causes, is_ungrouped = causes_of(run, now)
@@ -186,7 +187,7 @@ class IssueEditor:
             left = now.follow(out_of) if out_of else None if is_ungrouped else held[0]
             if out_of and left not in held:
                 raise InputError(f"{name} is not in the issue {one_line(out_of, 40)}.")
-            writer.save(target)
+            writer.save(replace(target, decided_ns=time.time_ns()))
             for cause in causes:
                 if now.follow(cause.id) == left:
                     writer.place(key, cause.id, MOVED_OUT)
@@ -210,9 +211,15 @@ class IssueEditor:
         return tuple(name for name, seen in unordered.items() if released_ns is None or seen <= released_ns)
 
 
+def _stored(record: IssueRecord, writer: DecisionWriter) -> IssueRecord | None:
+    """Return an issue's record as it is now, since another writer may have changed, merged or purged it."""
+    return writer.records.get(writer.follow(record.id), None if record.source == "judge" else record)
+
+
 def _current(record: IssueRecord, writer: DecisionWriter) -> IssueRecord:
-    """Return an issue's record as it is now, since another writer may have changed or merged it."""
-    return replace(writer.records.get(writer.follow(record.id), record), decided_ns=time.time_ns())
+    if stored := _stored(record, writer):
+        return replace(stored, decided_ns=time.time_ns())
+    raise InputError(f"the issue {record.id} has been deleted with its runs.")
 
 
 def _reopened(record: IssueRecord) -> IssueRecord:
