@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import pytest
 
 from otel_trajeval.issues import version_key
@@ -18,7 +20,7 @@ def test_versions_sort_as_people_read_them():
         "2",
     ]
 
-    assert sorted(ordered[::-1], key=version_key) == ordered
+    assert all(version_key(earlier) < version_key(later) for earlier, later in pairwise(ordered))
 
 
 @pytest.mark.parametrize(
