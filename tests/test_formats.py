@@ -9,6 +9,7 @@ from contextlib import closing
 import pytest
 
 from otel_trajeval.annotate import carries_verdict
+from otel_trajeval.issues import IssueEditor, NewIssue, read_issues
 from otel_trajeval.judge import JudgeError
 from otel_trajeval.llm.spend import Ledger
 from otel_trajeval.settings import Settings
@@ -22,7 +23,7 @@ from tests.support.receiver import Receiver
 from tests.support.runs import refund_run
 from tests.support.spans import load
 from tests.support.trace_files import read
-from tests.support.verdicts import make_store, passed, read_runs, stored_trajectories
+from tests.support.verdicts import bytes_in, make_store, passed, read_runs, stored_trajectories
 
 SAMPLES = FIXTURES / "formats"
 KEY = "sample key"
@@ -74,6 +75,34 @@ def test_a_store_of_format_1_opens_whole_and_takes_more(tmp_path, name, key):
     assert matches(stored_trajectories(store, settings), "trajectories-1.jsonl")
     assert read_labels(store, settings) == read_labels(SAMPLES / "labels-1.csv", settings)
     assert len(read_runs(make_store(store, passed(), encryption_key=key), key=key)) == 3
+
+
+@pytest.mark.parametrize(("name", "key"), [("store-1", None), ("store-1-encrypted", KEY)])
+def test_a_store_of_format_1_has_issues_where_it_cannot_be_written_and_a_decision_migrates_it(tmp_path, name, key):
+    store, settings = shutil.copytree(SAMPLES / name, tmp_path / name), Settings(encryption_key=key)
+    store.chmod(0o500)
+    before = read_issues(store, settings)
+    store.chmod(0o700)
+    assert bytes_in(store) == (SAMPLES / name / "verdicts.sqlite").read_bytes()
+
+    issue_id = IssueEditor(store, settings).move(before.ungrouped[0], NewIssue("It invents the amount"))
+
+    after = read_issues(store, settings)
+    assert (len(after.get(issue_id).runs), after.runs) == (1, before.runs)
+    assert matches(stored_trajectories(store, settings), "trajectories-1.jsonl")
+
+
+def test_a_store_of_format_2_keeps_every_decision(tmp_path):
+    issues = read_issues(
+        shutil.copytree(SAMPLES / "store-2-encrypted", tmp_path / "store"), Settings(encryption_key=KEY)
+    )
+
+    assert [(issue.id, issue.state, issue.to_dict()["run_ids"]) for issue in issues] == [
+        ("i-1c89bdbb", "regressed", ["grouped", "merged"]),
+        ("i-fb76a5a6", "ignored", ["polling", "moved"]),
+    ]
+    assert issues.get("i-34c3a364").title == "It refunds more than was paid"
+    assert [issue.record.wording.reason for issue in issues] == ["", "It polls a job."]
 
 
 @pytest.mark.parametrize(("name", "key"), [("spool-1.sqlite.gz", ""), ("spool-1-encrypted.sqlite.gz", KEY)])

@@ -15,7 +15,7 @@ from otel_trajeval.cli.output import Problems, complain
 from otel_trajeval.errors import ConfigError
 
 if TYPE_CHECKING:
-    from otel_trajeval.issues import Snapshot
+    from otel_trajeval.issues import StoreSnapshot
     from otel_trajeval.reports import Filter, WeightedVerdict
     from otel_trajeval.settings import Settings
     from otel_trajeval.sources import LoadedRun
@@ -108,7 +108,7 @@ def load_runs(paths: Iterable[str], settings: "Settings", problems: Problems) ->
         yield from source.runs(problems.report, complain)
 
 
-def load_snapshot(paths: Sequence[Path], settings: "Settings", problems: Problems) -> "Snapshot":
+def load_snapshot(paths: Sequence[Path], settings: "Settings", problems: Problems) -> "StoreSnapshot":
     """Return the verdicts, labels and decisions at the paths, and report what cannot be read."""
     from otel_trajeval.issues import read_snapshot
 

@@ -11,7 +11,7 @@ from otel_trajeval.issues.issue import (
     root_diagnosis,
     run_time_ns,
 )
-from otel_trajeval.issues.snapshot import Snapshot, read_issues, read_snapshot
+from otel_trajeval.issues.snapshot import StoreSnapshot, read_issues, read_snapshot
 from otel_trajeval.issues.versions import version_key
 from otel_trajeval.store.decisions import Decisions, IssueRecord, read_decisions
 
@@ -23,8 +23,8 @@ __all__ = [
     "IssueRecord",
     "Issues",
     "NewIssue",
-    "Snapshot",
     "State",
+    "StoreSnapshot",
     "assign",
     "find_issues",
     "read_decisions",

@@ -15,7 +15,7 @@ from otel_trajeval.store.verdicts import existing_file
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class StoreSnapshot:
     """Stores and verdict files as they were read at one time."""
 
     entries: Sequence[Entry]
@@ -34,7 +34,7 @@ class Snapshot:
         return find_issues(select(self.entries, wanted, self.labels), self.decisions, whole=self.whole)
 
 
-def read_snapshot(paths: Sequence[Path], settings: Settings, on_error: Callable[[InputError], None]) -> Snapshot:
+def read_snapshot(paths: Sequence[Path], settings: Settings, on_error: Callable[[InputError], None]) -> StoreSnapshot:
     """Read stores, files of verdict lines and folders of either. What cannot be read goes to `on_error`."""
     failed: list[InputError] = []
     entries = list(read_entries(paths, settings, failed.append))
@@ -43,7 +43,7 @@ def read_snapshot(paths: Sequence[Path], settings: Settings, on_error: Callable[
     # A store that could not be read has been reported once, and the others must still count.
     readable = list(dict.fromkeys(entry.source for entry in entries)) if failed else paths
     labels = stored_labels(select(entries, Filter()), readable, settings)
-    return Snapshot(entries, labels, read_decisions(readable, settings))
+    return StoreSnapshot(entries, labels, read_decisions(readable, settings))
 
 
 def read_issues(store: Path, settings: Settings, wanted: Filter | None = None) -> Issues:
@@ -56,7 +56,9 @@ def read_issues_of(store: Path, settings: Settings, run_ids: Iterable[str]) -> I
     """Return a store's issues with only these runs in them, without reading its other runs. Raises InputError."""
     entries = list(entries_of_runs(store, settings, run_ids))
     labels = stored_labels(select(entries, Filter()), [store], settings)
-    return Snapshot(entries, labels, read_decisions([store], settings, runs={entry.key for entry in entries})).whole
+    return StoreSnapshot(
+        entries, labels, read_decisions([store], settings, runs={entry.key for entry in entries})
+    ).whole
 
 
 def _raise(error: InputError) -> None:

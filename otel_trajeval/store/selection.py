@@ -163,6 +163,11 @@ def categories_of(run: WeightedVerdict) -> set[str]:
 def _chosen(entries: Iterable[Entry], wanted: Filter) -> Iterator[WeightedVerdict]:
     # The revision is chosen first, or a filter that the highest does not pass would bring back a lower one.
     for revisions in by_run(entries):
+        # Nearly every run has one verdict, so that case is kept short.
+        if len(revisions) == 1:
+            if wanted.admits(only := revisions[0]):
+                yield WeightedVerdict(only.verdict, 1.0, only)
+            continue
         newest = None
         for entry in filter(wanted.admits, highest_revision(revisions)):
             if _supersedes(entry, newest):
@@ -203,7 +208,7 @@ def weighed(
         weight = float(counts(run.verdict))
         if stratum and judged[stratum]:
             weight = sizes[stratum] / judged[stratum] if run.verdict.judge.status == "ok" else 0.0
-        result.append(run._replace(weight=weight))
+        result.append(run if weight == run.weight else run._replace(weight=weight))
     return result
 
 

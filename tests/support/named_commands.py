@@ -30,9 +30,9 @@ def _flags_of_script(path):
 def _program(line, page):
     """Whether what the line starts exists, and the flags that it takes. None where it is not ours to know."""
     commands = _flags_by_command()
-    if named := re.match(r"trajeval( rules)?( [a-z]+)?(?!\S)", line):
+    if named := re.match(r"trajeval( rules| issues)?( [a-z]+)?(?!\S)", line):
         return named[0] in commands, commands.get(named[0], set())
-    if named := re.match(r"(?!jaeger )(rules )?[a-z]+(?= --)", line):
+    if named := re.match(r"(?!jaeger )(rules |issues )?[a-z]+(?= --)", line):
         return _program(f"trajeval {line}", page)
     if named := re.match(r"make (\S+)", line):
         return f"\n{named[1]}:" in (ROOT / "Makefile").read_text(encoding="utf-8"), None
