@@ -12,8 +12,10 @@ from typer import Context, Option
 
 from otel_trajeval.cli import options
 from otel_trajeval.cli.output import complain
+from otel_trajeval.errors import ConfigError
 
 if TYPE_CHECKING:
+    from otel_trajeval.live.worker import Worker
     from otel_trajeval.settings import Settings
 
 
@@ -33,6 +35,10 @@ WriteBack = Annotated[
     str | None,
     Option(metavar="BACKEND", help="Write verdicts to this backend in its own form, as phoenix+http://HOST:PORT/NAME."),
 ]
+Ui = Annotated[bool, Option("--ui", help="Serve the live page too, on a port of its own.")]
+UiListen = Annotated[
+    str | None, Option(metavar="HOST:PORT", help="Where to serve it.  [default: 127.0.0.1:4320]", show_default=False)
+]
 TokenFile = Annotated[Path | None, _file("Senders must give one of these bearer tokens.")]
 TlsCert = Annotated[Path | None, _file("Speak TLS on both ports, with this certificate.")]
 TlsKey = Annotated[Path | None, _file("Its private key.")]
@@ -51,6 +57,8 @@ def serve(
     emit: options.Emit = None,
     data_dir: options.DataDir = None,
     store: options.Store = None,
+    ui: Ui = False,
+    ui_listen: UiListen = None,
     judge: options.Judge = None,
     judge_url: options.JudgeUrl = None,
     policy: options.Policy = None,
@@ -87,13 +95,47 @@ def _run(settings: "Settings") -> None:
     logger.handlers, logger.propagate = [_StderrHandler()], False
     logger.setLevel(logging.INFO)
     receiver = Receiver(settings)
+    page = _start_page(receiver.settings, receiver.http_url) if settings.ui else None
     signals = _catch_signals()
     receiver.start()
     while not (signals or receiver.has_failed):
         time.sleep(0.1)
+        if page and not page.is_alive:
+            page = None
+            logger.error("the page's process has ended. Spans are still taken. Restart, or run `trajeval ui`.")
     receiver.stop()
     # Everything is on disk, and a normal exit would wait for any thread that a sender or the model still holds.
     os._exit(int(receiver.has_failed))
+
+
+def _start_page(settings: "Settings", otlp: str | None) -> "Worker":
+    """Serve the page from a process that ends with this one, so that no reader takes time from the senders."""
+    from otel_trajeval.live.worker import Worker, WorkerError
+    from otel_trajeval.settings import doubt_about
+
+    if doubt := doubt_about(settings.trace_url):
+        complain(doubt)
+    page = Worker()
+    try:
+        page.start(_PageService, settings, otlp)
+    except WorkerError as error:
+        raise ConfigError(str(error)) from None
+    complain(f"the page is at {page.call('url')}")
+    return page
+
+
+class _PageService:
+    """What the page's process runs."""
+
+    def __init__(self, settings: "Settings", otlp: str | None) -> None:
+        from otel_trajeval.ui import PageServer
+
+        # A worker passes its log on only with an answer, and nobody calls this one again.
+        logging.getLogger("otel_trajeval").handlers = [_StderrHandler()]
+        self._server = PageServer(settings, settings.ui_listen, otlp=otlp, flag="--ui-listen")
+
+    def url(self) -> str:
+        return self._server.url
 
 
 def _catch_signals() -> list[int]:

@@ -10,17 +10,14 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
-from pathlib import Path
 
 from otel_trajeval.errors import ConfigError, InputError
-from otel_trajeval.issues.issue import Issue, causes_of
+from otel_trajeval.issues.issue import Issue, own_causes
 from otel_trajeval.issues.snapshot import read_issues_of
 from otel_trajeval.issues.webhook import Webhook, WebhookError, defused, escaped
 from otel_trajeval.privacy import Redactor
 from otel_trajeval.settings import Settings, trace_link
-from otel_trajeval.store import Entry, WeightedVerdict
 from otel_trajeval.store.alerts import AlertLog, LastAlert
-from otel_trajeval.store.decisions import Decisions
 from otel_trajeval.util.background import BackgroundDelivery, retry_time
 from otel_trajeval.util.log import RateLimitedLog
 from otel_trajeval.util.text import counted, one_line
@@ -149,8 +146,8 @@ class Alerts(BackgroundDelivery):
 
     def _note_earlier_issues(self) -> None:
         """A detector's issue has no record, so once for each store, the old verdicts say which are not new."""
-        runs = (WeightedVerdict(it, 1.0, Entry(it, 0, Path())) for it in self._history.earlier_findings())
-        self._history.note_earlier({cause.id for run in runs for cause in causes_of(run, Decisions())[0]})
+        earlier = self._history.earlier_findings()
+        self._history.note_earlier({cause.id for verdict in earlier for cause in own_causes(verdict)[0]})
 
     def _alert(self, issue: Issue) -> Alert:
         violating = [run for run in issue.runs if any(it.rule in issue.rules for it in run.verdict.violations)]

@@ -4,13 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from otel_trajeval.errors import InputError
 from otel_trajeval.issues.titles import default_wording
 from otel_trajeval.issues.versions import is_at_least
 from otel_trajeval.model import FailureStep, Severity, Verdict
-from otel_trajeval.store import RunKey, WeightedVerdict
+from otel_trajeval.store import Entry, RunKey, WeightedVerdict
 from otel_trajeval.store.decisions import MOVED_IN, MOVED_OUT, Decisions, IssueRecord
 from otel_trajeval.util.json import digest, fingerprint
 from otel_trajeval.util.text import one_line
@@ -154,6 +155,11 @@ def causes_of(run: WeightedVerdict, decisions: Decisions) -> tuple[list[IssueRec
         if basis != MOVED_OUT and (basis in (MOVED_IN, finding) or not finding) and issue_id in decisions.records
     ]
     return held + [cause for cause in causes if placed.get(cause.id) != MOVED_OUT], needs_grouping and not held
+
+
+def own_causes(verdict: Verdict) -> tuple[list[IssueRecord], bool]:
+    """Return what `causes_of` would for a run on which nothing has been decided."""
+    return causes_of(WeightedVerdict(verdict, 1.0, Entry(verdict, 0, Path())), Decisions())
 
 
 def placements_of(run: WeightedVerdict, decisions: Decisions) -> dict[str, str]:

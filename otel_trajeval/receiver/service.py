@@ -27,6 +27,7 @@ from otel_trajeval.receiver.approvals import ApprovalTracker
 from otel_trajeval.receiver.assembly import SpoolAssembler, SpoolLimits
 from otel_trajeval.receiver.backlog import Backlog
 from otel_trajeval.receiver.forwarder import Forwarder
+from otel_trajeval.receiver.grouper import BackgroundGrouper
 from otel_trajeval.receiver.grpc import GrpcServer
 from otel_trajeval.receiver.http import HttpServer
 from otel_trajeval.receiver.intake import INSTANCE_HEADER, Intake
@@ -132,6 +133,9 @@ class Receiver:
         self._writer = VerdictWriter(settings, spool, backlog, revisions, approvals, metrics, self._pass_on)
         self._alerts = Alerts(settings, log) if settings.alert_webhook else None
         self._deliveries = metrics.deliveries = [part for part in (self._alerts, self._write_backs) if part]
+        uses_model = any(own.uses_model for own in (settings, *settings.services.values()))
+        wants_grouping = uses_model and settings.store and settings.group_issues
+        self._groupers = [BackgroundGrouper(settings, metrics, self._alert)] if wants_grouping else []
         self._judge_queue = JudgeQueue(settings, self._evaluator, spool, backlog, metrics, self._writer.take)
         self._runners = [
             JobRunner(settings, snapshot, spool, backlog, self._judge_queue.take) for _ in range(config.workers)
@@ -169,6 +173,7 @@ class Receiver:
             self._writer.run,
             *(runner.run for runner in self._runners),
             *(exporter.run for exporter in self._exporters),
+            *(grouper.run for grouper in self._groupers),
             *self._forwarding(),
         ):
             self._spawn(run)
@@ -192,6 +197,8 @@ class Receiver:
         for server in self._servers.values():
             server.stop(left(_REQUESTS_END))
         self._limits.stop()
+        for grouper in self._groupers:
+            grouper.stop()
         self._assembler.drain()
         self._join([self._assembler.run], lambda: left(_JUDGING_ENDS))
         self._backlog.wait_until_empty(left(_JUDGING_ENDS))
@@ -215,6 +222,8 @@ class Receiver:
         for verdict in done.verdicts:
             if verdict.outcome == "fail":
                 self._alert([verdict.trajectory_id])
+                for grouper in self._groupers:
+                    grouper.add(verdict)
 
     def _alert(self, run_ids: Iterable[str]) -> None:
         if self._alerts:
