@@ -5,8 +5,9 @@ from typing import Annotated
 from typer import Context, Exit, Option
 
 from otel_trajeval.cli import options
+from otel_trajeval.cli.alerts import alerting
 from otel_trajeval.cli.issues import StorePath
-from otel_trajeval.cli.output import JUDGE_FAILED, announce_cap, complain, console, progress
+from otel_trajeval.cli.output import JUDGE_FAILED, Problems, announce_cap, complain, console, progress
 from otel_trajeval.util.text import counted
 
 
@@ -23,11 +24,15 @@ def group(
 ) -> None:
     """Have a model group and name the failures that are new."""
     from otel_trajeval.issues.grouping import group_failures
+    from otel_trajeval.store import is_store
 
     settings = options.settings_from(context.params)
     announce_cap(settings)
-    with progress("Grouping"):
-        done = group_failures(path, settings)
+    problems, has_alerts = Problems(), bool(settings.alert_webhook) and is_store(path)
+    with alerting(settings.model_copy(update={"store": path}), problems, wanted=has_alerts) as send_alerts:
+        with progress("Grouping"):
+            done = group_failures(path, settings)
+        send_alerts(done.run_ids)
     if not (done.calls or done.left):
         console().print("No failure is ungrouped.")
         return
@@ -41,3 +46,4 @@ def group(
     if done.left:
         complain(f"{counted(done.left, 'failure')} left ungrouped. Run the command again to have another try.")
         raise Exit(JUDGE_FAILED)
+    problems.exit_if_any()

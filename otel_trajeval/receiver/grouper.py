@@ -18,7 +18,7 @@ BATCH = 100
 QUIET_SECONDS, GATHER_SECONDS = 2.0, 10.0
 """A batch that is not full waits until no failure has come for the first, or for the second in all."""
 SMALL_CALLS, SMALL_CALL_SECONDS = 5, 60.0
-"""Such batches may be sent so many in a row, and then one in this time."""
+"""After so many calls in a row, such a batch is sent only once in this time."""
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 5.0, 1800.0
 MAX_WAITING = 50_000
 MAX_ATTEMPTS = 10
@@ -33,6 +33,7 @@ class GroupingSchedule:
     def __init__(self) -> None:
         self._attempts: dict[str, int] = {}
         self._first_at = self._last_at = self._not_before = self._pause = 0.0
+        self._was_full = False
         self._credit_at = float("-inf")
         """When the allowance of small calls is whole again."""
 
@@ -46,14 +47,11 @@ class GroupingSchedule:
 
     def take(self, now: float) -> dict[str, int]:
         """Remove and return the runs to group now, each with how often it has been tried."""
-        if not self._attempts or now < self._not_before:
+        is_full = len(self._attempts) >= BATCH
+        if not self._attempts or now < self._not_before or not (is_full or self._may_send_few(now)):
             return {}
-        if len(self._attempts) < BATCH:
-            is_gathered = now - self._last_at >= QUIET_SECONDS or now - self._first_at >= GATHER_SECONDS
-            if not is_gathered or self._credit_at - now > (SMALL_CALLS - 1) * SMALL_CALL_SECONDS:
-                return {}
-            self._credit_at = max(self._credit_at, now) + SMALL_CALL_SECONDS
-        self._first_at = now
+        self._credit_at = min(max(self._credit_at, now) + SMALL_CALL_SECONDS, now + SMALL_CALLS * SMALL_CALL_SECONDS)
+        self._first_at, self._was_full = now, is_full
         return {run_id: self._attempts.pop(run_id) for run_id in list(islice(self._attempts, BATCH))}
 
     def finish(self, taken: dict[str, int], left: Iterable[str], now: float) -> int:
@@ -65,6 +63,13 @@ class GroupingSchedule:
         self._pause = min(max(2 * self._pause, FIRST_PAUSE_SECONDS), LONGEST_PAUSE_SECONDS) if has_failed else 0
         self._not_before = now + self._pause
         return len(tried) - len(again)
+
+    def _may_send_few(self, now: float) -> bool:
+        quiet = now - self._last_at
+        if self._was_full and quiet >= GATHER_SECONDS:
+            return True  # They are the end of a burst.
+        has_credit = self._credit_at - now <= (SMALL_CALLS - 1) * SMALL_CALL_SECONDS
+        return has_credit and (quiet >= QUIET_SECONDS or now - self._first_at >= GATHER_SECONDS)
 
 
 class BackgroundGrouper:

@@ -16,7 +16,7 @@ from otel_trajeval.settings import Settings, load_settings
 from otel_trajeval.util.log import RateLimitedLog
 from tests.support.backend import eventually
 from tests.support.command import trajeval
-from tests.support.model_server import Reply
+from tests.support.model_server import ModelServer, Reply
 from tests.support.paths import EXAMPLES
 from tests.support.receiver import free_port
 from tests.support.verdicts import failed, make_store, passed
@@ -234,3 +234,12 @@ def test_diagnose_alerts_only_when_asked(tmp_path, hook, monkeypatch):
 
     assert trajeval(*command, "--store", tmp_path / "store", "--alert").returncode == 0
     assert any(text.startswith("Policy violation") for text in hook.texts)
+
+
+def test_issues_group_tells_of_the_issues_that_it_makes(tmp_path, hook, monkeypatch):
+    monkeypatch.setenv("TRAJEVAL_ALERT_WEBHOOK", hook.url)
+    store = make_store(tmp_path / "store", failed(), looped())
+    with ModelServer({"issues": [{"title": "It guesses @here", "failures": [1]}]}) as model:
+        done = trajeval("issues", "group", store, "--judge", "openai:judge", "--judge-url", model.openai_url)
+    assert done.returncode == 0, done.stderr
+    assert [text.splitlines()[0].partition(": ")[2] for text in hook.texts] == ["It guesses [at]here"]

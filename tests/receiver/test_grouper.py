@@ -35,7 +35,8 @@ def test_heavy_traffic_takes_about_one_call_for_a_hundred_failures():
     for per_second in (2, 5, 50):
         calls = calls_for([number / per_second for number in range(5000)], 3000)
         assert sum(size for _, size in calls) == 5000
-        assert len(calls) <= 56
+        assert len(calls) <= 60
+        assert calls[-1][0] <= 5000 / per_second + 10
 
 
 def test_a_failing_model_is_asked_less_and_less_and_not_for_ever():
