@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import closing
 from contextvars import copy_context
 from dataclasses import replace
 from functools import partial
@@ -16,10 +17,11 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from otel_trajeval.errors import ConfigError, InputError
 from otel_trajeval.evaluator import RunEvaluator
+from otel_trajeval.inputs import EVERY_RUN, read_runs, run_filter, with_labels_saved
 from otel_trajeval.llm import FunctionModel, JudgeFunction, awaiting_on
 from otel_trajeval.model import Evaluation, Trajectory, Verdict
 from otel_trajeval.settings import Settings, load_settings
-from otel_trajeval.sources import LoadedRun, Objects, OnProblem, OnWarning
+from otel_trajeval.sources import LoadedRun, OnProblem, OnWarning, RunFilter
 from otel_trajeval.store import Entry, read_entries, with_trajectories
 
 if TYPE_CHECKING:
@@ -75,7 +77,7 @@ class Evaluator:
         """Return the verdict on one run. The arguments and errors are those of the function `evaluate`."""
         self._check_open()
         warnings: list[str] = []
-        found = list(islice(Objects(run, self._settings).runs(_raise, warnings.append), 2))
+        found = list(islice(read_runs(run, self._settings, _raise, warnings.append), 2))
         if not found:
             raise InputError("the input is empty, so there is no run to evaluate.")
         if len(found) > 1:
@@ -87,18 +89,32 @@ class Evaluator:
         """Return the verdict on one run, without blocking the event loop."""
         return await _in_thread(partial(self.evaluate, run, expected=expected))
 
-    def evaluate_many(self, runs: object) -> Iterator[Verdict]:
+    def evaluate_many(
+        self,
+        runs: object,
+        *,
+        since: "When | None" = None,
+        until: "When | None" = None,
+        trace: str | Iterable[str] | None = None,
+        write_back: bool = False,
+    ) -> Iterator[Verdict]:
         """Yield the verdict on each run, in order. The arguments and errors are those of `evaluate_many`."""
-        return (_displayable(evaluation) for _, evaluation in self.evaluations(self.read(runs)))
+        if not isinstance(write_back, bool):
+            raise ConfigError(
+                "write_back is True or False here. Each verdict goes to the backend that its run is from."
+            )
+        evaluated = self.evaluations(self.read(runs, run_filter(since, until, trace)))
+        return (_displayable(evaluation) for _, evaluation in (self._written(evaluated) if write_back else evaluated))
 
-    def read(self, runs: object) -> Iterator[LoadedRun]:
+    def read(self, runs: object, wanted: RunFilter = EVERY_RUN) -> Iterator[LoadedRun]:
         """Yield the runs in any input, unevaluated. With `evaluations`, it serves the command and the fixture."""
-        return Objects(runs, self._settings).runs(self._on_problem, self._on_warning)
+        return read_runs(runs, self._settings, self._on_problem, self._on_warning, wanted)
 
     def evaluations(self, runs: Iterable[LoadedRun]) -> Iterator[tuple[LoadedRun, Evaluation]]:
         """Yield each run that `read` gave, with its verdict and its redacted trajectory."""
         self._check_open()
-        return self._runs.evaluate_each(runs, attrgetter("trajectory"), attrgetter("verdicts"))
+        evaluated = self._runs.evaluate_each(runs, attrgetter("trajectory"), attrgetter("verdicts"))
+        return with_labels_saved(evaluated, self._settings, self._on_problem)
 
     def close(self) -> None:
         """Close the store and the spend ledger. Leaving a `with` block does this."""
@@ -110,6 +126,14 @@ class Evaluator:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _written(self, evaluated: Iterable[tuple[LoadedRun, Evaluation]]) -> Iterator[tuple[LoadedRun, Evaluation]]:
+        from otel_trajeval.backends.sink import WriteBackSink
+
+        with closing(WriteBackSink(lambda line: self._on_problem(InputError(line)))) as sink:
+            for run, evaluation in evaluated:
+                sink.write(run, evaluation)
+                yield run, evaluation
 
     def _check_open(self) -> None:
         if self._is_closed:
@@ -157,25 +181,42 @@ async def aevaluate(run: object, *, expected: str | None = None, **settings: Any
     return await _in_thread(partial(evaluate, run, expected=expected, **settings))
 
 
-def evaluate_many(runs: object, **settings: Any) -> Iterator[Verdict]:
+def evaluate_many(
+    runs: object,
+    *,
+    since: "When | None" = None,
+    until: "When | None" = None,
+    trace: str | Iterable[str] | None = None,
+    write_back: bool = False,
+    **settings: Any,
+) -> Iterator[Verdict]:
     """Yield the verdict on each run, in order. Runs are read as they are needed, and judged several at a time.
 
     Args:
-        runs: Anything that `evaluate` takes, a folder, a store, or any iterable of these.
+        runs: Anything that `evaluate` takes, a folder, a store, a backend's address, or any iterable of these.
+        since: Only runs that lasted until this time or later. It is written as for `read_verdicts`.
+        until: Only runs that began before this time.
+        trace: Only the runs with this trace id, or with one of these.
+        write_back: Whether each verdict is written to the backend that its run is from.
         **settings: What `Evaluator` takes. Give `on_problem` to go on past an input that cannot be read.
 
     Raises:
-        InputError: An input cannot be read, or the store cannot be written. It is raised during the iteration.
+        InputError: An input cannot be read, or a verdict cannot be written. It is raised during the iteration.
         ConfigError: A setting is wrong. It is raised by the call itself.
 
     Example:
         frame = pandas.DataFrame(verdict.to_dict() for verdict in evaluate_many("logs/"))
     """
     evaluator = Evaluator(**settings)
+    try:
+        found = evaluator.evaluate_many(runs, since=since, until=until, trace=trace, write_back=write_back)
+    except ConfigError:
+        evaluator.close()
+        raise
 
     def verdicts() -> Iterator[Verdict]:
         with evaluator:
-            yield from evaluator.evaluate_many(runs)
+            yield from found
 
     return verdicts()
 

@@ -7,13 +7,14 @@ from itertools import islice
 
 from otel_trajeval.errors import InputError
 from otel_trajeval.evaluator import RunEvaluator
+from otel_trajeval.inputs import EVERY_RUN, read_runs, with_labels_saved
 from otel_trajeval.issues.accepted import AcceptedList
 from otel_trajeval.llm.batch import BatchClient, Deferred, check_has_batches
 from otel_trajeval.llm.journal import Journal
 from otel_trajeval.model import Evaluation
 from otel_trajeval.pipeline import PreparedRun
 from otel_trajeval.settings import Settings
-from otel_trajeval.sources import LoadedRun, Objects, OnProblem, OnWarning
+from otel_trajeval.sources import LoadedRun, OnProblem, OnWarning, RunFilter
 
 RUNS_AT_ONCE = 5000
 """The runs are held in memory while their batches are under way, so a larger input is taken in parts."""
@@ -50,8 +51,8 @@ class BatchEvaluator(RunEvaluator):
         self._clients.update(self._batch_clients)
         self._accepted = self._store and AcceptedList(self._store.connection, settings, is_fixed=True)
 
-    def read(self, runs: object) -> Iterator[LoadedRun]:
-        return Objects(runs, self._settings).runs(self._on_problem, self._on_warning)
+    def read(self, runs: object, wanted: RunFilter = EVERY_RUN) -> Iterator[LoadedRun]:
+        return read_runs(runs, self._settings, self._on_problem, self._on_warning, wanted)
 
     def evaluations(self, runs: Iterable[LoadedRun]) -> Iterator[tuple[LoadedRun, Evaluation]]:
         """Yield each run with its evaluation, in order."""
@@ -62,7 +63,7 @@ class BatchEvaluator(RunEvaluator):
                 evaluations = self._conclude_all(prepared)
             except sqlite3.Error as error:
                 raise InputError(f"{self._journal.path}: {error}. Check the disk, and run the command again.") from None
-            yield from zip(part, evaluations, strict=True)
+            yield from with_labels_saved(zip(part, evaluations, strict=True), self._settings, self._on_problem)
 
     def close(self) -> None:
         super().close()

@@ -4,12 +4,16 @@ A vendor's file knows only its API. To add one, subclass `Backend` and list the 
     address: parses `phoenix+http://HOST:PORT/PROJECT`.
     http: makes the requests, retries them, and keeps credentials from any other server.
     scores: states a verdict as the scores that are written back.
+    pages: downloads whole traces, and reports what could not be downloaded.
+    source: reads them into runs, with `index` for the runs that span traces and `ratings` for what people said.
+    sink: writes verdicts back, a batch at a time.
+    follow: does both for as long as it runs.
 """
 
 from otel_trajeval.backends.address import Address
 from otel_trajeval.backends.base import Backend, ListedTrace, Rating
 from otel_trajeval.backends.http import BackendError, NotFound
-from otel_trajeval.backends.registry import is_backend, open_backend
+from otel_trajeval.backends.registry import open_backend
 from otel_trajeval.backends.scores import Score, WriteBack, write_back
 
 __all__ = [
@@ -21,7 +25,6 @@ __all__ = [
     "Rating",
     "Score",
     "WriteBack",
-    "is_backend",
     "open_backend",
     "write_back",
 ]

@@ -11,6 +11,7 @@ from otel_trajeval.backends.scores import PREFIX, Score, WriteBack
 from otel_trajeval.model import Span
 from otel_trajeval.sources.formats.base import time_of
 from otel_trajeval.sources.formats.phoenix import phoenix_spans
+from otel_trajeval.util.iterables import batched
 
 Record = Mapping[str, Any]
 
@@ -95,8 +96,8 @@ class Phoenix(Backend):
         """Yield the project's records in which a field has one of the values."""
         listed = list(values)
         size = _QUERY_CHARACTERS // (len(field) + 2 + max(map(len, listed), default=0))
-        for start in range(0, len(listed), size):
-            for page in self._pages(self._path(route), {field: listed[start : start + size], "limit": 1000}):
+        for some in batched(listed, size):
+            for page in self._pages(self._path(route), {field: some, "limit": 1000}):
                 yield from page
 
     def _pages(self, path: str, query: Record) -> Iterator[list[Record]]:

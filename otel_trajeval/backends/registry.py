@@ -1,7 +1,6 @@
 """The backends that an address may name."""
 
 import os
-import re
 from collections.abc import Mapping
 
 from otel_trajeval.backends.address import Address
@@ -13,13 +12,9 @@ from otel_trajeval.backends.mlflow import Mlflow
 from otel_trajeval.backends.phoenix import Phoenix
 from otel_trajeval.errors import ConfigError, did_you_mean
 from otel_trajeval.settings import Settings
+from otel_trajeval.sources import is_backend
 
 BACKENDS: dict[str, type[Backend]] = {"phoenix": Phoenix, "mlflow": Mlflow, "langfuse": Langfuse, "jaeger": Jaeger}
-
-
-def is_backend(location: str) -> bool:
-    """Whether a location is written as a backend's address, even if it names an unknown one."""
-    return bool(re.match(r"\s*\w+\+\w+://", location))
 
 
 def open_backend(

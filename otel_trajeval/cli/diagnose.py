@@ -1,7 +1,9 @@
 """`trajeval diagnose`: evaluates runs side by side, shows them in input order, and sums them up."""
 
+import signal
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from enum import StrEnum
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Annotated
@@ -21,9 +23,14 @@ from otel_trajeval.cli.output import (
     show,
     write_json,
 )
+from otel_trajeval.errors import ConfigError
 
 if TYPE_CHECKING:
+    from otel_trajeval.backends.follow import Follower
     from otel_trajeval.model import Evaluation, Unchecked
+    from otel_trajeval.settings import Settings
+    from otel_trajeval.sinks import Sink
+    from otel_trajeval.sources import LoadedRun
 
 # The progress bar knows its total when there are fewer runs than this. Past it, they are streamed.
 _READ_AHEAD = 1000
@@ -37,6 +44,15 @@ class Gate(StrEnum):
 def diagnose(
     context: Context,
     paths: options.Paths,
+    since: options.Since = None,
+    until: options.Until = None,
+    traces: options.Traces = None,
+    writes_back: Annotated[
+        bool, Option("--write-back", help="Write each verdict to the backend that its run came from.")
+    ] = False,
+    follow: Annotated[
+        bool, Option("--follow", help="Keep reading a backend's new runs. It resumes where it stopped.")
+    ] = False,
     judge: options.Judge = None,
     judge_url: options.JudgeUrl = None,
     policy: options.Policy = None,
@@ -75,35 +91,96 @@ def diagnose(
     With --fail-on, it also exits with 3 if a rule could not be checked or a run's steps or content are missing.
     """
     from otel_trajeval.api import Evaluator
+    from otel_trajeval.backends.follow import for_following
+    from otel_trajeval.backends.sink import WriteBackSink, check_writable
     from otel_trajeval.backfill import BatchEvaluator
     from otel_trajeval.sinks import open_sink
 
     settings, gates, as_json = options.settings_from(context.params), fail_on or (), output is options.TextOrJson.json
-    sink = open_sink(export, settings, complain) if export else None
+    wanted = options.run_filter_from(context.params)
+    if follow:
+        _check_can_follow(paths, {"--until": until, "--trace": traces, "--batch": batch})
+        settings = for_following(settings)
+    sinks: list[Sink] = [open_sink(export, settings, complain)] if export else []
+    if writes_back:
+        check_writable(paths, settings)
+        # A follower writes back by itself, since it must know whether to try again.
+        sinks += [] if follow else [WriteBackSink(complain)]
     problems, totals = Problems(), _Totals()
-    with (
-        (BatchEvaluator if batch else Evaluator)(
-            settings, on_problem=problems.report, on_warning=complain
-        ) as evaluator,
-        alerting(settings, problems, wanted=alert) as send_alerts,
-    ):
+    with ExitStack() as stack:
+        kind = BatchEvaluator if batch else Evaluator
+        evaluator = stack.enter_context(kind(settings, on_problem=problems.report, on_warning=complain))
+        alerts = alert or (follow and bool(settings.alert_webhook))
+        send_alerts = stack.enter_context(alerting(settings, problems, wanted=alerts))
+        for sink in sinks:
+            stack.callback(_close, sink, problems)
         announce_cap(settings)
-        runs = evaluator.read(paths)
-        first = list(islice(runs, _READ_AHEAD))
-        with progress("Diagnosing", len(first) if len(first) < _READ_AHEAD else None) as advance:
-            for run, evaluation in evaluator.evaluations(chain(first, runs)):
+        if follow:
+            follower = stack.enter_context(_following(paths[0], settings, wanted.since_ns, writes_back, problems))
+            evaluated, total = follower.evaluations(evaluator.evaluations), None
+        else:
+            runs, total = _counted(evaluator.read(paths, wanted), paths)
+            evaluated = evaluator.evaluations(runs)
+        with progress("Following" if follow else "Diagnosing", total) as advance:
+            for run, evaluation in evaluated:
                 _show(evaluation, as_json)
                 totals.add(evaluation)
                 if evaluation.verdict.outcome == "fail":
                     send_alerts([evaluation.verdict.trajectory_id])
-                if sink:
+                for sink in sinks:
                     sink.write(run, evaluation)
                 advance()
-    if sink and not sink.close():
-        problems.any = True
     totals.sum_up(gates, as_json)
     problems.exit_if_any()
     raise Exit(totals.exit_code(gates))
+
+
+def _counted(runs: "Iterator[LoadedRun]", paths: list[str]) -> "tuple[Iterator[LoadedRun], int | None]":
+    """Return the runs with their number, if they are few. A backend's are never held, since they come slowly."""
+    from otel_trajeval.sources import is_backend
+
+    if any(map(is_backend, paths)):
+        return runs, None
+    first = list(islice(runs, _READ_AHEAD))
+    return chain(first, runs), len(first) if len(first) < _READ_AHEAD else None
+
+
+def _close(sink: "Sink", problems: Problems) -> None:
+    problems.any |= not sink.close()
+
+
+def _check_can_follow(paths: list[str], flags: Mapping[str, object]) -> None:
+    from otel_trajeval.sources import is_backend
+
+    if len(paths) > 1 or not is_backend(paths[0]):
+        raise ConfigError("--follow reads one backend. Give one address, such as phoenix+http://localhost:6006/shop.")
+    if given := [name for name, value in flags.items() if value]:
+        raise ConfigError(f"--follow takes each new run as it comes, so it cannot have {given[0]}. Drop one of them.")
+
+
+@contextmanager
+def _following(
+    address: str, settings: "Settings", since_ns: int | None, writes_back: bool, problems: Problems
+) -> "Iterator[Follower]":
+    """Open a follower that stops at Ctrl-C or SIGTERM, once the calls under way are done. A second signal is fatal."""
+    from otel_trajeval.backends import open_backend
+    from otel_trajeval.backends.follow import Follower
+
+    backend = open_backend(address, settings)
+    follower = Follower(backend, since_ns, writes_back=writes_back, on_problem=problems.report, on_warning=complain)
+
+    def stop(number: int, _: object) -> None:
+        follower.stop()
+        signal.signal(number, signal.SIG_DFL)
+
+    before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        complain(f"following {backend.address}, and keeping its place in {follower.state_file}. Ctrl-C stops it.")
+        yield follower
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+        follower.close()
 
 
 def _show(evaluation: "Evaluation", as_json: bool) -> None:

@@ -2,6 +2,7 @@
 
 from dataclasses import fields, replace
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
 def inspect(
     context: Context,
     paths: options.Paths,
+    since: options.Since = None,
+    until: options.Until = None,
+    traces: options.Traces = None,
     output: options.Format = options.TextOrJson.text,
     prompt: Annotated[bool, Option("--prompt", help="Show the judge's exact prompt and worst-case cost.")] = False,
     budget: options.Budget = None,
@@ -34,14 +38,14 @@ def inspect(
     config: options.Config = None,
     assignments: options.Assignments = None,
 ) -> None:
-    """Show each run as it was read. Calls no model."""
+    """Show each run as it was read, and a stored run with its verdict. Calls no model."""
     from otel_trajeval.pipeline import PipelineConfigs
 
     settings = options.settings_from(context.params)
     configs = PipelineConfigs(settings)
     problems = Problems()
     show_run = partial(_show_prompt, _accepted_list(paths, settings)) if prompt else _show_trajectory
-    for run in options.load_runs(paths, settings, problems):
+    for run in options.load_runs(paths, settings, problems, options.run_filter_from(context.params)):
         show_run(run, configs.of(run.trajectory.service), output is options.TextOrJson.json)
     problems.exit_if_any()
 
@@ -53,6 +57,8 @@ def _show_trajectory(run: "LoadedRun", config: "PipelineConfig", as_json: bool) 
     marked = mark(run.trajectory, config.profile, config.policy.effect_of)
     if as_json:
         write_json(_document(marked))
+    elif run.verdicts:
+        show(render_timeline(run.trajectory, max(reversed(run.verdicts), key=attrgetter("revision"))), "")
     else:
         show(render_timeline(marked), "")
 

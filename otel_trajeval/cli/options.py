@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from otel_trajeval.issues import StoreSnapshot
     from otel_trajeval.reports import Filter, WeightedVerdict
     from otel_trajeval.settings import Settings
-    from otel_trajeval.sources import LoadedRun
+    from otel_trajeval.sources import LoadedRun, RunFilter
 
 
 class TextOrJson(StrEnum):
@@ -32,7 +32,12 @@ def _flag(name: str, metavar: str, description: str) -> Any:
 
 # These are text, since Path would drop a slash from an address.
 Paths = Annotated[
-    list[str], Argument(metavar="PATH", help="Trace files, chat logs, folders or stores; - is standard input.")
+    list[str],
+    Argument(
+        metavar="PATH",
+        help="Trace files, chat logs, folders, stores, or a backend such as phoenix+http://localhost:6006/PROJECT"
+        " (also mlflow+, langfuse+ and jaeger+); - is standard input.",
+    ),
 ]
 Format = Annotated[TextOrJson, Option("--format", metavar="text|json", help="json prints one object per line.")]
 Config = Annotated[Path | None, _flag("--config", "FILE", "The settings file.  [default: trajeval.yaml]")]
@@ -68,6 +73,7 @@ VerdictPaths = Annotated[
 ]
 Since = Annotated[str | None, Option(metavar="TIME", help="Runs from this time: 2026-12-01, or an age such as 7d.")]
 Until = Annotated[str | None, Option(metavar="TIME", help="Runs before this time.")]
+Traces = Annotated[list[str] | None, _flag("--trace", "ID", "The run with this trace id. May be repeated.")]
 Service = Annotated[str | None, Option(metavar="NAME", help="Runs of this service.")]
 Agent = Annotated[str | None, Option(metavar="NAME", help="Runs of this agent.")]
 Version = Annotated[str | None, Option(metavar="NAME", help="Runs of this version of the agent.")]
@@ -100,12 +106,20 @@ def filter_from(params: Mapping[str, Any]) -> "Filter":
     return parse_filter({**params, "judge": params.get("judged_by")}, prefix="--")
 
 
-def load_runs(paths: Iterable[str], settings: "Settings", problems: Problems) -> "Iterator[LoadedRun]":
-    """Yield the runs at the paths. One that cannot be read is reported, and the others are still read."""
-    from otel_trajeval.sources import open_sources
+def run_filter_from(params: Mapping[str, Any]) -> "RunFilter":
+    """Return the runs that a command's --since, --until and --trace ask for."""
+    from otel_trajeval.inputs import run_filter
 
-    for source in open_sources(paths, settings):
-        yield from source.runs(problems.report, complain)
+    return run_filter(params["since"], params["until"], params["traces"], prefix="--")
+
+
+def load_runs(
+    paths: Iterable[str], settings: "Settings", problems: Problems, wanted: "RunFilter | None" = None
+) -> "Iterator[LoadedRun]":
+    """Yield the runs at the paths. One that cannot be read is reported, and the others are still read."""
+    from otel_trajeval.inputs import EVERY_RUN, read_runs
+
+    return read_runs(list(paths), settings, problems.report, complain, wanted or EVERY_RUN)
 
 
 def load_snapshot(paths: Sequence[Path], settings: "Settings", problems: Problems) -> "StoreSnapshot":

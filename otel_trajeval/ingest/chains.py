@@ -16,6 +16,7 @@ from otel_trajeval.ingest.parts import argument_key
 from otel_trajeval.ingest.survey import kind_of, previous_response_id, stops_for_tool
 from otel_trajeval.ingest.tree import lineage, outline
 from otel_trajeval.model import LogRecord, Span, Trajectory
+from otel_trajeval.util.json import digest
 
 
 @dataclass(frozen=True, slots=True)
@@ -194,7 +195,8 @@ def loop_keys(spans: Sequence[Span], logs: Sequence[LogRecord]) -> set[Hashable]
     messages = (
         message for operation in operations for message in (*operation.content.inputs, operation.reply) if message
     )
-    return {hash((call.id, call.name, argument_key(call.arguments))) for message in messages for call in message.calls}
+    calls = {(call.id, call.name, argument_key(call.arguments)) for message in messages for call in message.calls}
+    return {digest(ascii(call))[:16] for call in calls}
 
 
 def asks_for_tool(call: Operation) -> bool:

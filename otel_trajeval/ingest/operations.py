@@ -134,7 +134,7 @@ def read_operations(nodes: Sequence[SpanNode], readers: SpanReaders) -> list[Ope
         parent = nearest[node] = nearest.get(node.parent)
         if not (known := recognise(span.attributes)):
             continue
-        if is_evaluator := known[0][1] == "wrapper" and _is_evaluator(span.attributes):
+        if grades := known[0][1] == "wrapper" and is_evaluator(span.attributes):
             known = [(known[0][0], "guardrail")]
         elif known[0][1] == "wrapper":
             continue
@@ -142,13 +142,13 @@ def read_operations(nodes: Sequence[SpanNode], readers: SpanReaders) -> list[Ope
         content = read_content(source, known)
         if not content.is_wrapper:
             operation = nearest[node] = Operation(kind, node, span, source, dialect, content, ending_of(span), parent)
-            operation.is_evaluator = is_evaluator
+            operation.is_evaluator = grades
             _describe(operation)
             found.append(operation)
     return found
 
 
-def _is_evaluator(attributes: Attributes) -> bool:
+def is_evaluator(attributes: Attributes) -> bool:
     return any(str(attributes[key]).strip('"').lower() in _EVALUATORS for key in _KIND_KEYS if key in attributes)
 
 

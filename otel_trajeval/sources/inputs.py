@@ -1,15 +1,18 @@
-"""The `Source` protocol, and the choice of a source for each location that a user gives."""
+"""The `Source` protocol, the choice of a source for each location that a user gives, and the filter on runs."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from otel_trajeval.errors import InputError
+from otel_trajeval.model import Trajectory
 from otel_trajeval.settings import Settings
 from otel_trajeval.sources.files import LoadedRun, read_files
+from otel_trajeval.sources.formats.exports import hex_id
 from otel_trajeval.store import is_store, stored_runs
 
 OnProblem = Callable[[InputError], None]
@@ -57,19 +60,50 @@ class StoredRuns:
 
 
 OpenSource = Callable[[Sequence[str], Settings], Source]
+Kinds = Mapping[OpenSource, Callable[[str], bool]]
 
-SOURCES: dict[OpenSource, Callable[[str], bool]] = {
+SOURCES: Kinds = {
     StoredRuns: lambda location: os.path.exists(location) and is_store(Path(location)),  # noqa: PTH110
     Files: lambda _: True,
 }
 """Each kind of source, with the test of whether a location is its own. The first that passes is used."""
 
 
-def open_sources(locations: Iterable[str | os.PathLike[str]], settings: Settings) -> list[Source]:
+def open_sources(locations: Iterable[str | os.PathLike[str]], settings: Settings, kinds: Kinds) -> list[Source]:
     """Return the sources for the locations, in order. Neighbouring locations of one kind share a source."""
-    texts = (os.fspath(location) for location in locations)
-    return [kind(list(group), settings) for kind, group in groupby(texts, _kind_of)]
+
+    def kind_of(location: str) -> OpenSource:
+        return next(kind for kind, matches in kinds.items() if matches(location))
+
+    return [kind(list(group), settings) for kind, group in groupby(map(os.fspath, locations), kind_of)]
 
 
-def _kind_of(location: str) -> OpenSource:
-    return next(kind for kind, matches in SOURCES.items() if matches(location))
+def is_backend(location: str) -> bool:
+    """Whether a location is written as a backend's address, even if it names an unknown one."""
+    return bool(re.match(r"\s*\w+\+\w+://", location))
+
+
+@dataclass(frozen=True, slots=True)
+class RunFilter:
+    """Which runs are wanted: those that were under way at some time in a range, and that have one of some ids."""
+
+    since_ns: int | None = None
+    until_ns: int | None = None
+    trace_ids: tuple[str, ...] = ()
+    """As the user wrote them. With none, any id will do."""
+
+    @property
+    def has_range(self) -> bool:
+        return self.since_ns is not None or self.until_ns is not None
+
+    def overlaps(self, start_ns: int, end_ns: int) -> bool:
+        return end_ns >= (self.since_ns or 0) and (self.until_ns is None or start_ns < self.until_ns)
+
+    def ids_of(self, run: Trajectory) -> list[str]:
+        """Return those of `trace_ids` that name the run or one of its traces, in hex or as a backend shows it."""
+        own = {run.id, run.trace_id, *(step.trace_id for step in run.steps)} if self.trace_ids else set()
+        return [
+            given
+            for given in self.trace_ids
+            if own & {given, given.lower().removeprefix("0x").zfill(32), hex_id(given.removeprefix("tr-"), 16)}
+        ]

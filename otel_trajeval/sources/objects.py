@@ -19,7 +19,7 @@ from otel_trajeval.settings import Settings
 from otel_trajeval.sources.files import LoadedRun, known_formats
 from otel_trajeval.sources.formats import FileContext, Item, read_documents
 from otel_trajeval.sources.framing import MAX_DEPTH, TOO_DEEP, Document, ReadProblem, Telemetry
-from otel_trajeval.sources.inputs import OnProblem, OnWarning, Source, open_sources
+from otel_trajeval.sources.inputs import SOURCES, Kinds, OnProblem, OnWarning, Source, open_sources
 from otel_trajeval.sources.span_buffer import runs_with_spans
 from otel_trajeval.util.json import fingerprint, opens_structure
 
@@ -35,11 +35,13 @@ class Objects:
 
     value: object
     settings: Settings
+    kinds: Kinds = dataclasses.field(default_factory=lambda: SOURCES)
+    """The kinds of source that a path or an address may name."""
 
     def runs(self, on_problem: OnProblem, on_warning: OnWarning) -> Iterator[LoadedRun]:
         for are_paths, inputs in groupby(_inputs(self.value), _is_path):
             if are_paths:
-                for source in open_sources(inputs, self.settings):
+                for source in open_sources(inputs, self.settings, self.kinds):
                     yield from source.runs(on_problem, on_warning)
             else:
                 yield from self._in_memory(inputs, on_problem, on_warning)

@@ -1,0 +1,198 @@
+"""`--follow`: keeps reading a backend, and has each run judged once, across restarts too.
+
+Each poll reads the traces that began since shortly before the last one. Between polls, a review walks through the whole
+range, a page at a time. It finds what a poll cannot: a trace that came or grew late, and a person's later rating.
+"""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+from otel_trajeval.backends.base import Backend, ListedTrace
+from otel_trajeval.backends.http import BackendError
+from otel_trajeval.backends.index import Judged, Position, TraceIndex, short_hash
+from otel_trajeval.backends.pages import NoSuchProject
+from otel_trajeval.backends.scores import write_back
+from otel_trajeval.backends.sink import write
+from otel_trajeval.backends.source import SECOND_NS, Reading, listing
+from otel_trajeval.errors import InputError
+from otel_trajeval.model import Evaluation, JudgeRun, Trajectory, content_fingerprint
+from otel_trajeval.settings import Settings
+from otel_trajeval.sources import LoadedRun, OnProblem, OnWarning, RunFilter
+from otel_trajeval.store import state_dir
+from otel_trajeval.util.json import fingerprint
+
+POLL_SECONDS = 5.0
+RETRY_SECONDS = 300.0
+"""How long a run waits for another try when its judge could not be reached, and a message before it is repeated."""
+_REVIEW_SHARE = 0.05
+"""The most of its time that following spends on the review."""
+_UNREACHED = ("spend_refused", "circuit_open", "rate_limited", "api_error")
+
+Evaluated = tuple[LoadedRun, Evaluation]
+Evaluate = Callable[[Iterable[LoadedRun]], Iterator[Evaluated]]
+
+
+def for_following(settings: Settings) -> Settings:
+    """Give the judge's replies somewhere to be kept, so that a run is not paid for again after a kill."""
+    return settings if settings.data_dir or settings.store else settings.model_copy(update={"data_dir": state_dir()})
+
+
+class Follower:
+    """Follows one backend.
+
+    Args:
+        backend: The backend, with settings from `for_following`.
+        since_ns: Where the range begins. Time that has passed since an earlier follower stopped is read too.
+        writes_back: Whether a run is done only once its verdict has been written back.
+        on_problem: Takes each failure that will not mend by itself.
+        on_warning: Takes a line about each that may, and about skipped traces.
+
+    Raises:
+        InputError: The state cannot be opened.
+    """
+
+    def __init__(
+        self, backend: Backend, since_ns: int | None, *, writes_back: bool, on_problem: OnProblem, on_warning: OnWarning
+    ) -> None:
+        self._backend, self._writes_back = backend, writes_back
+        self._on_problem, self._on_warning = on_problem, on_warning
+        self._overlap_ns = int(backend.settings.idle_seconds * SECOND_NS)
+        self._index = TraceIndex(_state_file(backend, writes_back))
+        since_ns, self._read_ns = since_ns or 0, 0
+        if (earlier := self._index.position()) and earlier.since_ns <= since_ns:
+            self._read_ns = earlier.read_ns
+            since_ns = min(since_ns, max(earlier.since_ns, earlier.read_ns - self._overlap_ns))
+        self._wanted = RunFilter(since_ns)
+        self._stamps: dict[str, str] = {}
+        self._review: Iterator[Sequence[ListedTrace]] | None = None
+        self._review_at = 0.0
+        self._told: dict[str, float] = {}
+        self._is_stopped = False
+
+    @property
+    def state_file(self) -> Path:
+        return self._index.path
+
+    def evaluations(self, evaluate: Evaluate) -> Iterator[Evaluated]:
+        """Yield each new or changed run with its evaluation, until `stop`. A run is done when the next is asked for.
+
+        Raises:
+            InputError: The backend refuses the credentials or lacks the project, or the state cannot be written.
+        """
+        while not self._is_stopped:
+            yield from self.poll(evaluate)
+            wake = time.monotonic() + POLL_SECONDS
+            while not self._is_stopped and time.monotonic() < wake:
+                time.sleep(min(POLL_SECONDS, 0.1))
+            if not self._is_stopped and time.monotonic() >= self._review_at:
+                yield from self.review(evaluate)
+
+    def poll(self, evaluate: Evaluate) -> Iterator[Evaluated]:
+        """Judge what is new among the recent traces, and move the position past all that are done."""
+        began_ns, stamps = time.time_ns(), {}
+
+        def changed(page: Sequence[ListedTrace]) -> list[ListedTrace]:
+            stamps.update((trace.trace_id, trace.stamp) for trace in page if self._read_ns)
+            return [trace for trace in page if not trace.stamp or trace.stamp != self._stamps.get(trace.trace_id)]
+
+        reading = self._reading()
+        pages = listing(self._backend, self._wanted, from_ns=max(self._read_ns - self._overlap_ns, 0))
+        yield from self._judge(reading, map(changed, pages), evaluate)
+        if not self._read_ns and (left_out := reading.left_out()):
+            self._on_warning(f"{self._backend.address}: {left_out} Later ones are skipped too.")
+        if not (self._is_stopped or any(error.may_pass for error in reading.errors)):
+            self._stamps = {trace_id: stamp for trace_id, stamp in stamps.items() if trace_id not in reading.waiting}
+            self._read_ns = max(min([began_ns, *reading.waiting.values()]), 1)
+            self._index.set_position(Position(self._wanted.since_ns or 0, self._read_ns))
+
+    def review(self, evaluate: Evaluate) -> Iterator[Evaluated]:
+        """Judge what is new in the next page of the whole range."""
+        began = time.monotonic()
+
+        def next_page() -> Iterator[Sequence[ListedTrace]]:
+            pages = list(islice(self._review or (), 1))
+            if not pages:
+                self._review = listing(self._backend, self._wanted)
+                pages = list(islice(self._review, 1))
+            yield from pages
+
+        yield from self._judge(self._reading(), next_page(), evaluate)
+        self._review_at = time.monotonic() + min((time.monotonic() - began) / _REVIEW_SHARE, RETRY_SECONDS)
+
+    def stop(self) -> None:
+        """Take no more runs. Those with the judge are still finished. A signal handler may call this."""
+        self._is_stopped = True
+
+    def close(self) -> None:
+        self._index.close()
+        self._backend.close()
+
+    def _reading(self) -> Reading:
+        return Reading(self._backend, self._index, self._wanted, self._tell, is_live=True)
+
+    def _judge(
+        self, reading: Reading, pages: Iterable[Sequence[ListedTrace]], evaluate: Evaluate
+    ) -> Iterator[Evaluated]:
+        for run, evaluation in evaluate(self._new(reading.runs(pages))):
+            content, earlier = _content(run.trajectory), self._index.judged(run.trajectory.id)
+            least = earlier.revision + (earlier.content != content) if earlier else 1
+            verdict = replace(evaluation.verdict, revision=max(evaluation.verdict.revision, least))
+            evaluation = replace(evaluation, verdict=verdict)
+            if self._writes_back and not self._write(run, evaluation, reading):
+                continue
+            yield run, evaluation
+            retry_ns = time.time_ns() + int(RETRY_SECONDS * SECOND_NS) if _was_unreached(verdict.judge) else None
+            self._index.set_judged(run.trajectory.id, Judged(content, verdict.revision, retry_ns))
+
+    def _new(self, runs: Iterable[LoadedRun]) -> Iterator[LoadedRun]:
+        for run in runs:
+            if self._is_stopped:
+                return
+            earlier = self._index.judged(run.trajectory.id)
+            is_due = earlier and earlier.retry_ns is not None and earlier.retry_ns <= time.time_ns()
+            if not earlier or is_due or earlier.content != _content(run.trajectory):
+                yield run
+
+    def _write(self, run: LoadedRun, evaluation: Evaluation, reading: Reading) -> bool:
+        """Write a verdict back, and return whether that is the end of it. If not, the next poll takes the run again."""
+        if any(error.may_pass for error in reading.errors):
+            return False
+        try:
+            write(self._backend, list(filter(None, [write_back(evaluation, run.spans)])))
+        except BackendError as error:
+            reading.errors.append(error)
+            self._tell(BackendError(f"the verdict on run {run.trajectory.id} was not written: {error}", error.status))
+            return not error.may_pass
+        return True
+
+    def _tell(self, error: InputError) -> None:
+        """Report a failure, and not again at each poll. One that no poll can get past is raised."""
+        if not isinstance(error, BackendError) or error.status in (401, 403) or isinstance(error, NoSuchProject):
+            raise error
+        now = time.monotonic()
+        self._told = {line: when for line, when in self._told.items() if now - when < RETRY_SECONDS}
+        if self._told.setdefault(str(error), now) != now:
+            return
+        if error.may_pass:
+            self._on_warning(f"{error} It will be tried again.")
+        else:
+            self._on_problem(error)
+
+
+def _state_file(backend: Backend, writes_back: bool) -> Path:
+    """Name the file after what is asked for, so that another judge or destination starts afresh."""
+    settings = backend.settings
+    asked = [str(backend.address), settings.judge, settings.store and str(settings.store.resolve()), writes_back]
+    return (settings.data_dir or settings.store or state_dir()) / f"follow-{fingerprint(asked)}.sqlite"
+
+
+def _content(run: Trajectory) -> int:
+    return short_hash((content_fingerprint(run), run.coverage, run.steps_lost, run.error))
+
+
+def _was_unreached(judge: JudgeRun) -> bool:
+    """Whether the judge gave no answer and charged nothing, so that asking again pays for nothing twice."""
+    return judge.status in _UNREACHED and not (judge.cost_usd or judge.input_tokens or judge.output_tokens)

@@ -1,0 +1,276 @@
+"""Reads a backend's traces into runs: the same runs that a file of those traces would give.
+
+Most traces are a run by themselves, and are read as their page arrives. One that may be a part of a longer run, such as
+a turn of a conversation, is put off until every page has been seen. It is then downloaded again with its relatives.
+"""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from otel_trajeval.annotate import is_marker
+from otel_trajeval.backends.base import Backend, ListedTrace
+from otel_trajeval.backends.http import BackendError, iso_time
+from otel_trajeval.backends.index import TraceIndex
+from otel_trajeval.backends.pages import PAGE_TRACES, Page, ahead, download, search
+from otel_trajeval.backends.ratings import PulledRun, label_of, with_feedback
+from otel_trajeval.backends.registry import open_backend
+from otel_trajeval.errors import InputError
+from otel_trajeval.ingest import loop_keys, may_be_lone_call, span_facts
+from otel_trajeval.ingest.operations import is_evaluator
+from otel_trajeval.ingest.survey import conversation_of, stops_for_tool
+from otel_trajeval.model import Span, Trajectory
+from otel_trajeval.settings import Settings
+from otel_trajeval.sources import OnProblem, OnWarning, RunFilter
+from otel_trajeval.sources.span_buffer import runs_with_spans
+from otel_trajeval.util.iterables import batched
+from otel_trajeval.util.text import counted
+
+SECOND_NS = 10**9
+_CALL_NS = 3600 * SECOND_NS
+"""Two spans of one model call overlap, so they begin or end within the same period of this length."""
+
+
+@dataclass(frozen=True, slots=True)
+class BackendRuns:
+    """The runs at backends' addresses."""
+
+    locations: Sequence[str]
+    settings: Settings
+    wanted: RunFilter
+
+    def runs(self, on_problem: OnProblem, on_warning: OnWarning) -> Iterator[PulledRun]:
+        for backend in [open_backend(location, self.settings) for location in self.locations]:
+            with (
+                TemporaryDirectory(prefix="trajeval-") as folder,
+                closing(TraceIndex(Path(folder, "index.sqlite"))) as index,
+                closing(backend.api.session),
+            ):
+                reading = Reading(backend, index, self.wanted, on_problem)
+                yield from reading.runs(listing(backend, self.wanted))
+                self._sum_up(reading, backend, on_problem, on_warning)
+
+    def _sum_up(self, reading: "Reading", backend: Backend, on_problem: OnProblem, on_warning: OnWarning) -> None:
+        if left_out := reading.left_out():
+            on_warning(f"{backend.address}: {left_out}")
+        if waiting := len(reading.waiting):
+            on_warning(f"{backend.address}: left for later, as still running: {counted(waiting, 'trace')}.")
+        elif not (reading.run_count or reading.errors or self.wanted.trace_ids):
+            if left_out:
+                advice = "Check that the agent's framework is instrumented."
+                on_problem(InputError(f"{backend.address}: no trace holds an agent's run. {advice}"))
+            else:
+                on_warning(f"{backend.address}: there is no trace{' in this time range' * self.wanted.has_range}.")
+
+
+def listing(backend: Backend, wanted: RunFilter, *, from_ns: int = 0) -> Iterator[Sequence[ListedTrace]]:
+    """Yield pages that name every wanted trace which began after `from_ns`, and perhaps some others."""
+    if wanted.trace_ids:
+        listed = []
+        for given in wanted.trace_ids:
+            # Whoever filters the runs reports an id that names none.
+            with suppress(ValueError):
+                listed.append(ListedTrace(backend.trace_id(given)))
+        yield from batched(listed, PAGE_TRACES)
+        return
+    # Backends search by when a trace began, and one that began before the range may reach into it.
+    since_ns = wanted.since_ns or 0
+    earliest = max(since_ns - int(backend.settings.max_age_seconds * SECOND_NS), from_ns)
+    for page in search(backend, earliest or None, wanted.until_ns):
+        yield [trace for trace in page if trace.end_ns is None or trace.end_ns >= since_ns]
+
+
+class Reading:
+    """One pass over some of a backend's traces, and the account of those that gave no run.
+
+    Args:
+        backend: The backend, with the settings.
+        index: Where the links between traces are kept.
+        wanted: The time range. A trace that lies outside it is read only as a part of a run inside it.
+        on_problem: Takes each page that cannot be read, with what was lost by it.
+        is_live: Whether the traces will be looked at again. A run then waits for its late spans too.
+    """
+
+    def __init__(
+        self, backend: Backend, index: TraceIndex, wanted: RunFilter, on_problem: OnProblem, *, is_live: bool = False
+    ) -> None:
+        self._backend, self._settings, self._index = backend, backend.settings, index
+        self._wanted, self._on_problem, self._is_live = wanted, on_problem, is_live
+        self._seen: set[str] = set()
+        self._put_off: dict[str, bool] = {}
+        """Whether each trace that was put off is running."""
+        self._skipped: Counter[str] = Counter()
+        self._trace_count = self._reached_ns = 0
+        self.run_count = 0
+        self.waiting: dict[str, int] = {}
+        """When each trace that is still running began."""
+        self.errors: list[BackendError] = []
+
+    def runs(self, pages: Iterable[Sequence[ListedTrace]]) -> Iterator[PulledRun]:
+        """Yield the runs that have ended in the listed traces."""
+        try:
+            for page in ahead(download(self._backend, self._unseen(listed)) for listed in pages):
+                self._report(page)
+                yield from self._runs_in_page(page)
+        except BackendError as error:
+            self._stop(error)
+        try:
+            for groups, page in ahead((groups, self._download(groups)) for groups in self._groups()):
+                self._report(page)
+                for group in groups:
+                    if page.failures.keys().isdisjoint(group):
+                        yield from self._runs_in(page, group)
+        except BackendError as error:
+            self._fail(error, f"Some of the {len(self._put_off)} traces that are parts of longer runs were not read.")
+
+    def left_out(self) -> str:
+        """Say which traces were read and are no runs."""
+        parts = (f"{counted(count, 'trace')} {reason}" for reason, count in self._skipped.items())
+        return f"skipped {' and '.join(parts)}." if self._skipped else ""
+
+    def _unseen(self, listed: Sequence[ListedTrace]) -> list[ListedTrace]:
+        unseen = {trace.trace_id: trace for trace in listed if trace.trace_id not in self._seen}
+        self._seen.update(unseen)
+        return list(unseen.values())
+
+    def _runs_in_page(self, page: Page) -> Iterator[PulledRun]:
+        links = {trace_id: _links(spans, self._settings) for trace_id, spans in page.traces.items()}
+        self._index.link({trace_id: keys for trace_id, (keys, _) in links.items()})
+        for trace_id, spans in page.traces.items():
+            if spans and not self._wanted.overlaps(*_times(spans)):
+                continue
+            self._trace_count += 1
+            self._reached_ns = max(self._reached_ns, _times(spans)[0])
+            if links[trace_id][1]:
+                self._put_off[trace_id] = trace_id in page.running
+            elif spans:
+                yield from self._runs_in(page, [trace_id])
+            elif trace_id in page.running:
+                self.waiting[trace_id] = time.time_ns()
+            elif not self._wanted.trace_ids:
+                self._skipped["with no spans"] += 1
+
+    def _groups(self) -> Iterator[list[list[str]]]:
+        """Yield about a page at a time of the traces that were put off, each in a group with its relatives."""
+        taken: set[str] = set()
+        groups: list[list[str]] = []
+        for trace_id in self._put_off:
+            if trace_id not in taken:
+                groups.append(self._index.linked(trace_id))
+                taken.update(groups[-1])
+            if sum(map(len, groups)) >= PAGE_TRACES:
+                yield groups
+                groups = []
+        if groups:
+            yield groups
+
+    def _download(self, groups: list[list[str]]) -> Page:
+        listed = [ListedTrace(each, is_running=self._put_off.get(each, False)) for group in groups for each in group]
+        return download(self._backend, listed)
+
+    def _runs_in(self, page: Page, group: list[str]) -> Iterator[PulledRun]:
+        """Read traces together. The first was listed, and the others may be here only to complete a run."""
+        traces = sorted((page.traces[trace_id] for trace_id in group), key=_times)
+        found = list(runs_with_spans([span for spans in traces for span in spans], (), self._settings))
+        if not found and not self._waits(page, group[:1]):
+            self._skipped["with no agent's steps"] += 1
+        runs_of = Counter(trace_id for _, spans in found for trace_id in {span.trace_id for span in spans})
+        for run, spans in found:
+            own = list(dict.fromkeys(span.trace_id for span in spans))
+            if not any(each == group[0] or each in self._put_off for each in own) or self._waits(page, own):
+                continue
+            if _only_grades(run, spans):
+                self._skipped["of other evaluators"] += 1
+                continue
+            span_ids = {None, run.root_span_id, *(step.span_id for step in run.steps)}
+            said = (rating for trace_id in own for rating in page.ratings.get(trace_id, ()))
+            ratings = [rating for rating in said if runs_of[rating.trace_id] == 1 or rating.span_id in span_ids]
+            self.run_count += 1
+            label = label_of(run, ratings)
+            yield PulledRun(with_feedback(run, ratings), spans=spans, backend=self._backend, label=label)
+
+    def _waits(self, page: Page, trace_ids: Collection[str]) -> bool:
+        """Whether a run may yet grow, going by its latest trace. If so, its traces are noted as waiting."""
+        latest = max(trace_ids, key=lambda trace_id: _times(page.traces[trace_id])[1])
+        spans = page.traces[latest]
+        # A clock that is far ahead must not make a run wait for ever.
+        quiet = abs(time.time_ns() - _times(spans)[1]) / SECOND_NS
+        if quiet >= self._patience(spans, is_running=latest in page.running):
+            return False
+        self.waiting |= {trace_id: _times(page.traces[trace_id])[0] for trace_id in trace_ids}
+        return True
+
+    def _patience(self, spans: Sequence[Span], *, is_running: bool) -> float:
+        """Return the seconds of quiet after which a trace is taken to have ended. The receiver has the same rules."""
+        settings, own = self._settings, _own(spans)
+        roots = [span for span in own if not span.parent_id]
+        if is_running or any(may_be_lone_call(root) and stops_for_tool(root.attributes) for root in roots):
+            return settings.idle_seconds
+        if not roots:
+            has_remote_root = any(span.has_remote_parent for span in own)
+            return settings.remote_root_seconds if has_remote_root else settings.idle_seconds
+        if not self._is_live:
+            return 0
+        if settings.group_by == "conversation" and any(conversation_of(span.attributes) for span in own):
+            return settings.conversation_idle_seconds
+        return settings.root_grace_seconds
+
+    def _report(self, page: Page) -> None:
+        lost: defaultdict[BackendError, list[str]] = defaultdict(list)
+        for trace_id, error in page.failures.items():
+            lost[error].append(trace_id)
+        for error, ids in lost.items():
+            which = ids[0] if len(ids) == 1 else f"{ids[0]} to {ids[-1]}"
+            self._fail(error, f"Not read: {counted(len(ids), 'trace')} ({which}). The others are still read.")
+
+    def _stop(self, error: BackendError) -> None:
+        if not self._trace_count:
+            self._fail(error, "No trace was read.")
+            return
+        done = f"Reading stopped after {counted(self._trace_count, 'trace')}"
+        self._fail(error, f"{done}, the latest from {iso_time(self._reached_ns)}. The rest were not read.")
+
+    def _fail(self, error: BackendError, loss: str) -> None:
+        error.args = (f"{error} {loss}",)
+        self.errors.append(error)
+        self._on_problem(error)
+
+
+def _own(spans: Sequence[Span]) -> Sequence[Span]:
+    """Leave out what evaluators added, which says nothing of when the run ended. It may be all that a trace has."""
+    return [span for span in spans if not (is_marker(span) or is_evaluator(span.attributes))] or spans
+
+
+def _times(spans: Sequence[Span]) -> tuple[int, int]:
+    own = [span for span in spans if not is_marker(span)]
+    return min((span.start_ns for span in own), default=0), max((span.end_ns for span in own), default=0)
+
+
+def _only_grades(run: Trajectory, spans: Sequence[Span]) -> bool:
+    """Whether a run is an evaluator's own call to a model. One that runs an agent with tools is kept."""
+    roots = [span for span in spans if not span.parent_id]
+    is_evaluation = bool(roots) and all(is_evaluator(root.attributes) for root in roots)
+    return is_evaluation and not any(step.type == "tool" for step in run.steps)
+
+
+def _links(spans: Sequence[Span], settings: Settings) -> tuple[set[object], bool]:
+    """Return the keys that a trace may share with others, and whether it needs those others in order to be read."""
+    keys: set[object] = set()
+    answered, continued = set(), set()
+    needs_others = False
+    for span in spans:
+        facts = span_facts(span.attributes)
+        answered.add(facts.response_id)
+        continued.add(facts.previous_response_id)
+        keys.update((key, time_ns // _CALL_NS) for key in facts.call_keys for time_ns in (span.start_ns, span.end_ns))
+        if facts.conversation_id and settings.group_by == "conversation":
+            keys.add(("conversation", facts.conversation_id))
+            needs_others = True
+    keys.update(filter(None, answered | continued))
+    if any(map(may_be_lone_call, spans)):
+        return keys | loop_keys(spans, ()), True
+    return keys, needs_others or bool(continued - answered - {None})

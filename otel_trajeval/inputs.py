@@ -1,0 +1,86 @@
+"""Reads the runs in whatever a user names: files, stores, backends' addresses and objects in memory."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING
+
+from otel_trajeval.errors import ConfigError, InputError
+from otel_trajeval.model import Evaluation
+from otel_trajeval.settings import Settings
+from otel_trajeval.sources import SOURCES, LoadedRun, Objects, OnProblem, OnWarning, RunFilter, Source, is_backend
+from otel_trajeval.util.text import counted
+
+if TYPE_CHECKING:
+    from otel_trajeval.reports.filters import When
+
+EVERY_RUN = RunFilter()
+
+
+def run_filter(
+    since: "When | None", until: "When | None", traces: str | Iterable[str] | None, *, prefix: str = ""
+) -> RunFilter:
+    """Return the filter that a user wrote. A message puts `prefix` before a name. Raises ConfigError."""
+    ids = tuple(str(each).strip() for each in ([traces] if isinstance(traces, str) else traces or ()))
+    if traces == "" or not all(ids):
+        raise ConfigError(f"{prefix}trace is empty. Give a trace's id.")
+    if since is None and until is None:
+        return RunFilter(trace_ids=ids)
+    from otel_trajeval.reports.filters import parse_time
+
+    since_ns = None if since is None else parse_time(f"{prefix}since", since)
+    until_ns = None if until is None else parse_time(f"{prefix}until", until)
+    if since_ns is not None and until_ns is not None and since_ns >= until_ns:
+        raise ConfigError(f"{prefix}since {since} is not before {prefix}until {until}, so no run lies between them.")
+    return RunFilter(since_ns, until_ns, ids)
+
+
+def read_runs(
+    value: object, settings: Settings, on_problem: OnProblem, on_warning: OnWarning, wanted: RunFilter = EVERY_RUN
+) -> Iterator[LoadedRun]:
+    """Yield the wanted runs in one input or in any iterable of inputs. The callbacks are those of `Source.runs`."""
+    sources = {partial(_backend_runs, wanted): is_backend, **SOURCES}
+    unmatched, timeless, others, kept = dict.fromkeys(wanted.trace_ids), 0, 0, 0
+    for run in Objects(value, settings, sources).runs(on_problem, on_warning):
+        named = wanted.ids_of(run.trajectory)
+        if wanted.trace_ids and not named:
+            continue
+        for each in named:
+            unmatched.pop(each, None)
+        start_ns, end_ns = _times(run)
+        if start_ns is None and wanted.has_range:
+            timeless += 1
+        elif start_ns is not None and not wanted.overlaps(start_ns, end_ns or start_ns):
+            others += 1
+        else:
+            kept += 1
+            yield run
+    if timeless:
+        on_warning(f"skipped {counted(timeless, 'run')} with no time, since a time range was given.")
+    if others and not kept:
+        on_warning(f"the time range leaves out every run: {others} in all.")
+    if unmatched:
+        on_problem(InputError(f"no finished run has the id {', '.join(unmatched)}. Check the id and the source."))
+
+
+def with_labels_saved(
+    evaluated: Iterator[tuple[LoadedRun, Evaluation]], settings: Settings, on_problem: OnProblem
+) -> Iterator[tuple[LoadedRun, Evaluation]]:
+    """Pass the evaluations on, and put in the store each label that people gave a run in its backend."""
+    if not settings.store:
+        return evaluated
+    from otel_trajeval.backends.ratings import saving_labels
+
+    return saving_labels(evaluated, settings, on_problem)
+
+
+def _times(run: LoadedRun) -> tuple[int | None, int | None]:
+    """Return when a run began and ended. Its spans may reach further than its steps do."""
+    if run.spans:
+        return min(span.start_ns for span in run.spans), max(span.end_ns for span in run.spans)
+    return run.trajectory.start_ns, run.trajectory.end_ns
+
+
+def _backend_runs(wanted: RunFilter, locations: Iterable[str], settings: Settings) -> Source:
+    from otel_trajeval.backends.source import BackendRuns
+
+    return BackendRuns(list(locations), settings, wanted)
