@@ -10,15 +10,15 @@ A vendor's file knows only its API. To add one, subclass `Backend` and list the 
     follow: does both for as long as it runs.
 """
 
-from otel_trajeval.backends.address import Address
+from otel_trajeval.backends.address import BackendAddress
 from otel_trajeval.backends.base import Backend, ListedTrace, Rating
 from otel_trajeval.backends.http import BackendError, NotFound
 from otel_trajeval.backends.registry import open_backend
 from otel_trajeval.backends.scores import Score, WriteBack, write_back
 
 __all__ = [
-    "Address",
     "Backend",
+    "BackendAddress",
     "BackendError",
     "ListedTrace",
     "NotFound",

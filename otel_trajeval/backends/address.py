@@ -10,7 +10,7 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 
 
 @dataclass(frozen=True, slots=True)
-class Address:
+class BackendAddress:
     """A backend's kind, its server, and the project, experiment or service in it."""
 
     kind: str
@@ -24,7 +24,7 @@ class Address:
         return f"{self.kind}+{self.url}/{quote(self.project, safe='')}".rstrip("/")
 
     @classmethod
-    def parse(cls, text: str, *, has_project: bool, options: Collection[str] = ()) -> "Address":
+    def parse(cls, text: str, *, has_project: bool, options: Collection[str] = ()) -> "BackendAddress":
         """Read an address. The project is the last part of the path, so a slash in its name is written `%2F`.
 
         Raises:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
-from otel_trajeval.backends.address import Address
+from otel_trajeval.backends.address import BackendAddress
 from otel_trajeval.backends.http import ApiClient
 from otel_trajeval.backends.scores import WriteBack
 from otel_trajeval.model import Span
@@ -60,7 +60,7 @@ class Backend(ABC):
     address_variables: ClassVar[tuple[str, ...]] = ()
     """The variables that name the server which the credentials are for. If they name only others, none are sent."""
 
-    def __init__(self, address: Address, api: ApiClient, settings: Settings) -> None:
+    def __init__(self, address: BackendAddress, api: ApiClient, settings: Settings) -> None:
         """Keep the arguments. No request is made until a method is called."""
         self.address, self.api, self.settings = address, api, settings
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 
-from otel_trajeval.backends.address import Address
+from otel_trajeval.backends.address import BackendAddress
 from otel_trajeval.backends.base import Backend, ListedTrace, Rating
 from otel_trajeval.backends.http import ApiClient, BackendError, NotFound, iso_time
 from otel_trajeval.backends.scores import Score, WriteBack
@@ -43,7 +43,7 @@ class Langfuse(Backend):
     key_variables = "LANGFUSE_PUBLIC_KEY and LANGFUSE_SECRET_KEY"
     address_variables = ("LANGFUSE_BASE_URL", "LANGFUSE_HOST")
 
-    def __init__(self, address: Address, api: ApiClient, settings: Settings) -> None:
+    def __init__(self, address: BackendAddress, api: ApiClient, settings: Settings) -> None:
         super().__init__(address, api, settings)
         self._own_ids: dict[str, str] = {}
         """The latest trace ids that are not OpenTelemetry's, by the hex that stands for each."""

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 
-from otel_trajeval.backends.address import Address
+from otel_trajeval.backends.address import BackendAddress
 from otel_trajeval.backends.base import Backend
 from otel_trajeval.backends.http import ApiClient, Credentials
 from otel_trajeval.backends.jaeger import Jaeger
@@ -33,12 +33,12 @@ def open_backend(
     if name not in BACKENDS:
         raise ConfigError(f"{name}+...: no such backend. {did_you_mean(name, BACKENDS)}")
     kind = BACKENDS[name]
-    address = Address.parse(location, has_project=bool(kind.project_noun), options=kind.options)
+    address = BackendAddress.parse(location, has_project=bool(kind.project_noun), options=kind.options)
     credentials = _credentials(kind, address, environment)
     return kind(address, ApiClient(kind.title, address.url, credentials, retries=retries), settings)
 
 
-def _credentials(kind: type[Backend], address: Address, environment: Mapping[str, str]) -> Credentials:
+def _credentials(kind: type[Backend], address: BackendAddress, environment: Mapping[str, str]) -> Credentials:
     headers = kind.headers(environment)
     if not headers:
         return Credentials({}, f"Set {kind.key_variables}." if kind.key_variables else "")
