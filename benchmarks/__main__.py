@@ -23,6 +23,7 @@ TOPICS = (
     "scaling",
     "mining",
     "report",
+    "page",
     "peers",
 )
 NEED_LINUX = ("wake_up", "receiver", "phoenix", "peers")

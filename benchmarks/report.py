@@ -53,6 +53,7 @@ def fill(folder: Path, count: int) -> None:
                 sample.verdict,
                 trajectory_id=trace_id,
                 trace_id=trace_id,
+                version=f"1.{number * 5 // count}",
                 start_ns=1_797_000_000 * 10**9 + number * 10**10,
                 scores={dimension: chance.randrange(11) / 10 for dimension in DIMENSIONS},
                 judge=JudgeRun("openai:judge", calls=1, input_tokens=4000, output_tokens=300, cost_usd=0.002),

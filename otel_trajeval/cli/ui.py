@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from otel_trajeval.cli import options
-from otel_trajeval.cli.output import complain
+from otel_trajeval.cli.output import announce_cap, complain
 
 
 def ui(
@@ -49,6 +49,7 @@ def ui(
         complain(f"the page is at {page.url}")
         if doubt := doubt_about(settings.trace_url):
             complain(doubt)
+        announce_cap(settings)
         # A wait with no end cannot be interrupted on Windows.
         while not stopped.wait(0.5):
             pass

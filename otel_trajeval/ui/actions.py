@@ -1,11 +1,18 @@
 """What a person can change from the live page: labels, and all that `trajeval issues` changes."""
 
-from collections.abc import Callable
+import io
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
+from zipfile import ZIP_DEFLATED, ZipFile
 
 from otel_trajeval.errors import InputError, TrajevalError
-from otel_trajeval.issues import IssueEditor
+from otel_trajeval.issues import Issue, IssueEditor, Issues
+from otel_trajeval.issues.cases import DEFAULT_FOLDER, case_files
+from otel_trajeval.issues.grouping import group_failures
+from otel_trajeval.issues.rules import accept_rule, propose_rule
 from otel_trajeval.model import Category, Trajectory, from_json
 from otel_trajeval.reports import as_label, checked_steps
 from otel_trajeval.settings import Settings
@@ -13,7 +20,7 @@ from otel_trajeval.store import Label, WeightedVerdict, replace_label, stored_la
 from otel_trajeval.ui.live_store import LiveStore
 from otel_trajeval.ui.scope import describe_label
 from otel_trajeval.util.json import loads
-from otel_trajeval.util.text import one_line, well_formed
+from otel_trajeval.util.text import counted, one_line, well_formed
 
 T = TypeVar("T")
 
@@ -55,10 +62,11 @@ class IssueRequest:
 
 
 class Actions:
-    """Carries out the page's requests. Each is one transaction, so a request that fails has changed nothing."""
+    """Carries out the page's requests, through the same functions as the commands. Threads may share it."""
 
     def __init__(self, store: LiveStore, settings: Settings) -> None:
         self._store, self._settings = store, settings
+        self._asking, self._accepting = threading.Lock(), threading.Lock()
 
     def perform(self, name: str, body: bytes) -> Any:
         """Answer a POST to `api/NAME`. Raises TrajevalError with a sentence for the person."""
@@ -73,6 +81,10 @@ class Actions:
             "issue/rename": lambda: editor.rename(asked.id, asked.title),
             "issue/merge": lambda: editor.merge(asked.id, asked.into),
             "issue/move": lambda: {"id": editor.move(scope.find(asked.key), asked.into, out_of=asked.id or None)},
+            "issue/cases": lambda: self._cases(scope.issues, asked.id),
+            "issue/rule": lambda: self._rule(scope.issues.get(asked.id)),
+            "issue/accept": lambda: self._accept(asked.proposal),
+            "group": self._group,
         }
         if name not in actions:
             raise InputError(f"The page has no action {one_line(name, 40)}. Reload it.")
@@ -96,6 +108,54 @@ class Actions:
         scope = self._store.latest()
         run = scope.find(asked.key)
         return scope.details(run, self._store.trajectory(run))
+
+    def _cases(self, issues: Issues, issue_id: str) -> bytes:
+        """Zip the files that `issues cases` would write. Nothing is written on the server."""
+        archive = io.BytesIO()
+        with ZipFile(archive, "w", ZIP_DEFLATED) as zipped:
+            for name, text in case_files(issues.get(issue_id), issues, self._settings).texts.items():
+                zipped.writestr(f"{DEFAULT_FOLDER}/{name}", text)
+        return archive.getvalue()
+
+    def _group(self) -> dict[str, str]:
+        with self._alone_with_the_model():
+            done = group_failures(self._store.path, self._settings)
+        message = f"Grouped {counted(done.grouped, 'failure')}, and made {counted(len(done.created), 'issue')}."
+        if done.left:
+            causes = "".join(f" {problem.rstrip('.')}." for problem in dict.fromkeys(done.problems))
+            raise InputError(f"{message} {counted(done.left, 'failure')} could not be grouped.{causes}")
+        return {"message": message}
+
+    def _rule(self, issue: Issue) -> dict[str, str | None]:
+        with self._alone_with_the_model():
+            offer = propose_rule(self._store.path, self._settings, issue.id)
+        report, proposal = offer.report(), None
+        if offer.diff and self._has_policy(issue):
+            proposal = f"{issue.id} {offer.code}"
+        elif offer.diff:
+            report += "\nThe page was started with no --policy, so it cannot add this rule to one.\n"
+        return {"report": report, "diff": offer.diff or None, "proposal": proposal}
+
+    def _accept(self, proposal: str) -> dict[str, str]:
+        issue_id, _, code = proposal.partition(" ")
+        if not self._has_policy(self._store.latest().issues.get(issue_id)):
+            raise InputError("The page changes only the file that --policy names. Start it with that option.")
+        with self._accepting:
+            file, names = accept_rule(self._store.path, self._settings, issue_id, code)
+        return {"message": f"Added {', '.join(names)} to {file}. A receiver reads it when it next starts."}
+
+    def _has_policy(self, issue: Issue) -> bool:
+        return self._settings.for_service(issue.record.service).policy is not None
+
+    @contextmanager
+    def _alone_with_the_model(self) -> Iterator[None]:
+        """Refuse a second request for the model while one is under way, so that two clicks do not pay twice."""
+        if not self._asking.acquire(blocking=False):
+            raise InputError("The model is still working on an earlier request. Try again when it has finished.")
+        try:
+            yield
+        finally:
+            self._asking.release()
 
 
 def _label_for(asked: LabelRequest, run: WeightedVerdict, trajectory: Trajectory) -> Label | None:

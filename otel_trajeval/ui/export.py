@@ -15,6 +15,7 @@ from itertools import product
 from typing import Any
 
 from otel_trajeval.issues import Snapshot
+from otel_trajeval.issues.ticket import ticket
 from otel_trajeval.model import CATEGORIES, Trajectory
 from otel_trajeval.settings import Settings
 from otel_trajeval.store import Filter, WeightedVerdict, with_trajectories
@@ -71,7 +72,7 @@ def export_data(snapshot: Snapshot, wanted: Filter, settings: Settings) -> dict[
     return {
         "state": state | {"categories": CATEGORIES, "notice": details.notice()},
         "overviews": dict(_overviews(snapshot, wanted, scope)),
-        "markdown": {issue.id: "" for issue in scope.issues},
+        "markdown": {issue.id: ticket(issue, settings) for issue in scope.issues},
         "rows": _packed(rows),
         "words": _packed(words),
         "chunks": details.chunks,

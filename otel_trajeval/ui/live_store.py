@@ -11,6 +11,7 @@ from typing import Any
 
 from otel_trajeval.errors import InputError
 from otel_trajeval.issues import Decisions, Snapshot, read_decisions
+from otel_trajeval.issues.ticket import ticket
 from otel_trajeval.model import CATEGORIES, Trajectory
 from otel_trajeval.reports.filters import parse_filter
 from otel_trajeval.settings import Settings
@@ -141,7 +142,7 @@ class LiveStore:
         issue, wanted = reading.whole.issues.get(query.get("id", "")), parse_filter(dict(query))
         listed = {described["id"]: described for described in reading.overview(wanted)["issues"]}
         described = listed.get(issue.id) or describe_issue(replace(issue, runs=(), regressions=()), None)
-        return {**described, "markdown": ""}
+        return {**described, "markdown": ticket(issue, self._settings)}
 
     def _runs(self, reading: _Reading, query: Query) -> dict[str, Any]:
         scope = reading.scope(parse_filter(dict(query)))

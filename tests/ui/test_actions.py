@@ -1,6 +1,9 @@
+import io
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
+from zipfile import ZipFile
 
 import pytest
 
@@ -8,7 +11,9 @@ from otel_trajeval.settings import Settings
 from otel_trajeval.store import read_labels, sqlite
 from otel_trajeval.store.verdicts import FILE
 from tests.support.command import json_lines, trajeval
+from tests.support.model_server import ModelServer
 from tests.support.page_api import serving
+from tests.support.refund_issue import make_issue
 from tests.support.verdicts import bytes_in, failed, make_store, passed, unevaluated, violating
 
 
@@ -109,3 +114,45 @@ def test_the_actions_on_issues_are_those_of_the_command(page, tmp_path):
     assert after("move", key="unsure", into=cap) == ("Too much", "open", 3)
     assert (page.get("issue", id=consent)["id"], len(page.ids(issue=consent))) == (cap, 3)
     assert "reason" in page.post("issue/ignore", id=cap, reason=None).json()["error"]
+
+
+def test_cases_and_the_ticket_are_the_commands(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    issue = make_issue(store := tmp_path / "store")
+    with serving(store) as page:
+        archive, shown = ZipFile(io.BytesIO(page.post("issue/cases", id=issue).content)), page.get("issue", id=issue)
+
+    trajeval("issues", "cases", store, issue)
+    written = {file.as_posix(): file.read_bytes() for file in Path("regressions").rglob("*.*")}
+    assert written and {name: archive.read(name) for name in archive.namelist()} == written
+    assert shown["markdown"] == trajeval("issues", "show", store, issue, "--format=markdown").stdout
+
+
+def test_a_policy_changes_only_when_the_rule_that_was_shown_is_accepted(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    issue, policy = make_issue(store := tmp_path / "store"), tmp_path / "policy.yaml"
+    policy.write_text("max_depth: 9\n")
+    with ModelServer({"reasoning": "", "rule": "tools: {refund: {after: [lookup]}}", "question": ""}) as model:
+        judge = {"judge": "openai:m", "judge_url": model.openai_url}
+        with serving(store, policy=policy, **judge) as page, serving(store, **judge) as without_policy:
+            assert without_policy.post("issue/rule", id=issue).json()["proposal"] is None
+            offer = page.post("issue/rule", id=issue).json()
+            assert "catches 4" in offer["report"] and "lookup" in offer["diff"]
+            assert not page.post("issue/accept", proposal=f"{issue} another").ok
+            assert not without_policy.post("issue/accept", proposal=offer["proposal"]).ok
+            assert policy.read_text() == "max_depth: 9\n"
+
+            assert page.post("issue/accept", proposal=offer["proposal"]).ok
+    assert "lookup" in policy.read_text()
+
+
+def test_grouping_needs_a_model_and_says_when_it_fails(page, tmp_path):
+    assert "needs a model" in page.post("group").json()["error"]
+    group = {"existing": "", "title": "Amounts are invented", "fix": "", "severity": "low", "failures": [1]}
+    with (
+        ModelServer("garbage", {"issues": [group]}) as model,
+        serving(tmp_path, judge="openai:m", judge_url=model.openai_url) as with_model,
+    ):
+        assert "1 failure could not be grouped" in with_model.post("group").json()["error"]
+        assert with_model.post("group").json() == {"message": "Grouped 1 failure, and made 1 issue."}
+    assert page.get("run", key="unsure")["issues"][0]["title"] == "Amounts are invented"
