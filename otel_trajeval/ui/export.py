@@ -14,7 +14,7 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from otel_trajeval.issues import Snapshot
+from otel_trajeval.issues import StoreSnapshot
 from otel_trajeval.issues.ticket import ticket
 from otel_trajeval.model import CATEGORIES, Trajectory
 from otel_trajeval.settings import Settings
@@ -42,7 +42,7 @@ _STYLE = re.compile(r'<link rel="stylesheet" href="static/([\w.-]+)">')
 _SCRIPT = re.compile(r'<script src="static/([\w.-]+)"></script>')
 
 
-def export_page(snapshot: Snapshot, wanted: Filter, settings: Settings) -> str:
+def export_page(snapshot: StoreSnapshot, wanted: Filter, settings: Settings) -> str:
     """Render the page for the runs that a filter admits. Trace content enters it only as JSON."""
     page = asset("index.html")
     policy = content_policy(*(" ".join(_hash(asset(name)) for name in tag.findall(page)) for tag in (_SCRIPT, _STYLE)))
@@ -59,7 +59,7 @@ def export_page(snapshot: Snapshot, wanted: Filter, settings: Settings) -> str:
     return f'{head}<script type="application/json" id="export">{data}</script>\n{scripts}'
 
 
-def export_data(snapshot: Snapshot, wanted: Filter, settings: Settings) -> dict[str, Any]:
+def export_data(snapshot: StoreSnapshot, wanted: Filter, settings: Settings) -> dict[str, Any]:
     """Gather all that the export's scripts read."""
     scope = Scope(snapshot.issues(wanted), settings)
     details = _Details(scope, settings)
@@ -97,7 +97,7 @@ def _tags(run: WeightedVerdict, scope: Scope) -> list[str]:
     return [f"{name}={value}" for name, values in named for value in values if value]
 
 
-def _overviews(snapshot: Snapshot, wanted: Filter, scope: Scope) -> Iterator[tuple[str, str]]:
+def _overviews(snapshot: StoreSnapshot, wanted: Filter, scope: Scope) -> Iterator[tuple[str, str]]:
     """The overview under each combination of filters that has runs, the simplest first, as far as the limits allow."""
     offered = choices(scope.issues)
     sizes: Counter[tuple[str | None, ...]] = Counter({(None,) * len(_FILTERS): 0})

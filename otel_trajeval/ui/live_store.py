@@ -10,7 +10,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from otel_trajeval.errors import InputError
-from otel_trajeval.issues import Decisions, Snapshot, read_decisions
+from otel_trajeval.issues import Decisions, StoreSnapshot, read_decisions
 from otel_trajeval.issues.ticket import ticket
 from otel_trajeval.model import CATEGORIES, Trajectory
 from otel_trajeval.reports.filters import parse_filter
@@ -40,7 +40,7 @@ Query = Mapping[str, str]
 class _Reading:
     """The store as it was at one time, with the answers under the latest few filters."""
 
-    def __init__(self, snapshot: Snapshot, settings: Settings) -> None:
+    def __init__(self, snapshot: StoreSnapshot, settings: Settings) -> None:
         self._snapshot, self._settings = snapshot, settings
         self.stamp = secrets.token_hex(8)
         self.whole = Scope(snapshot.whole, settings)
@@ -116,7 +116,7 @@ class LiveStore:
         if self._held == (entries, labels, decisions):
             return
         labelled = select(entries_labelled(entries, labels), Filter())
-        snapshot = Snapshot(entries, stored_labels(labelled, [self.path] if labels else [], settings), decisions)
+        snapshot = StoreSnapshot(entries, stored_labels(labelled, [self.path] if labels else [], settings), decisions)
         self._reading, self._held = _Reading(snapshot, settings), (entries, labels, decisions)
         if len(self._index) > 2 * len(entries):
             self._index = SearchIndex(settings)

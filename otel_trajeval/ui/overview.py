@@ -6,7 +6,7 @@ from dataclasses import fields
 from datetime import UTC, datetime
 from typing import Any
 
-from otel_trajeval.issues import Issue, Issues, Snapshot, run_time_ns, version_key
+from otel_trajeval.issues import Issue, Issues, StoreSnapshot, run_time_ns, version_key
 from otel_trajeval.reports import proportion, summarise
 from otel_trajeval.reports.calibration import calibrate
 from otel_trajeval.reports.summary import FailurePattern, failures
@@ -21,7 +21,7 @@ _PERIOD_SECONDS = (
 )
 
 
-def overview(issues: Issues, snapshot: Snapshot, wanted: Filter) -> dict[str, Any]:
+def overview(issues: Issues, snapshot: StoreSnapshot, wanted: Filter) -> dict[str, Any]:
     """Sum up the runs that a filter admits. `issues` are the snapshot's under that filter."""
     summary = summarise(issues)
     patterns = {pattern.id: pattern for pattern in summary.patterns}
@@ -48,7 +48,7 @@ def entries_labelled(entries: Iterable[Entry], labels: Iterable[Label]) -> list[
     return [entry for entry in entries if entry.verdict.trajectory_id in names] if names else []
 
 
-def choices(issues: Issues, snapshot: Snapshot | None = None) -> dict[str, list[str]]:
+def choices(issues: Issues, snapshot: StoreSnapshot | None = None) -> dict[str, list[str]]:
     """The values that each filter can take. A snapshot adds the judges whose verdicts a later one has replaced."""
     verdicts = [run.verdict for run in issues.runs]
     judged = [entry.verdict for entry in snapshot.entries] if snapshot else verdicts
