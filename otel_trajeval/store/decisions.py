@@ -80,7 +80,7 @@ class Decisions:
     def follow(self, issue_id: str) -> str:
         """Return the id that an id leads to after merges."""
         # Two stores may have merged the same issues in opposite directions.
-        seen = set()
+        seen: set[str] = set()
         while (record := self.records.get(issue_id)) and record.merged_into:
             if issue_id in seen:
                 return min(seen)
