@@ -8,12 +8,14 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+_VENDORS = ("ANTHROPIC_", "OPENAI_", "AWS_", "AZURE_", "GOOGLE_", "OLLAMA_", "PHOENIX_", "MLFLOW_", "LANGFUSE_")
+
 
 @pytest.fixture(autouse=True)
 def _no_outside_settings(monkeypatch, tmp_path_factory):
     """A developer's own keys, endpoints and state must not reach a test."""
     for name in list(os.environ):
-        if name.startswith(("TRAJEVAL_", "OTEL_", "ANTHROPIC_", "OPENAI_", "AWS_", "AZURE_", "GOOGLE_", "OLLAMA_")):
+        if name.startswith(("TRAJEVAL_", "OTEL_", *_VENDORS)):
             monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))

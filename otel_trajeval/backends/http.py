@@ -67,6 +67,7 @@ class ApiClient:
             raise ConfigError(f"{title}'s credentials hold a character that no key has. {credentials.advice}")
         self._place, self._url, self._advice = f"{title} at {url}", url, credentials.advice
         self._pauses = PAUSES if retries else ()
+        self._keys = [value.split()[-1] for value in credentials.headers.values() if value.strip()]
         self._closed = threading.Event()
         self.session = requests.Session()
         self.session.headers.update({name: value.strip() for name, value in credentials.headers.items()})
@@ -150,8 +151,9 @@ class ApiClient:
 
     def _without_secrets(self, text: str) -> str:
         """Shorten an error's text, without the key that a server may quote in it."""
-        key = str(self.session.headers.get("Authorization", "")).rpartition(" ")[2]
-        return one_line(text.replace(key, "***") if key else text, 200)
+        for key in self._keys:
+            text = text.replace(key, "***")
+        return one_line(text, 200)
 
 
 def _unanswered(error: requests.RequestException) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from otel_trajeval.backends.base import Backend, Rating
 from otel_trajeval.errors import InputError
@@ -16,7 +15,6 @@ _FAILED = {"fail": True, "failed": True, "incorrect": True, "pass": False, "pass
 # Under one of these names, a yes or a no is a pass or a fail. Under another it may mean either, as with `toxic`.
 _PASS_NAMES = ("pass", "passed", "correct", "correctness", "success")
 _PASSED = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-_NOTE = "From a backend: "
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,25 +45,25 @@ def label_of(run: Trajectory, ratings: Sequence[Rating]) -> Label | None:
 def saving_labels(
     evaluated: Iterable[tuple[LoadedRun, Evaluation]], settings: Settings, on_problem: OnProblem
 ) -> Iterator[tuple[LoadedRun, Evaluation]]:
-    """Pass the evaluations on, and save their runs' labels. One that was given in the store itself is kept."""
-    held: dict[tuple[str, str | None], Label] | None = None
+    """Pass the evaluations on, and save their runs' labels.
+
+    A label that the store has on the same content is kept, since a person may have corrected it there. A new rating
+    changes the run's feedback, and so its content.
+    """
+    held: set[tuple[str, str | None]] | None = None
     for run, evaluation in evaluated:
         if settings.store and isinstance(run, PulledRun) and run.label:
+            # The note is taken from the redacted run.
+            note = clip(f"From {run.backend.title}: {evaluation.trajectory.feedback}", 1000)
+            label = replace(run.label, note=note, run=evaluation.verdict.fingerprints["run"])
             try:
-                held = _labels_in(settings.store, settings) if held is None else held
-                # The note is taken from the redacted run.
-                note = _NOTE + clip(evaluation.trajectory.feedback, 1000)
-                label = replace(run.label, note=note, run=evaluation.verdict.fingerprints["run"])
-                earlier = held.get((label.trajectory_id, label.run))
-                if earlier is None or (earlier != label and earlier.note.startswith(_NOTE)):
+                if held is None:
+                    held = {(each.trajectory_id, each.run) for each in read_labels(settings.store, settings)}
+                if (label.trajectory_id, label.run) not in held:
                     save_labels(settings.store, [label], settings)
             except InputError as error:
                 on_problem(InputError(f"the label on run {run.trajectory.id} was not stored: {error}"))
         yield run, evaluation
-
-
-def _labels_in(store: Path, settings: Settings) -> dict[tuple[str, str | None], Label]:
-    return {(label.trajectory_id, label.run): label for label in read_labels(store, settings)}
 
 
 def _step_of(run: Trajectory, rating: Rating) -> int | None:

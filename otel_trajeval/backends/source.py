@@ -206,11 +206,13 @@ class Reading:
 
     def _patience(self, spans: Sequence[Span], *, is_running: bool) -> float:
         """Return the seconds of quiet after which a trace is taken to have ended. The receiver has the same rules."""
-        settings, own = self._settings, _own(spans)
+        settings, span_ids = self._settings, {None, *(span.span_id for span in spans)}
+        # What an evaluator added says nothing of whether the run has ended.
+        own = [span for span in spans if not (is_marker(span) or is_evaluator(span.attributes))]
         roots = [span for span in own if not span.parent_id]
         if is_running or any(may_be_lone_call(root) and stops_for_tool(root.attributes) for root in roots):
             return settings.idle_seconds
-        if not roots:
+        if not roots and any(span.parent_id not in span_ids for span in own):
             has_remote_root = any(span.has_remote_parent for span in own)
             return settings.remote_root_seconds if has_remote_root else settings.idle_seconds
         if not self._is_live:
@@ -238,11 +240,6 @@ class Reading:
         error.args = (f"{error} {loss}",)
         self.errors.append(error)
         self._on_problem(error)
-
-
-def _own(spans: Sequence[Span]) -> Sequence[Span]:
-    """Leave out what evaluators added, which says nothing of when the run ended. It may be all that a trace has."""
-    return [span for span in spans if not (is_marker(span) or is_evaluator(span.attributes))] or spans
 
 
 def _times(spans: Sequence[Span]) -> tuple[int, int]:

@@ -1,0 +1,170 @@
+"""`--follow` judges each run once."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections import Counter
+from contextlib import closing, contextmanager
+
+import pytest
+
+from otel_trajeval import Evaluator, InputError
+from otel_trajeval.backends import follow, http, open_backend
+from otel_trajeval.settings import load_settings
+from tests.support.backend import eventually
+from tests.support.command import json_lines, trajeval
+from tests.support.model_server import ModelServer, Reply, judgement
+from tests.support.scripted_phoenix import ScriptedPhoenix, refund_trace
+from tests.support.spans import execute
+
+
+@pytest.fixture
+def phoenix(monkeypatch):
+    monkeypatch.setattr(http, "PAUSES", ())
+    with ScriptedPhoenix() as phoenix:
+        yield phoenix
+
+
+@contextmanager
+def following(phoenix, since_ns=None, lines=None, **given):
+    """Gives a function that polls, or reviews a page, and returns the verdicts."""
+    settings, tell = follow.for_following(load_settings(None, **given)), ([] if lines is None else lines).append
+    backend = open_backend(phoenix.address, settings)
+    follower = follow.Follower(backend, since_ns, writes_back=True, on_problem=tell, on_warning=tell)
+    with closing(follower), Evaluator(settings) as evaluator:
+        yield lambda step="poll": [found.verdict for _, found in getattr(follower, step)(evaluator.evaluations)]
+
+
+def arrive(phoenix, *traces):
+    phoenix.spans += [span for trace in traces for span in trace]
+    return [trace[0].trace_id for trace in traces]
+
+
+def ids(verdicts):
+    return [verdict.trace_id for verdict in verdicts]
+
+
+def test_each_run_is_judged_once_when_it_has_ended_across_a_restart(phoenix):
+    running = refund_trace(ago=110)
+    done = arrive(phoenix, refund_trace())
+    arrive(phoenix, running[:-1], refund_trace(ago=90))
+    with following(phoenix, root_grace_seconds=100) as step:
+        assert (ids(step()), step(), step("review")) == (done, [], [])
+    arrive(phoenix, running[-1:])
+    with following(phoenix, root_grace_seconds=0) as step:
+        verdicts = step()
+        assert (len(verdicts), verdicts[0].trace_id, verdicts[0].coverage) == (2, running[0].trace_id, "full")
+        phoenix.requests.clear()
+        assert step() == []
+    assert [request.route for request in phoenix.requests] == ["traces"]
+
+
+def test_a_trace_that_grew_gets_a_revision_that_replaces_its_verdict(phoenix):
+    trace = refund_trace()
+    [trace_id] = arrive(phoenix, trace)
+    with following(phoenix) as step:
+        [first] = step()
+        arrive(phoenix, [execute("issue_refund", trace[-1].end_ns / 1e9 + 1, trace[-1], {"amount": 395.0}, "done")])
+        [second] = step()
+
+    assert [(verdict.revision, verdict.outcome) for verdict in (first, second)] == [(1, "no_findings"), (2, "fail")]
+    assert phoenix.written()[trace_id, "trajeval.outcome"] == "fail"
+
+
+def test_the_review_finds_a_trace_that_came_very_late_and_a_later_rating(phoenix):
+    rated = arrive(phoenix, *(refund_trace() for _ in range(4)))[-1:]
+    with following(phoenix) as step:
+        assert (len(step()), step()) == (4, [])
+        late = arrive(phoenix, refund_trace(ago=900_000))
+        phoenix.rate("user_feedback", "negative", trace_id=rated[0])
+        assert [ids(step(name)) for name in ("poll", "review", "review", "review")] == [[], late, rated, []]
+
+
+def test_the_time_that_it_was_stopped_is_read_whatever_since_says(phoenix, monkeypatch):
+    now_ns = follow.time.time_ns()
+    arrive(phoenix, refund_trace(ago=30_000))
+    with monkeypatch.context() as earlier:
+        earlier.setattr(follow.time, "time_ns", lambda: now_ns - 9000 * 10**9)
+        with following(phoenix, now_ns - 9060 * 10**9) as step:
+            assert step() == []
+    missed = arrive(phoenix, refund_trace(ago=8000))
+    with following(phoenix, now_ns - 60 * 10**9) as step:
+        assert ids(step()) == missed
+
+
+@pytest.mark.parametrize("route", ["traces", "spans", "trace_annotations"])
+def test_an_outage_loses_no_run_and_pays_for_none_twice(phoenix, route):
+    arrived, lines = arrive(phoenix, refund_trace(ago=5000), refund_trace(ago=4000)), []
+    with ModelServer() as model, following(phoenix, None, lines, **judged_by(model)) as step:
+        is_lost = lambda request: request.route == route and "trace_ids" not in request.query  # noqa: E731
+        phoenix.fault = lambda request: is_lost(request) and (503, "down")
+        assert (step(), step(), len(lines)) == ([], [], 1)
+        phoenix.fault = lambda _: None
+        assert ids(step()) == arrived
+    assert (len(model.requests), "tried again" in lines[0]) == (2, True)
+
+
+def judged_by(model):
+    return {"judge": "openai:gpt-4o-mini", "judge_url": model.openai_url}
+
+
+def test_a_run_whose_judge_could_not_be_reached_is_tried_again(phoenix, monkeypatch):
+    monkeypatch.setattr(follow, "RETRY_SECONDS", 0)
+    arrive(phoenix, refund_trace())
+    with ModelServer(Reply("no", status=401), judgement()) as model, following(phoenix, **judged_by(model)) as step:
+        outcomes = [[verdict.outcome for verdict in step(name)] for name in ("poll", "review", "review")]
+    assert outcomes == [["not_evaluated"], ["pass"], []]
+
+
+def test_a_refused_key_ends_it(phoenix):
+    phoenix.fault = lambda _: (401, "no")
+    with following(phoenix) as step, pytest.raises(InputError, match="PHOENIX_API_KEY"):
+        step()
+
+
+@pytest.mark.parametrize("arguments", [["log.json"], ["phoenix+http://localhost/shop", "--until", "1h"]])
+def test_it_follows_one_backend_with_no_end(arguments):
+    result = trajeval("diagnose", *arguments, "--follow")
+    assert result.returncode == 2 and "--follow" in result.stderr
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs signals")
+def test_a_command_that_is_killed_and_restarted_while_runs_arrive_judges_each_exactly_once(phoenix, tmp_path):
+    quick = "from otel_trajeval.backends import follow; from otel_trajeval.cli.main import main; "
+    output, arrived, held = tmp_path / "verdicts.jsonl", [], []
+
+    def printed():
+        return [verdict["trace_id"] for verdict in json_lines(output.read_text().rpartition("\n")[0])]
+
+    @contextmanager
+    def command():
+        flags = [f"--{name.replace('_', '-')}={value}" for name, value in judged_by(model).items()]
+        program = [sys.executable, "-c", f"{quick}follow.POLL_SECONDS = 0.05; main()", "diagnose", phoenix.address]
+        with (
+            output.open("a") as file,
+            subprocess.Popen([*program, "--follow", "--write-back", "--format=json", *flags], stdout=file) as process,
+        ):
+            try:
+                yield process
+            finally:
+                process.kill()
+
+    with ModelServer() as model:
+        with command() as process:
+            arrived += arrive(phoenix, refund_trace(), refund_trace())
+            eventually(lambda: len(printed()) == 2)
+            # It dies after it has paid for a run, and before that run's verdict is anywhere.
+            phoenix.fault = lambda request: request.method == "POST" and (held.append(process.kill()) or (503, ""))
+            arrived += arrive(phoenix, refund_trace())
+            eventually(lambda: held)
+        phoenix.fault = lambda _: None
+        arrived += arrive(phoenix, refund_trace(), refund_trace())
+        with command() as process:
+            arrived += arrive(phoenix, refund_trace())
+            eventually(lambda: len(printed()) >= len(arrived))
+            process.send_signal(signal.SIGTERM)
+            assert process.wait(90) == 0
+
+    assert (Counter(printed()), len(model.requests)) == (Counter(arrived), len(arrived))
+    assert {target for target, _ in phoenix.written()} == set(arrived)

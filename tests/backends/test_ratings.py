@@ -1,0 +1,73 @@
+"""People's judgements in a backend become feedback and labels."""
+
+from dataclasses import replace
+
+import pytest
+
+from otel_trajeval import evaluate_many
+from otel_trajeval.backends import Rating
+from otel_trajeval.backends.ratings import label_of
+from otel_trajeval.settings import Settings
+from otel_trajeval.store import read_labels, save_labels
+from tests.support.command import json_lines, trajeval
+from tests.support.scripted_phoenix import ScriptedPhoenix, refund_trace
+from tests.support.spans import read
+
+
+def test_only_what_people_said_becomes_feedback():
+    trace = refund_trace(395.0)
+    with ScriptedPhoenix(trace) as phoenix:
+        phoenix.rate("user_feedback", "negative", "That is too much!", trace_id=trace[0].trace_id)
+        phoenix.rate("helpful", score=0.0, span_id=trace[1].span_id)
+        phoenix.rate("correctness", "fail", kind="LLM", span_id=trace[-1].span_id)
+        trajeval("diagnose", phoenix.address, "--write-back")
+        [run] = json_lines(trajeval("inspect", phoenix.address, "--format", "json").stdout)
+
+    assert run["feedback"] == "helpful on step 3: 0\nuser_feedback: negative. That is too much!"
+
+
+def test_a_persons_fail_is_a_redacted_label_and_our_own_outcome_never_is(tmp_path):
+    rated, other = refund_trace(), refund_trace(395.0)
+    with ScriptedPhoenix(rated, other) as phoenix:
+        phoenix.rate("review", "Fail", "Wrong card 4111 1111 1111 1111", span_id=rated[1].span_id)
+        for _ in range(2):
+            list(evaluate_many(phoenix.address, store=tmp_path, write_back=True))
+
+    [label] = read_labels(tmp_path, Settings())
+    assert (label.trajectory_id, label.failed, label.step_ids) == (rated[0].trace_id, True, (3,))
+    assert "Wrong card" in label.note and "4111" not in label.note
+
+
+def test_a_label_that_was_corrected_in_the_store_is_kept(tmp_path):
+    trace = refund_trace()
+    with ScriptedPhoenix(trace) as phoenix:
+        phoenix.rate("review", "fail", trace_id=trace[0].trace_id)
+        list(evaluate_many(phoenix.address, store=tmp_path))
+        corrected = [replace(label, failed=False) for label in read_labels(tmp_path, Settings())]
+        save_labels(tmp_path, corrected, Settings())
+        list(evaluate_many(phoenix.address, store=tmp_path))
+
+    assert [label.failed for label in read_labels(tmp_path, Settings())] == [False]
+
+
+@pytest.mark.parametrize(
+    ("said", "failed"),
+    [
+        ([("review", "pass", None)], False),
+        ([("correctness", False, None)], True),
+        ([("trajeval.outcome", "fail", None)], True),
+        ([("review", "fail", None), ("second opinion", "pass", None)], False),
+        ([("thumbs", False, None)], None),
+        ([("toxic", True, None)], None),
+        ([("review", "pass", 1)], None),
+        ([("review", "pass", -1)], False),
+    ],
+)
+def test_a_label_is_the_latest_plain_pass_or_fail(said, failed):
+    trace = refund_trace()
+    ratings = [
+        Rating(trace[0].trace_id, name, value, span_id=on and trace[on].span_id, time_ns=time_ns)
+        for time_ns, (name, value, on) in enumerate(said)
+    ]
+    label = label_of(read(*trace), ratings)
+    assert (label and label.failed) == failed
