@@ -29,9 +29,9 @@ app = typer.Typer(
 )
 for command in (diagnose, inspect, serve, ui, report, compare, label, calibrate, purge, bench):
     app.command()(command)
-for command in (rule, cases):
-    issues.app.command()(command)
 issues.app.command()(group)
+issues.app.command()(rule)
+issues.app.command()(cases)
 app.add_typer(issues.app, name="issues")
 app.add_typer(rules.app, name="rules")
 

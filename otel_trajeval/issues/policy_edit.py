@@ -4,7 +4,9 @@ The file only gains text, so its comments and layout stay. It only gains rules w
 a violation's name says which addition it broke.
 """
 
+import json
 import os
+import re
 import shutil
 from dataclasses import dataclass
 from difflib import unified_diff
@@ -18,7 +20,6 @@ import yaml
 from otel_trajeval.errors import ConfigError
 from otel_trajeval.model import Trajectory
 from otel_trajeval.policy import Policy, PolicyChecker, PolicyFile, parse_policy
-from otel_trajeval.util.json import dumps, loads
 from otel_trajeval.util.text import printable
 from otel_trajeval.util.yaml import YamlFile
 
@@ -29,6 +30,7 @@ TOOL_KEYS = (
     *("forbidden", "after", "arguments", "conditions", "grounded"),
     *("confirmation", "approval", "idempotent", "idempotency_key"),
 )
+_LINE_END = re.compile(r"\r\n?|\n")
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,13 @@ class NewRule:
     def parse(cls, text: str) -> "NewRule":
         """Read a rule that nobody vouches for. Raises ConfigError."""
         file = YamlFile.of(Path("the rule"), text.encode())
-        if max(len(text), len(dumps(file.data))) > MAX_RULE_CHARACTERS:
+        try:
+            as_json = json.dumps(file.data, ensure_ascii=False, allow_nan=False)
+        except (TypeError, ValueError):
+            raise file.error(
+                (), "it holds a date, or another value that JSON lacks. Write it as text, in quotes."
+            ) from None
+        if max(len(text), len(as_json)) > MAX_RULE_CHARACTERS:
             raise file.error((), f"it is longer than {MAX_RULE_CHARACTERS:,} characters. Shorten it.")
         document = parse_policy(file)
         unfit: list[tuple[str, ...]] = [(key,) for key in document.model_fields_set - {*RUN_KEYS}]
@@ -50,11 +58,11 @@ class NewRule:
             unfit += [("tools", tool, key) for key in rules.model_fields_set - {*TOOL_KEYS}]
         if unfit:
             raise file.error(min(unfit), f"{'.'.join(min(unfit))} cannot be proposed. Use only the listed keys.")
-        # Going through JSON leaves no anchor or tag.
-        rule = cls(loads(dumps(file.data)), document)
+        # Going through JSON leaves no anchor.
+        rule = cls(json.loads(as_json), document)
         if not rule.names:
             raise file.error((), "it forbids nothing. Add a rule.")
-        if printable(rule.text) != rule.text:
+        if printable(as_json) != as_json:
             raise file.error((), "it holds characters that a reader would not see. Remove them.")
         return rule
 
@@ -109,17 +117,17 @@ class PolicyText:
         parse_policy(YamlFile(self.path, expected, None))
         try:
             edited = self._of(self.path, _inserted(self.text, rule.data).encode(self.encoding))
-        except ConfigError:
+        except (ConfigError, yaml.YAMLError):
             edited = self
         if edited.file.data != expected:
             raise ConfigError(
-                f"{self.path}: the place for the rule is shared through a YAML anchor, so other entries would change. "
+                f"{self.path}: other entries would change with the rule, as when they share a YAML anchor. "
                 f"Add it by hand: {_as_yaml(rule.data, flow=True)}"
             )
         return edited
 
     def diff_to(self, edited: "PolicyText") -> str:
-        before, after = (printable(each.text.replace("\r\n", "\n")).splitlines() for each in (self, edited))
+        before, after = (printable(_LINE_END.sub("\n", each.text)).splitlines() for each in (self, edited))
         name = printable(str(self.path))
         return "".join(f"{line}\n" for line in unified_diff(before, after, name, name, lineterm=""))
 
@@ -176,7 +184,7 @@ def _child(node: yaml.Node | None, key: str) -> Any:
 
 def _appended(text: str, node: Any, items: dict[str, Any] | list[Any]) -> str:
     """Write more items after the last of a mapping or a list, in its style. With no node, they end the text."""
-    newline = "\r\n" if "\r\n" in text else "\n"
+    newline = used[0] if (used := _LINE_END.search(text)) else "\n"
     end, indent = len(text), 0
     if node is not None:
         # A block's own end is where the next key starts, below that key's comments.
@@ -185,16 +193,17 @@ def _appended(text: str, node: Any, items: dict[str, Any] | list[Any]) -> str:
         inside = [token for token in tokens if start <= token.start_mark.index < token.end_mark.index <= limit]
         end = inside[-1].end_mark.index
         if node.flow_style:
-            comma = {",": " ", "[": "", "{": ""}.get(inside[-1].id, ", ")
+            comma = ", " if len(inside) > 1 and not isinstance(inside[-1], yaml.FlowEntryToken) else ""
             return text[:end] + comma + _as_yaml(items, flow=True).strip()[1:-1] + text[end:]
-        first = next(token for token in inside if token.id == "-") if isinstance(items, list) else node.value[0][0]
+        dashes = (token for token in inside if isinstance(token, yaml.BlockEntryToken))
+        first = next(dashes) if isinstance(items, list) else node.value[0][0]
         indent = first.start_mark.column
-        end = text.find("\n", end - 1) + 1 or len(text)
+        end = line_end.end() if (line_end := _LINE_END.search(text, end - 1)) else len(text)
     if isinstance(items, list):
         lines = [f"- {_as_yaml([item]).strip()[1:-1]}" for item in items]
     else:
         lines = _as_yaml(items).splitlines()
-    opening = newline if text[:end].lstrip("\ufeff") and text[end - 1] != "\n" else ""
+    opening = newline if text[:end].lstrip("\ufeff") and text[end - 1] not in "\r\n" else ""
     return text[:end] + opening + "".join(" " * indent + line + newline for line in lines) + text[end:]
 
 

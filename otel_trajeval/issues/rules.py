@@ -67,8 +67,9 @@ class Trial:
             yield "The store has no passing run, so nothing shows whether it would blame one."
         if others:
             yield f"It is also broken in {counted(len(others), 'run')} that failed otherwise or had no result."
-        advice = " The Guard denies a call that it cannot check." if self.unchecked else ""
-        yield f"It could not be checked in {counted(len(self.unchecked), 'run')}.{advice}"
+        passing = sum(result.kind == "passing" for result in self.unchecked)
+        advice = f", {passing:,} of them passing. The Guard denies a call that it cannot check" if passing else ""
+        yield f"It could not be checked in {counted(len(self.unchecked), 'run')}{advice}."
         yield from _listed(self.unchecked)
 
 

@@ -5,6 +5,7 @@ from itertools import islice
 
 from otel_trajeval.issues.evidence import with_evidence
 from otel_trajeval.issues.issue import Issue
+from otel_trajeval.model import Step
 from otel_trajeval.settings import Settings
 from otel_trajeval.util.text import clip, counted, printable
 
@@ -31,14 +32,14 @@ def ticket(issue: Issue, settings: Settings) -> str:
     ]
     for number, (run, trajectory) in enumerate(islice(with_evidence(reversed(issue.runs), settings), EXAMPLES), 1):
         found = issue.diagnosis(run)
-        step = trajectory.step(found.step_id or 0)
+        step = trajectory.step(found.step_id or 0) or Step(0, "agent")
         example = _fenced(
             run=trajectory.id,
             version=trajectory.version,
             task=trajectory.task,
-            step=step and f"{step.step_id}, {step.type} {step.name}",
-            input=step and step.input,
-            output=step and step.output,
+            step=f"{step.step_id}, {step.type} {step.name}" if step.step_id else None,
+            input=step.input,
+            output=step.output,
             quote=found.evidence,
             diagnosis=found.explanation,
         )

@@ -55,8 +55,10 @@ def replay_case(case: str | os.PathLike[str], agent: Agent, **settings: Any) -> 
     if is_judged:
         run = replace(run, expected=f"This does not happen: {must_not.cause}")
     policy = path.parent / must_not.policy if must_not.policy else None
-    changes = {"policy": policy, "store": None, "services": {}, "sampling": "all", "disabled_detectors": ()}
-    with RunEvaluator(chosen.model_copy(update=changes if is_judged else changes | {"judge": "offline"})) as evaluator:
+    # The project's own settings must not put a test in its store, or leave the test unjudged.
+    fixed: dict[str, Any] = {"store": None, "services": {}, "sampling": "all", "disabled_detectors": ()}
+    fixed |= {"policy": policy, "judge": chosen.judge if is_judged else "offline"}
+    with RunEvaluator(chosen.model_copy(update=fixed)) as evaluator:
         evaluation = evaluator.evaluate(run)
     problem = _problem(must_not, run, evaluation.verdict, is_judged=is_judged)
     if problem:

@@ -35,7 +35,7 @@ def add(path, rule=RULE):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r")])
 def test_the_file_only_gains_text_in_its_own_encoding(tmp_path, layout, encoding, newline):
     path, before = tmp_path / "policy.yaml", layout.replace("\n", newline)
     path.write_bytes(before.encode(encoding))
@@ -88,6 +88,7 @@ def test_a_link_and_permissions_stay(tmp_path):
         ("tools: {a: {conditions: {x: 'amount > 5'}}}", "JMESPath"),
         ('tools: {"a\\u202e": {forbidden: true}}', "would not see"),
         ("required: [" + "a, " * 2000 + "]", "longer than"),
+        ("conditions: {2026-01-01: x}", "a date"),
         ("just words", "expected keys"),
     ],
     ids=lambda value: value[:24],
