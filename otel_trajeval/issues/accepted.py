@@ -68,7 +68,7 @@ class AcceptedList:
         for agent in ignored.keys() | overturned.keys():
             redactor = Redactor(self._settings.for_service(agent[0]))
             newest = filter(None, chain.from_iterable(zip_longest(ignored[agent], overturned[agent])))
-            lines[agent] = tuple(_line(*reason, redactor) for reason in islice(newest, MAX_LINES))
+            lines[agent] = tuple(_line(finding, reason, redactor) for finding, reason in islice(newest, MAX_LINES))
         return lines
 
 

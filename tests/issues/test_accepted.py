@@ -1,14 +1,15 @@
-from dataclasses import replace
-
 import pytest
 
+from examples.refund_agent import agent
 from otel_trajeval.issues import IssueEditor, NewIssue
 from otel_trajeval.settings import Settings
 from otel_trajeval.store import Label, save_labels
+from tests.support.backend import eventually
 from tests.support.command import json_lines, trajeval
 from tests.support.judging import evaluator_for, verdict_from
 from tests.support.model_server import ModelServer, judgement
 from tests.support.runs import refund_run
+from tests.support.tracing import App
 from tests.support.verdicts import failed, make_store, passed
 
 REASON = "Goodwill refunds may pass the total."
@@ -52,6 +53,19 @@ def test_a_running_evaluator_follows_each_decision_and_the_verdict_records_it(se
         for note in ("It is fine.", "It is good."):
             label(store, first, note)
             assert accepted(note) == (f'Finding "invented_information in issue_refund": {note}',)
+
+
+def test_a_processor_needs_no_restart(server, tmp_path):
+    server.replies = [judgement(1), judgement()]
+    with App(judge="openai:m", judge_url=server.openai_url, store=tmp_path, evaluate_in="process") as app:
+        agent.run(app.provider)
+        [first] = eventually(lambda: app.verdicts)
+        label(tmp_path, first, REASON)
+        agent.run(app.provider)
+        [second] = eventually(lambda: app.verdicts[1:])
+    assert (first.outcome, second.outcome) == ("fail", "pass")
+    assert REASON in second.accepted[0]
+    assert REASON in sent(server)
 
 
 def test_with_no_reason_for_this_agent_the_prompt_is_what_it_is_without_a_store(server, tmp_path):
@@ -103,7 +117,7 @@ def test_no_reason_waives_a_violation(server, tmp_path):
 
 
 def test_inspect_shows_the_prompt_that_is_sent(server, tmp_path):
-    store = make_store(tmp_path / "store", verdict := replace(failed(), trace_id=None), encryption_key="k" * 20)
+    store = make_store(tmp_path / "store", verdict := failed(), encryption_key="k" * 20)
     label(store, verdict, REASON, encryption_key="k" * 20)
     key = ("--set", f"encryption_key={'k' * 20}", "--format", "json")
     (runs := tmp_path / "runs.jsonl").write_text(trajeval("inspect", store, *key).stdout)

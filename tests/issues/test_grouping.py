@@ -3,6 +3,8 @@ from dataclasses import replace
 
 import pytest
 
+from benchmarks.grouping import pairwise
+from benchmarks.planted import planted_runs
 from otel_trajeval.issues import IssueEditor, NewIssue, read_issues
 from otel_trajeval.issues.grouping import group_failures
 from otel_trajeval.llm import FunctionModel
@@ -215,3 +217,15 @@ def test_a_timeout_or_the_cap_leaves_the_failures_ungrouped(store, tmp_path, fla
 def test_the_command_asks_for_a_model(store):
     result = trajeval("issues", "group", store)
     assert (result.returncode, "--judge" in result.stderr) == (2, True)
+
+
+def test_the_benchmark_counts_pairs_and_an_ungrouped_failure_lowers_recall():
+    causes = {"a": "x", "b": "x", "c": "x", "d": "y", "e": "y", "f": None, "g": None}
+    assert pairwise(causes, {"a": 1, "b": 1, "d": 1, "f": 2, "g": 2}) == (1 / 4, 1 / 4)
+    assert pairwise(causes, dict.fromkeys("abc", 1) | dict.fromkeys("de", 2)) == (1, 1)
+
+
+def test_the_planted_runs_do_not_name_their_causes():
+    failures = [run for run in planted_runs().values() if run.cause]
+    assert len(failures) == 200
+    assert not [run for run in failures if run.cause in json.dumps(run.log)]
