@@ -22,6 +22,7 @@ def alerting(settings: "Settings", problems: Problems, *, wanted: bool) -> Itera
     from otel_trajeval.util.log import RateLimitedLog
 
     alerts = Alerts(settings, RateLimitedLog(__name__, prefix="trajeval: "))
+    alerts.check()
     alerts.start()
     try:
         yield alerts.add

@@ -59,6 +59,7 @@ def serve(
     store: options.Store = None,
     ui: Ui = False,
     ui_listen: UiListen = None,
+    trace_url: options.TraceUrl = None,
     judge: options.Judge = None,
     judge_url: options.JudgeUrl = None,
     policy: options.Policy = None,

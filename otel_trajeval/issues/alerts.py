@@ -59,10 +59,10 @@ class Alert:
 
 
 class Alerts(BackgroundDelivery):
-    """Sends alerts from a thread of its own, between `start` and `close`.
+    """Sends alerts from a thread of its own, between `start` and `close`. Call `check` before any run is stored.
 
     Raises:
-        ConfigError: There is no webhook or no store, or the store cannot be opened.
+        ConfigError: There is no webhook or no store.
     """
 
     destination = "webhook"
@@ -75,10 +75,8 @@ class Alerts(BackgroundDelivery):
             raise ConfigError("alert_webhook: a store is needed, to know which issues are new. Set store to a folder.")
         self._settings, self._store = settings, settings.store
         self._webhook, self._redactor = Webhook(settings.alert_webhook), Redactor(settings)
-        try:
-            self._history = AlertLog(settings.store, settings)
-        except (InputError, sqlite3.Error) as error:
-            raise ConfigError(f"alert_webhook: {error}") from None
+        self._opened: AlertLog | None = None
+        self._knows_earlier_issues = False
         self._runs: dict[str, object] = {}
         """The failed runs that are still to be read, each with a token that changes if it is added again."""
         self._alerts: dict[str, Alert] = {}
@@ -87,6 +85,18 @@ class Alerts(BackgroundDelivery):
         self._sent_at: deque[float] = deque(maxlen=BURST)
         self._failures, self._failed_at, self._not_before = 0, 0.0, 0.0
         self._cause = "the webhook had not answered"
+
+    def check(self) -> None:
+        """Open the store now, so that what it holds at this moment counts as old. Raises ConfigError."""
+        try:
+            self._history()
+        except (InputError, sqlite3.Error) as error:
+            raise ConfigError(f"alert_webhook: {error}") from None
+
+    def _history(self) -> AlertLog:
+        """Open the store on first use, since a forked application makes its `Alerts` on the thread of a request."""
+        self._opened = self._opened or AlertLog(self._store, self._settings)
+        return self._opened
 
     @property
     def waiting(self) -> int:
@@ -122,7 +132,7 @@ class Alerts(BackgroundDelivery):
         if not taken:
             return
         try:
-            with self._history.delaying_forks():
+            with self._history().delaying_forks():
                 issues = read_issues_of(self._store, self._settings, taken)
             self._queue([issue for issue in issues if issue.runs])
         except (InputError, sqlite3.Error) as error:
@@ -134,10 +144,11 @@ class Alerts(BackgroundDelivery):
                         del self._runs[run_id]
 
     def _queue(self, issues: Sequence[Issue]) -> None:
-        if any(issue.record.source == "offline" for issue in issues):
+        if not self._knows_earlier_issues and any(issue.record.source == "offline" for issue in issues):
             self._note_earlier_issues()
+            self._knows_earlier_issues = True
         alerts = [self._alert(issue) for issue in issues]
-        with self._history.changing() as rows:
+        with self._history().changing() as rows:
             due = [it for it in alerts if it.heading(rows.get(it.issue_id), self._settings.alert_period_seconds)]
         for alert in due:
             if alert.resolved_ns or alert.issue_id not in self._alerts:
@@ -146,8 +157,8 @@ class Alerts(BackgroundDelivery):
 
     def _note_earlier_issues(self) -> None:
         """A detector's issue has no record, so once for each store, the old verdicts say which are not new."""
-        earlier = self._history.earlier_findings()
-        self._history.note_earlier({cause.id for verdict in earlier for cause in own_causes(verdict)[0]})
+        earlier = self._history().earlier_findings()
+        self._history().note_earlier({cause.id for verdict in earlier for cause in own_causes(verdict)[0]})
 
     def _alert(self, issue: Issue) -> Alert:
         violating = [run for run in issue.runs if any(it.rule in issue.rules for it in run.verdict.violations)]
@@ -201,7 +212,7 @@ class Alerts(BackgroundDelivery):
 
     def _claim(self, alerts: Sequence[Alert]) -> list[tuple[str, Alert]]:
         lines = []
-        with self._history.changing() as rows:
+        with self._history().changing() as rows:
             for alert in alerts:
                 last = rows.get(alert.issue_id)
                 if heading := alert.heading(last, self._settings.alert_period_seconds):
@@ -215,7 +226,7 @@ class Alerts(BackgroundDelivery):
     def _unclaim(self) -> None:
         claimed, self._claimed = self._claimed, {}
         if claimed:
-            with suppress(sqlite3.Error), self._history.changing() as rows:
+            with suppress(sqlite3.Error), self._history().changing() as rows:
                 for issue_id, last in claimed.items():
                     rows.set(issue_id, last)
 
@@ -227,7 +238,8 @@ class Alerts(BackgroundDelivery):
         self._unclaim()
         self._drop(list(self._alerts.values()), self._cause)
         self._lose("a failed run was not checked for an alert", len(self._runs), "time ran out at shutdown")
-        self._history.close()
+        if self._opened:
+            self._opened.close()
 
 
 def _message(lines: Sequence[tuple[str, Alert]]) -> str:

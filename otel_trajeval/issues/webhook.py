@@ -3,10 +3,11 @@
 import re
 import ssl
 from collections.abc import Collection
+from functools import cached_property
 from http.client import HTTPException
 from typing import Any
 from urllib.error import HTTPError
-from urllib.request import HTTPRedirectHandler, HTTPSHandler, Request, build_opener
+from urllib.request import HTTPRedirectHandler, HTTPSHandler, OpenerDirector, Request, build_opener
 
 from pydantic import SecretStr
 from requests.utils import DEFAULT_CA_BUNDLE_PATH
@@ -44,10 +45,8 @@ def escaped(text: str) -> str:
 
 
 class _NoRedirects(HTTPRedirectHandler):
-    def http_error_302(self, *_: Any) -> None:
+    def redirect_request(self, *_: Any, **__: Any) -> None:
         return None
-
-    http_error_301 = http_error_303 = http_error_307 = http_error_308 = http_error_302
 
 
 class Webhook:
@@ -55,9 +54,12 @@ class Webhook:
 
     def __init__(self, address: SecretStr) -> None:
         self._address = address
+
+    @cached_property
+    def _opener(self) -> OpenerDirector:
         context = ssl.create_default_context()
         context.load_verify_locations(DEFAULT_CA_BUNDLE_PATH)  # On macOS, Python has no authorities of its own.
-        self._opener = build_opener(_NoRedirects, HTTPSHandler(context=context))
+        return build_opener(_NoRedirects, HTTPSHandler(context=context))
 
     def post(self, text: str) -> None:
         """Make one attempt to post text that has been escaped. Raises WebhookError."""

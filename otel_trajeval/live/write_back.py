@@ -1,7 +1,8 @@
 """Writes live verdicts to a backend in its own form. The trace may not be there yet, so each is retried for a while."""
 
+import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from otel_trajeval.backends import BackendError, NotFound, WriteBack, open_backend
@@ -39,13 +40,13 @@ class WriteBackQueue(BackgroundDelivery):
 
     destination = "backend"
 
-    def __init__(self, settings: Settings, log: RateLimitedLog) -> None:
+    def __init__(self, settings: Settings, log: RateLimitedLog, environment: Mapping[str, str] = os.environ) -> None:
         super().__init__(log)
         address = settings.write_back or ""
         if address.strip().lower().startswith("jaeger+"):
             raise ConfigError("write_back: Jaeger shows verdicts as markers, which are sent by OTLP. Remove it.")
         try:
-            self._backend = open_backend(address, settings, retries=False)
+            self._backend = open_backend(address, settings, retries=False, environment=environment)
         except ConfigError as error:
             raise ConfigError(f"write_back: {error}") from None
         self._backend.check_writable()

@@ -1,5 +1,6 @@
 """Where a processor's verdicts go besides their traces: a backend's own scores, and the webhook."""
 
+import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,9 @@ if TYPE_CHECKING:
     from otel_trajeval.issues.alerts import Alerts
     from otel_trajeval.live.write_back import WriteBackQueue
 
+FLUSH_SECONDS = 5.0
+"""The most that a flush waits for them, since an application may flush after every request while a service is down."""
+
 
 class Deliveries:
     """Makes those that the settings ask for, and imports no other. Raises ConfigError if one is set wrongly."""
@@ -22,13 +26,17 @@ class Deliveries:
         if settings.write_back and not settings.receiver:
             from otel_trajeval.live import write_back
 
-            self._write_backs = write_back.WriteBackQueue(settings, log)
+            self._write_backs = write_back.WriteBackQueue(settings, log, config.environment)
         self._alerts: Alerts | None = None
         if settings.alert_webhook and not settings.receiver:
             from otel_trajeval.issues import alerts
 
             self._alerts = alerts.Alerts(settings, log)
         self._all: list[BackgroundDelivery] = [part for part in (self._alerts, self._write_backs) if part]
+
+    def check(self) -> None:
+        if self._alerts:
+            self._alerts.check()
 
     def start(self) -> None:
         for delivery in self._all:
@@ -49,6 +57,7 @@ class Deliveries:
                 self._write_backs.add(scores)
 
     def flush(self, deadline: float) -> bool:
+        deadline = min(deadline, time.monotonic() + FLUSH_SECONDS)
         return all([delivery.flush(deadline) for delivery in self._all])  # noqa: C419  # each must be flushed
 
     def close(self, deadline: float) -> None:

@@ -82,6 +82,8 @@ class Engine:
         """Start the threads. With `check`, the policy and the other files are loaded first, so a bad one raises."""
         if not self.inbox.is_open:
             return
+        if check:
+            self._deliveries.check()
         if not self._config.settings.receiver:
             self._scheduler.start(check=check)
             if check and (cap := describe_cap(self._config.settings)):

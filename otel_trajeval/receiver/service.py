@@ -132,6 +132,8 @@ class Receiver:
         self._limits = SpoolLimits(settings, spool, self._assembler, backlog, metrics)
         self._writer = VerdictWriter(settings, spool, backlog, revisions, approvals, metrics, self._pass_on)
         self._alerts = Alerts(settings, log) if settings.alert_webhook else None
+        if self._alerts:
+            self._alerts.check()
         self._deliveries = metrics.deliveries = [part for part in (self._alerts, self._write_backs) if part]
         uses_model = any(own.uses_model for own in (settings, *settings.services.values()))
         wants_grouping = uses_model and settings.store and settings.group_issues

@@ -1,10 +1,12 @@
 """Alerts, from a real store to a webhook on loopback."""
 
 import logging
+import multiprocessing
 import time
 from contextlib import contextmanager
 
 import pytest
+from opentelemetry import trace
 
 from otel_trajeval.errors import ConfigError
 from otel_trajeval.issues import IssueEditor, NewIssue, assign, read_issues
@@ -14,11 +16,13 @@ from otel_trajeval.issues.webhook import defused
 from otel_trajeval.model import FailureStep, Violation
 from otel_trajeval.settings import Settings, load_settings
 from otel_trajeval.util.log import RateLimitedLog
+from tests.processor.test_late_spans import tool
 from tests.support.backend import eventually
 from tests.support.command import trajeval
 from tests.support.model_server import ModelServer, Reply
 from tests.support.paths import EXAMPLES
 from tests.support.receiver import free_port
+from tests.support.tracing import App, short_run
 from tests.support.verdicts import failed, make_store, passed
 from tests.support.webhook import SECRET, WebhookServer
 
@@ -47,6 +51,7 @@ def hook():
 @contextmanager
 def alerting(store, url, seconds=60, **settings):
     alerts = Alerts(Settings(store=store, alert_webhook=url, **settings), RateLimitedLog("alerts"))
+    alerts.check()
     alerts.start()
     try:
         yield alerts
@@ -243,3 +248,20 @@ def test_issues_group_tells_of_the_issues_that_it_makes(tmp_path, hook, monkeypa
         done = trajeval("issues", "group", store, "--judge", "openai:judge", "--judge-url", model.openai_url)
     assert done.returncode == 0, done.stderr
     assert [text.splitlines()[0].partition(": ")[2] for text in hook.texts] == ["It guesses [at]here"]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_processor_alerts_from_the_application_and_from_its_forks(tmp_path, hook):
+    (policy := tmp_path / "policy.yaml").write_text("tools: {wipe: {forbidden: true}, drop: {forbidden: true}}")
+    with App(policy=policy, store=tmp_path / "store", alert_webhook=hook.url) as app:
+
+        def call(*names):
+            for name in names:
+                tool(app.tracer, name, trace.set_span_in_context(short_run(app.tracer)))
+
+        child = multiprocessing.get_context("fork").Process(target=call, args=("wipe",))
+        child.start()
+        child.join(120)
+        assert len(hook.texts) == 1
+        call("wipe", "drop")
+    assert [text.splitlines()[0].rpartition(" ")[2] for text in hook.texts] == ["wipe.forbidden", "drop.forbidden"]

@@ -52,7 +52,7 @@ def test_the_processor_waits_for_the_trace_and_a_revision_replaces_its_predecess
     processor = TrajectoryProcessor(write_back=f"phoenix+{phoenix.url}/in-process", policy=policy, evaluate_in="thread")
     provider = provider_for("in-process", f"{phoenix.url}/v1/traces", processor)
     root = short_run(tracer := provider.get_tracer("shop"))
-    assert processor.force_flush(120_000)
+    eventually(processor.force_flush)
     assert outcomes(phoenix, "in-process", root) == ["no_findings"]
 
     tool(tracer, "wipe", trace.set_span_in_context(root))
