@@ -44,7 +44,7 @@ class RunResult(NamedTuple):
 
 
 @dataclass
-class Trial:
+class Backtest:
     """What a rule finds in the stored runs. Each list has a run once."""
 
     runs: dict[Kind, int] = field(default_factory=lambda: {"issue": 0, "passing": 0, "other": 0})
@@ -86,7 +86,7 @@ class RuleProposal:
     question: str = ""
     """A question for the judge's rubric, for when there is no rule."""
     rule: str = ""
-    trial: Trial | None = None
+    trial: Backtest | None = None
     diff: str = ""
 
     @property
@@ -221,13 +221,13 @@ def _prompt(issue: Issue, issues: Issues, policy: PolicyText, settings: Settings
     return rule_prompt(wording, failed, passing, taken, redactor=Redactor(settings), budget=settings.budget)
 
 
-def _try(rule: NewRule, policy: PolicyText, issue: Issue, issues: Issues, settings: Settings) -> Trial:
+def _try(rule: NewRule, policy: PolicyText, issue: Issue, issues: Issues, settings: Settings) -> Backtest:
     """Check the rule alone, read as the policy would read it, in every stored run."""
     context = {"consent": policy.document.consent, "cases": policy.document.cases}
     alone = Policy(rule.document.model_copy(update=context), "")
     # A tool's first entry also turns on the check of its arguments against its definition.
     names = {*rule.names, "schema"}
-    own, trial = {run.entry.key for run in issue.runs}, Trial()
+    own, trial = {run.entry.key for run in issue.runs}, Backtest()
     for run, trajectory in with_evidence(issues.runs, settings):
         kind: Kind = "issue" if run.entry.key in own else "passing" if _passed(run) else "other"
         trial.runs[kind] += 1
@@ -242,7 +242,7 @@ def _try(rule: NewRule, policy: PolicyText, issue: Issue, issues: Issues, settin
     return trial
 
 
-def _require_catches(rule: NewRule, trial: Trial) -> None:
+def _require_catches(rule: NewRule, trial: Backtest) -> None:
     """Refuse a rule with a part that catches nothing, since only the issue justifies a change to the policy."""
     for name in rule.names:
         if name not in trial.catching:
