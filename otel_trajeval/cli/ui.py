@@ -14,7 +14,9 @@ from otel_trajeval.cli.output import announce_cap, complain
 def ui(
     context: Context,
     store: Annotated[Path, Argument(metavar="STORE", help="The store. It need not exist yet.")],
-    listen: Annotated[str, Option(metavar="HOST:PORT", help="Where to serve the page.")] = "127.0.0.1:4320",
+    ui_listen: Annotated[
+        str | None, Option("--listen", metavar="HOST:PORT", help="Where to serve the page.  [default: 127.0.0.1:4320]")
+    ] = None,
     trace_url: options.TraceUrl = None,
     judge: options.Judge = None,
     judge_url: options.JudgeUrl = None,
@@ -43,7 +45,7 @@ def ui(
 
     settings = options.settings_from(context.params)
     stopped = threading.Event()
-    with PageServer(settings, listen) as page:
+    with PageServer(settings, settings.ui_listen) as page:
         for kind in (signal.SIGINT, signal.SIGTERM):
             signal.signal(kind, lambda *_: stopped.set())
         complain(f"the page is at {page.url}")

@@ -8,9 +8,10 @@ from pathlib import Path
 from otel_trajeval.errors import InputError
 from otel_trajeval.issues.issue import Issues, find_issues
 from otel_trajeval.settings import Settings
-from otel_trajeval.store import Entry, Filter, Label, RunKey, read_entries, select, stored_labels
+from otel_trajeval.store import Entry, Filter, Label, RunKey, by_run, read_entries, select, stored_labels
 from otel_trajeval.store.decisions import Decisions, read_decisions
 from otel_trajeval.store.queries import entries_of_runs
+from otel_trajeval.store.selection import in_category, select_among
 from otel_trajeval.store.verdicts import existing_file
 
 
@@ -25,13 +26,21 @@ class StoreSnapshot:
     @cached_property
     def whole(self) -> Issues:
         """The issues among all the runs."""
-        return find_issues(select(self.entries, Filter(), self.labels), self.decisions)
+        return find_issues(select_among(self._by_run, Filter(), self.labels), self.decisions)
 
     def issues(self, wanted: Filter) -> Issues:
         """Return the issues among the runs that a filter admits. A filter changes counts, and never a state."""
         if wanted == Filter():
             return self.whole
-        return find_issues(select(self.entries, wanted, self.labels), self.decisions, whole=self.whole)
+        if wanted.category and wanted == Filter(category=wanted.category):
+            runs = in_category(self.whole.runs, wanted.category)
+        else:
+            runs = select_among(self._by_run, wanted, self.labels)
+        return find_issues(runs, self.decisions, whole=self.whole)
+
+    @cached_property
+    def _by_run(self) -> list[list[Entry]]:
+        return by_run(self.entries)
 
 
 def read_snapshot(paths: Sequence[Path], settings: Settings, on_error: Callable[[InputError], None]) -> StoreSnapshot:

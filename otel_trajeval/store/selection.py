@@ -29,17 +29,19 @@ class Filter:
     def admits(self, entry: Entry) -> bool:
         """Test every condition but the category, which is known only once the run's verdict has been chosen."""
         verdict = entry.verdict
-        time_ns = verdict.start_ns or entry.stored_ns
-        judged_by = verdict.judge.name, verdict.fingerprints.get("evaluation")
         return (
-            (self.since_ns is None or time_ns >= self.since_ns)
-            and (self.until_ns is None or time_ns < self.until_ns)
+            (self.since_ns is None or (verdict.start_ns or entry.stored_ns) >= self.since_ns)
+            and (self.until_ns is None or (verdict.start_ns or entry.stored_ns) < self.until_ns)
             and self.service in (None, verdict.service)
             and self.agent in (None, verdict.agent)
             and self.version in (None, verdict.version)
-            and (self.judge is None or self.judge in judged_by)
-            and (self.other_than is None or self.other_than not in judged_by)
+            and (self.judge is None or _is_by(verdict, self.judge))
+            and (self.other_than is None or not _is_by(verdict, self.other_than))
         )
+
+
+def _is_by(verdict: Verdict, judge: str) -> bool:
+    return judge in (verdict.judge.name, verdict.fingerprints.get("evaluation"))
 
 
 class WeightedVerdict(NamedTuple):
@@ -76,9 +78,20 @@ def select(
 
     `labels`, as `stored_labels` gives them, override the judge.
     """
-    chosen = _chosen(entries, wanted)
+    return select_among(by_run(entries), wanted, labels)
+
+
+def select_among(
+    grouped: Iterable[Sequence[Entry]], wanted: Filter, labels: Mapping[RunKey, Label] | None = None
+) -> list[WeightedVerdict]:
+    """As `select`, for entries that `by_run` has grouped. One grouping serves any number of filters."""
+    chosen = _chosen(grouped, wanted)
     runs = weighed([with_label(run, labels.get(run.entry.key)) for run in chosen] if labels else list(chosen))
-    return [run for run in runs if wanted.category is None or wanted.category in categories_of(run)]
+    return in_category(runs, wanted.category) if wanted.category else runs
+
+
+def in_category(runs: Iterable[WeightedVerdict], category: str) -> list[WeightedVerdict]:
+    return [run for run in runs if (run.failed or run.verdict.violations) and category in categories_of(run)]
 
 
 def with_label(run: WeightedVerdict, label: Label | None) -> WeightedVerdict:
@@ -160,9 +173,9 @@ def categories_of(run: WeightedVerdict) -> set[str]:
     return set(filter(None, (run.category, "policy_violation" if run.verdict.violations else None)))
 
 
-def _chosen(entries: Iterable[Entry], wanted: Filter) -> Iterator[WeightedVerdict]:
+def _chosen(grouped: Iterable[Sequence[Entry]], wanted: Filter) -> Iterator[WeightedVerdict]:
     # The revision is chosen first, or a filter that the highest does not pass would bring back a lower one.
-    for revisions in by_run(entries):
+    for revisions in grouped:
         # Nearly every run has one verdict, so that case is kept short.
         if len(revisions) == 1:
             if wanted.admits(only := revisions[0]):

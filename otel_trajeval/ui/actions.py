@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from otel_trajeval.errors import InputError, TrajevalError
-from otel_trajeval.issues import Issue, IssueEditor, Issues
+from otel_trajeval.issues import Issue, IssueEditor, Issues, NewIssue
 from otel_trajeval.issues.cases import DEFAULT_FOLDER, case_files
 from otel_trajeval.issues.grouping import group_failures
 from otel_trajeval.issues.rules import accept_rule, propose_rule
@@ -74,13 +74,14 @@ class Actions:
             return self._label(_parsed(LabelRequest, body))
         asked, scope = _parsed(IssueRequest, body), self._store.latest()
         editor = IssueEditor(self._store.path, self._settings, scope.issues)
+        target = NewIssue(asked.title) if asked.title else asked.into
         actions: dict[str, Callable[[], Any]] = {
             "issue/resolve": lambda: editor.resolve(asked.id, asked.version or None),
             "issue/ignore": lambda: editor.ignore(asked.id, asked.reason),
             "issue/reopen": lambda: editor.reopen(asked.id),
             "issue/rename": lambda: editor.rename(asked.id, asked.title),
             "issue/merge": lambda: editor.merge(asked.id, asked.into),
-            "issue/move": lambda: {"id": editor.move(scope.find(asked.key), asked.into, out_of=asked.id or None)},
+            "issue/move": lambda: {"id": editor.move(scope.find(asked.key), target, out_of=asked.id or None)},
             "issue/cases": lambda: self._cases(scope.issues, asked.id),
             "issue/rule": lambda: self._rule(scope.issues.get(asked.id)),
             "issue/accept": lambda: self._accept(asked.proposal),

@@ -23,7 +23,7 @@ from otel_trajeval.store.selection import categories_of
 from otel_trajeval.ui.assets import asset, content_policy
 from otel_trajeval.ui.overview import choices, overview
 from otel_trajeval.ui.scope import Scope, comparison, keys_of
-from otel_trajeval.ui.search import terms_in, words_of
+from otel_trajeval.ui.search import words_of
 from otel_trajeval.util.json import dumps
 from otel_trajeval.util.text import counted, one_line
 
@@ -33,8 +33,8 @@ EXAMPLE_RUNS = 2_000
 MAX_WHOLE_CHARS = 100_000_000
 """Once the steps hold this much text, those of further runs are cut."""
 CUT_STEP_CHARS = 600
-MAX_OVERVIEW_WORK = 500_000
-"""Each filter's overview costs a pass over the verdicts, and this many verdicts are passed over at most."""
+MAX_OVERVIEW_RUNS = 300_000
+"""The overviews under filters sum up this many runs at most. Passing over a run counts as a tenth."""
 MAX_OVERVIEWS = 500
 _CHUNK_RUNS = 50
 _FILTERS = ("service", "agent", "version", "category")
@@ -65,9 +65,10 @@ def export_data(snapshot: StoreSnapshot, wanted: Filter, settings: Settings) -> 
     details = _Details(scope, settings)
     rows, words = [], []
     for run in scope.runs:
-        row, found = details.rows.get(id(run)) or _listed(run, None, scope, chunk=None)
-        rows.append(row | {"tags": _tags(run, scope), "keys": keys_of(run)[1:] if run.superseded else ()})
-        words.append(" ".join(sorted(found | terms_in(run.label.note) if run.label else found)))
+        row, text = details.rows.get(id(run)) or _listed_only(run, scope)
+        row.update(tags=_tags(run, scope), keys=keys_of(run)[1:] if run.superseded else ())
+        rows.append(row)
+        words.append(f"{text} {run.label.note.lower()}" if run.label else text)
     state = {"stamp": "", "live": False, "store": "", "runs": len(rows), "otlp": None, "model": None, "policy": None}
     return {
         "state": state | {"categories": CATEGORIES, "notice": details.notice()},
@@ -79,11 +80,11 @@ def export_data(snapshot: StoreSnapshot, wanted: Filter, settings: Settings) -> 
     }
 
 
-def _listed(
-    run: WeightedVerdict, trajectory: Trajectory | None, scope: Scope, *, chunk: int | None
-) -> tuple[dict[str, Any], set[str]]:
-    """A run's row, and its searchable words."""
-    return scope.row(run, trajectory) | {"chunk": chunk}, words_of(run.entry.verdict, trajectory)
+def _listed_only(run: WeightedVerdict, scope: Scope) -> tuple[dict[str, Any], str]:
+    """The row of a run whose details are left out, and the text by which it is found."""
+    row = scope.row(run, None)
+    row["chunk"] = None
+    return row, " ".join((row["id"], row["reason"], *row["rules"])).lower()
 
 
 def _filter_values(run: WeightedVerdict) -> tuple[tuple[str | None, ...], ...]:
@@ -100,18 +101,19 @@ def _tags(run: WeightedVerdict, scope: Scope) -> list[str]:
 def _overviews(snapshot: StoreSnapshot, wanted: Filter, scope: Scope) -> Iterator[tuple[str, str]]:
     """The overview under each combination of filters that has runs, the simplest first, as far as the limits allow."""
     offered = choices(scope.issues)
-    sizes: Counter[tuple[str | None, ...]] = Counter({(None,) * len(_FILTERS): 0})
+    unfiltered: tuple[str | None, ...] = (None,) * len(_FILTERS)
+    sizes = Counter({unfiltered: 0})
     for values, count in Counter(map(_filter_values, scope.runs)).items():
         sizes.update(dict.fromkeys(product(*({None, *each} for each in values)), count))
-    most = min(MAX_OVERVIEWS, MAX_OVERVIEW_WORK // (len(snapshot.entries) + 1))
-    made = {(None,) * len(_FILTERS): _packed(overview(scope.issues, snapshot, wanted) | {"choices": offered})}
+    made = {unfiltered: _packed(overview(scope.issues, snapshot, wanted) | {"choices": offered})}
     work = 0
     for chosen in sorted(sizes, key=lambda chosen: (-chosen.count(None), -sizes[chosen], dumps(chosen))):
         # A filter that leaves out no further run has the same figures.
         wider = ((*chosen[:place], None, *chosen[place + 1 :]) for place in range(len(chosen)))
         if same := next((other for other in wider if other in made and sizes[other] == sizes[chosen]), None):
             made[chosen] = made[same]
-        elif (work := work + 1) <= most:
+        elif len(made) < MAX_OVERVIEWS and work < MAX_OVERVIEW_RUNS:
+            work += sizes[chosen] + len(snapshot.entries) // 10
             given: dict[str, Any] = {name: value for name, value in zip(_FILTERS, chosen, strict=True) if value}
             narrower = replace(wanted, **given)
             made[chosen] = _packed(overview(snapshot.issues(narrower), snapshot, narrower) | {"choices": offered})
@@ -125,7 +127,7 @@ class _Details:
         self._scope, self._settings = scope, settings
         self._room, self._cut_runs = MAX_WHOLE_CHARS, 0
         self.chunks: list[str] = []
-        self.rows: dict[int, tuple[dict[str, Any], set[str]]] = {}
+        self.rows: dict[int, tuple[dict[str, Any], str]] = {}
         """For each of these runs by `id`, its row and its searchable words."""
         chosen = self._chosen()
         self._included = set(map(id, chosen))
@@ -133,13 +135,16 @@ class _Details:
             self._add_chunk(chosen[start : start + _CHUNK_RUNS])
 
     def notice(self) -> str | None:
-        left_out = len(self._scope.runs) - len(self.rows)
-        parts = [
-            *[f"lists {counted(left_out, 'run')} without the steps, which search cannot see"] * bool(left_out),
-            *[f"cuts the long steps of {counted(self._cut_runs, 'run')}"] * bool(self._cut_runs),
-        ]
-        cure = "Every count is complete. `trajeval ui STORE` shows every run whole."
-        return f"To stay small, this file {', and '.join(parts)}. {cure}" if parts else None
+        sentences = []
+        if left_out := len(self._scope.runs) - len(self.rows):
+            sentences.append(
+                f"This file lists {counted(left_out, 'run')} without the steps, "
+                "and search sees only their ids, reasons and rules."
+            )
+        if self._cut_runs:
+            sentences.append(f"This file cuts the long steps of {counted(self._cut_runs, 'run')}.")
+        cure = "Every count is complete, and `trajeval ui STORE` shows every run whole."
+        return " ".join([*sentences, cure]) if sentences else None
 
     def _chosen(self) -> list[WeightedVerdict]:
         """The runs by their claim to room. Issues take turns, so that a rare one has examples too."""
@@ -169,7 +174,8 @@ class _Details:
             else:
                 details["omitted"] = "This verdict came without steps. `trajeval diagnose --store DIR` keeps them."
             chunk[details["row"]["key"]] = details
-            self.rows[id(run)] = _listed(run, trajectory, self._scope, chunk=len(self.chunks))
+            words = " ".join(sorted(words_of(run.entry.verdict, trajectory)))
+            self.rows[id(run)] = details["row"] | {"chunk": len(self.chunks)}, words
         self.chunks.append(_packed(chunk))
 
     def _fit(self, details: dict[str, Any], run: WeightedVerdict, trajectory: Trajectory) -> None:

@@ -37,7 +37,7 @@ _SLOW_SECONDS = 0.5
 Query = Mapping[str, str]
 
 
-class _Reading:
+class _StoreState:
     """The store as it was at one time, with the answers under the latest few filters."""
 
     def __init__(self, snapshot: StoreSnapshot, settings: Settings) -> None:
@@ -72,15 +72,15 @@ class LiveStore:
         self._view = StoreView(self.path, settings)
         self._index = SearchIndex(settings)
         self._lock = threading.Lock()
-        self._held: tuple[object, ...] = ()
+        self._content: tuple[object, ...] = ()
         self._rest_until = 0.0
         self._read()
 
     def answer(self, name: str, query: Query) -> Any:
         """Answer a GET of `api/NAME`. Raises TrajevalError with a sentence for the reader."""
-        answers: dict[str, Callable[[_Reading, Query], Any]] = {
+        answers: dict[str, Callable[[_StoreState, Query], Any]] = {
             "state": self._state,
-            "overview": lambda reading, query: reading.overview(parse_filter(dict(query))),
+            "overview": lambda held, query: held.overview(parse_filter(dict(query))),
             "issue": self._issue,
             "runs": self._runs,
             "run": self._run,
@@ -94,7 +94,7 @@ class LiveStore:
         """Return all the runs as they are now, for a change to start from or to show."""
         with self._lock:
             self._read()
-            return self._reading.whole
+            return self._latest.whole
 
     def trajectory(self, run: WeightedVerdict) -> Trajectory:
         [(_, trajectory)] = with_trajectories([run.entry], self._settings)
@@ -102,35 +102,35 @@ class LiveStore:
             raise UnknownRun("This run has just been purged, or judged again. Reload the page.")
         return trajectory
 
-    def _current(self) -> _Reading:
+    def _current(self) -> _StoreState:
         with self._lock:
             if time.monotonic() >= self._rest_until and self._view.is_stale():
                 self._read()
-            return self._reading
+            return self._latest
 
     def _read(self) -> None:
         began, settings = time.monotonic(), self._settings
         entries = self._view.read()
         labels = read_labels(self.path, settings) if entries else []
         decisions = read_decisions([self.path], settings) if is_store(self.path) else Decisions()
-        if self._held == (entries, labels, decisions):
+        if self._content == (entries, labels, decisions):
             return
         labelled = select(entries_labelled(entries, labels), Filter())
         snapshot = StoreSnapshot(entries, stored_labels(labelled, [self.path] if labels else [], settings), decisions)
-        self._reading, self._held = _Reading(snapshot, settings), (entries, labels, decisions)
+        self._latest, self._content = _StoreState(snapshot, settings), (entries, labels, decisions)
         if len(self._index) > 2 * len(entries):
             self._index = SearchIndex(settings)
         # A large store that is written without pause would otherwise leave no time to answer.
         took = time.monotonic() - began
         self._rest_until = time.monotonic() + min(4 * took, 10) if took > _SLOW_SECONDS else 0.0
 
-    def _state(self, reading: _Reading, _: Query) -> dict[str, Any]:
+    def _state(self, held: _StoreState, _: Query) -> dict[str, Any]:
         settings = self._settings
         return {
-            "stamp": reading.stamp,
+            "stamp": held.stamp,
             "live": True,
             "store": str(self.path),
-            "runs": len(reading.whole.issues.runs),
+            "runs": len(held.whole.issues.runs),
             "otlp": self._otlp,
             "model": settings.judge if settings.uses_model else None,
             "policy": settings.policy and str(settings.policy),
@@ -138,14 +138,14 @@ class LiveStore:
             "notice": None,
         }
 
-    def _issue(self, reading: _Reading, query: Query) -> dict[str, Any]:
-        issue, wanted = reading.whole.issues.get(query.get("id", "")), parse_filter(dict(query))
-        listed = {described["id"]: described for described in reading.overview(wanted)["issues"]}
+    def _issue(self, held: _StoreState, query: Query) -> dict[str, Any]:
+        issue, wanted = held.whole.issues.get(query.get("id", "")), parse_filter(dict(query))
+        listed = {described["id"]: described for described in held.overview(wanted)["issues"]}
         described = listed.get(issue.id) or describe_issue(replace(issue, runs=(), regressions=()), None)
         return {**described, "markdown": ticket(issue, self._settings)}
 
-    def _runs(self, reading: _Reading, query: Query) -> dict[str, Any]:
-        scope = reading.scope(parse_filter(dict(query)))
+    def _runs(self, held: _StoreState, query: Query) -> dict[str, Any]:
+        scope = held.scope(parse_filter(dict(query)))
         runs = self._searched(scope.narrowed(query), query.get("q", ""))
         offset = _number(query, "offset", 0)
         shown = runs[offset : offset + min(_number(query, "limit", 50), MAX_ROWS)]
@@ -162,13 +162,13 @@ class LiveStore:
             raise InputError(f"A search can have at most {MAX_SEARCH_CHARS} characters. Shorten it.")
         return self._index.search(runs, terms) if (terms := terms_in(text)) else runs
 
-    def _run(self, reading: _Reading, query: Query) -> dict[str, Any]:
-        scope = reading.scope(Filter(judge=query.get("judge")))
+    def _run(self, held: _StoreState, query: Query) -> dict[str, Any]:
+        scope = held.scope(Filter(judge=query.get("judge")))
         run = scope.find(query.get("key", ""))
         return scope.details(run, self.trajectory(run))
 
-    def _compare(self, reading: _Reading, query: Query) -> dict[str, Any]:
-        scope = reading.scope(Filter(judge=query.get("judge")))
+    def _compare(self, held: _StoreState, query: Query) -> dict[str, Any]:
+        scope = held.scope(Filter(judge=query.get("judge")))
         run = scope.find(query.get("key", ""))
         if (passing := scope.passing(run)) is None:
             raise UnknownRun("No other run of this case passed. The attribute trajeval.case.id names a run's case.")

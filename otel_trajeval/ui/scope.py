@@ -33,7 +33,7 @@ class Scope:
             "rule": lambda run: [violation.rule for violation in run.verdict.violations],
             "unchecked": lambda run: [check.rule for check in run.verdict.unchecked],
             "case": lambda run: (run.verdict.case_id,),
-            "time": lambda run: () if run.verdict.start_ns else ("none",),
+            "time": lambda run: ("known" if run.verdict.start_ns else "none",),
             "review": review_states,
         }
         """For each way to narrow the list, the values that a run has. The export tags its rows with the same."""

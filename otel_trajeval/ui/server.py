@@ -74,7 +74,7 @@ class PageServer:
         self._is_exposed = not address.ip.is_loopback
         host = listen.rpartition(":")[0].lower()
         if address.ip.is_unspecified or not host:
-            host = socket.gethostname().lower() if self._is_exposed else str(address.ip)
+            host = [*settings.ui_hosts, socket.gethostname()][0].lower() if self._is_exposed else str(address.ip)
         self._hosts = {"localhost", host.strip("[]"), *(name.lower() for name in settings.ui_hosts)}
         self._store = LiveStore(settings, otlp)
         self._actions = Actions(self._store, settings)

@@ -84,7 +84,7 @@ def first_difference(run: Trajectory, other: Trajectory) -> tuple[int | None, in
     for ours, theirs in ((_actions(run), _actions(other)), (run.steps, other.steps)):
         for step, twin in zip_longest(ours, theirs):
             if step is None or twin is None or _content(step) != _content(twin):
-                return step and step.step_id, twin and twin.step_id
+                return step.step_id if step else None, twin.step_id if twin else None
     return None, None
 
 

@@ -29,7 +29,7 @@ INSTALLS = re.compile(r"^(?:python3 -m venv|\. \.venv/bin/activate|pip install).
 STARTS_JAEGER = re.compile(r"^jaeger .*\n", re.MULTILINE)
 MAKES = re.compile(r"^make .*\n", re.MULTILINE)
 
-_READY = re.compile("ready, listening|Everything is ready")
+_READY = re.compile("ready, listening|the page is at|Everything is ready")
 _LOADERS = {
     "trajeval.yaml": load_settings,
     "policy.yaml": load_policy,
@@ -70,6 +70,7 @@ class Reader(ExitStack):
             "ANTHROPIC_BASE_URL": model.anthropic_url,
             "OTEL_EXPORTER_OTLP_ENDPOINT": self.backend.grpc_url,
             "TRAJEVAL_GRPC": self.addresses[4317],
+            "TRAJEVAL_UI_LISTEN": "127.0.0.1:0",
             "TRAJEVAL_HTTP": "127.0.0.1:0",
             "TRAJEVAL_ROOT_GRACE_SECONDS": "0.2",
             "TRAJEVAL_WORKERS": "1",
@@ -85,7 +86,7 @@ class Reader(ExitStack):
             text = lines.sub("", text)
         self.printed = ""
         # Odd parts are servers: those sent to the background, and those that a reader would stop with Ctrl-C.
-        parts = re.split(r"^(.* &|trajeval serve.*)$", text.replace("\\\n", ""), flags=re.MULTILINE)
+        parts = re.split(r"^(.* &|trajeval (?:serve|ui).*)$", text.replace("\\\n", ""), flags=re.MULTILINE)
         for number, part in enumerate(parts):
             if number % 2:
                 self._serve(part)

@@ -113,6 +113,7 @@ def test_the_actions_on_issues_are_those_of_the_command(page, tmp_path):
     assert after("merge", id=consent, into=cap) == ("Too much", "open", 2)
     assert after("move", key="unsure", into=cap) == ("Too much", "open", 3)
     assert (page.get("issue", id=consent)["id"], len(page.ids(issue=consent))) == (cap, 3)
+    assert after("move", key="unsure", title="A cause of its own") == ("Too much", "open", 2)
     assert "reason" in page.post("issue/ignore", id=cap, reason=None).json()["error"]
 
 

@@ -113,6 +113,9 @@ def test_each_count_leads_to_a_list_of_that_many_runs(store, page, wanted):
     }
 
     assert {facet: page.get("runs", limit=0, **wanted, **dict([facet]))["total"] for facet in counts} == counts
+    for period in shown["chart"]["periods"][:: 1 if wanted == {} else 100]:
+        narrowed = wanted | {"since": period["since"], "until": period["until"], "time": "known"}
+        assert page.get("runs", outcome="fail", limit=0, **narrowed)["total"] == period["fail"]
     for issue in printed("issues", "list", store, wanted=wanted):
         assert sorted(page.ids(issue=issue["id"], **wanted)) == sorted(issue["run_ids"])
 
