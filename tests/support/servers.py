@@ -6,6 +6,7 @@ only loopback. Phoenix needs that, since its gRPC port listens on every address.
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -62,7 +63,10 @@ def can_isolate() -> bool:
 
 # The OpenTelemetry of its own container image. It does not start with the newest.
 PHOENIX = Peer("arize-phoenix", "20.26.1", ("opentelemetry-sdk==1.45.0", "opentelemetry-instrumentation==0.66b0"))
-PEERS = [PHOENIX]
+_LANGGRAPH = ("langgraph==1.3.6", "langchain==1.7.1", "langchain-openai==1.8.11")
+# The agents that the tests of MLflow and Langfuse trace run here too.
+MLFLOW = Peer("mlflow", "3.19.0", ("langfuse==5.3.0", *_LANGGRAPH))
+PEERS = [MLFLOW, PHOENIX]
 
 PHOENIX_OFFLINE = {
     "PHOENIX_TELEMETRY_ENABLED": "false",
@@ -70,6 +74,11 @@ PHOENIX_OFFLINE = {
     "PHOENIX_DISABLE_AGENT_ASSISTANT": "true",
     "PHOENIX_ALLOWED_SANDBOX_PROVIDERS": "NONE",
     "PHOENIX_HOST": "127.0.0.1",
+}
+MLFLOW_OFFLINE = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
 }
 
 
@@ -99,6 +108,28 @@ def running_phoenix(folder: str) -> Iterator[RunningPhoenix]:
             yield RunningPhoenix(url, f"127.0.0.1:{grpc}", server.pid)
         finally:
             server.kill()
+
+
+@contextmanager
+def running_mlflow(folder: str) -> Iterator[str]:
+    """Start an MLflow that keeps its database in the folder, and give its address."""
+    port, log = free_port(), Path(folder, "mlflow.log")
+    command = [MLFLOW.python.with_name("mlflow"), "server", "--host", "127.0.0.1", "--port", str(port)]
+    command += ["--workers", "1", "--backend-store-uri", "sqlite:///mlflow.db"]
+    env, url = bare_environment(folder, **MLFLOW_OFFLINE), f"http://127.0.0.1:{port}"
+    with (
+        log.open("w") as output,
+        subprocess.Popen(command, env=env, cwd=folder, stdout=output, stderr=output, process_group=0) as server,
+    ):
+        try:
+            deadline = time.monotonic() + 600
+            while not _answers(f"{url}/health"):
+                assert server.poll() is None and time.monotonic() < deadline, log.read_text()
+                time.sleep(0.2)
+            yield url
+        finally:
+            # The command starts the server as a process of its own.
+            os.killpg(server.pid, signal.SIGKILL)
 
 
 def _answers(url: str) -> bool:
