@@ -54,7 +54,7 @@ class Mlflow(Backend):
         bounds = ((">=", since_ns), ("<=", until_ns))
         wanted = " AND ".join(f"timestamp_ms {sign} {bound // 10**6}" for sign, bound in bounds if bound is not None)
         for page in self._search(wanted):
-            yield [ListedTrace(hex_trace_id(info["trace_id"]), is_running=_is_running(info)) for info in page]
+            yield list(map(_listed, page))
 
     def fetch(self, trace_ids: Sequence[str]) -> Iterable[Span]:
         """Ask as MLflow's UI does.
@@ -158,8 +158,13 @@ def _assessment(verdict: WriteBack, score: Score) -> _Json:
     }
 
 
-def _is_running(info: _Json) -> bool:
-    return info.get("state") == "IN_PROGRESS"
+def _listed(info: _Json) -> ListedTrace:
+    trace_id = hex_trace_id(info["trace_id"])
+    if (is_running := info.get("state") == "IN_PROGRESS") or "execution_duration" not in info:
+        return ListedTrace(trace_id, is_running=is_running)
+    # MLflow rounds both the start and the duration down to a millisecond.
+    seconds = float(info["execution_duration"].removesuffix("s")) + 0.002
+    return ListedTrace(trace_id, end_ns=time_of(info["request_time"]) + int(seconds * 1e9))
 
 
 def _is_by_person(assessment: _Json) -> bool:
