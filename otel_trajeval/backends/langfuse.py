@@ -101,14 +101,19 @@ class Langfuse(Backend):
             )
 
     def write(self, verdicts: Sequence[WriteBack]) -> None:
-        trace_ids = {trace_id for verdict in verdicts for trace_id in (verdict.trace_id, *verdict.span_ids)}
-        observations = self._observations(trace_ids, "core,basic")
+        trace_ids = {trace_id for verdict in verdicts for trace_id in verdict.trace_ids}
+        targets: dict[tuple[str, str | None], _Json] = {}
+        for place, found in self._observations(trace_ids, "core,basic").items():
+            # The newest come first. The SDK may leave out the root, so the oldest stands for the trace.
+            targets[place] = targets[place[0], None] = found
         wanted: dict[str, _Json] = {}
+        missing = None
         for verdict in {verdict.run_id: verdict for verdict in verdicts}.values():
             for score in verdict.scores:
-                if not (target := observations.get((score.trace_id, score.span_id or verdict.root_span_id))):
-                    raise NotFound(f"Langfuse does not have all of the trace {score.trace_id}.")
-                wanted[verdict.id_of(score)] = _score(verdict, score, target)
+                if target := targets.get((score.trace_id, score.span_id)):
+                    wanted[verdict.id_of(score)] = _score(verdict, score, target)
+                else:
+                    missing = score.trace_id
         runs = {verdict.metadata["run"] for verdict in verdicts}
         stale = []
         for old in self._scores(trace_ids):
@@ -123,6 +128,8 @@ class Langfuse(Backend):
             self._create(scores)
         for score_id in stale:
             self.api.request("DELETE", f"{_API}/scores/{quote(score_id, safe='')}")
+        if missing:
+            raise NotFound(f"Langfuse does not have all of the trace {missing}.")
 
     def _create(self, scores: list[_Json]) -> None:
         """Send scores as a list. Earlier releases of Langfuse 4 refuse that, and take one in each request."""

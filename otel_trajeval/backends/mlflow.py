@@ -85,9 +85,9 @@ class Mlflow(Backend):
                     )
 
     def write(self, verdicts: Sequence[WriteBack]) -> None:
-        infos = self._infos({trace_id for verdict in verdicts for trace_id in (verdict.trace_id, *verdict.span_ids)})
+        infos = self._infos({trace_id for verdict in verdicts for trace_id in verdict.trace_ids})
         for verdict in verdicts:
-            for trace_id in dict.fromkeys((verdict.trace_id, *verdict.span_ids)):
+            for trace_id in verdict.trace_ids:
                 if trace_id not in infos:
                     raise NotFound(f"MLflow has no trace {trace_id} in the experiment {self.address.project}.")
                 scores = [score for score in verdict.scores if score.trace_id == trace_id]

@@ -4,11 +4,15 @@ import json
 
 import pytest
 
+from otel_trajeval import evaluate
+from otel_trajeval.backends import NotFound, open_backend, write_back
+from otel_trajeval.model import Evaluation
 from otel_trajeval.settings import Settings
 from otel_trajeval.store import read_labels
 from tests.support.command import trajeval
 from tests.support.langfuse_server import KEYS, LangfuseServer
 from tests.support.pulling import LOOKUP, REFUND, assert_same_as_file, diagnosed, judged, printed, recorded_run
+from tests.support.spans import read
 
 
 @pytest.fixture
@@ -32,7 +36,7 @@ def scores(server):
 
 def test_a_trace_over_several_pages_is_read_whole_with_the_metadata_that_was_cut(langfuse, tmp_path):
     langfuse.page_size = 4
-    stored(langfuse)
+    stored(langfuse, capture="otel_openai_latest")
     assert any(len(text) > 200 for found in langfuse.observations for text in found["metadata"].values())
     assert_same_as_file(langfuse.address, langfuse.spans, tmp_path)
 
@@ -130,3 +134,18 @@ def test_a_wrong_key_names_the_variables(langfuse, monkeypatch):
 def test_a_server_without_the_observations_api_is_explained(langfuse):
     done = trajeval("diagnose", f"{langfuse.address}/shop")
     assert done.returncode and "version 4" in " ".join(done.stderr.split())
+
+
+def test_the_runs_scores_do_not_wait_for_spans_that_langfuse_lacks(langfuse):
+    spans = recorded_run()
+    run = read(*spans)
+    verdict = write_back(Evaluation(run, evaluate(run)))
+    backend = open_backend(langfuse.address, Settings())
+    with pytest.raises(NotFound):
+        backend.write([verdict])
+    assert not langfuse.scores
+
+    langfuse.ingest([span for span in spans if span.name.startswith("chat")])
+    with pytest.raises(NotFound):
+        backend.write([verdict])
+    assert scores(langfuse)["trajeval.outcome", None] == "fail"

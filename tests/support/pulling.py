@@ -52,6 +52,7 @@ def assert_same_as_file(address, spans, folder):
         return steps, {key: verdict[key] for key in ("trace_id", "outcome", "coverage", "warnings", "failure_steps")}
 
     steps, verdict = told(address)
-    assert (steps, verdict) == told(capture)
+    from_file = told(capture)
+    assert (steps, verdict) == from_file, f"{steps}\n{verdict}\n{from_file}"
     assert (len(steps), verdict["outcome"], verdict["failure_steps"][0]["step_id"]) == (11, "fail", REFUND)
     return verdict
