@@ -16,6 +16,7 @@ TOPICS = (
     "wake_up",
     "receiver",
     "phoenix",
+    "backend",
     "rules",
     "serializer",
     "ingest",
@@ -26,7 +27,7 @@ TOPICS = (
     "page",
     "peers",
 )
-NEED_LINUX = ("wake_up", "receiver", "phoenix", "peers")
+NEED_LINUX = ("wake_up", "receiver", "phoenix", "backend", "peers")
 
 
 def hardware() -> str:

@@ -12,16 +12,9 @@ from otel_trajeval import TrajectoryProcessor
 from tests.processor.test_late_spans import tool
 from tests.support.backend import eventually
 from tests.support.receiver import Receiver
-from tests.support.servers import running_phoenix
 from tests.support.tracing import short_run
 
 pytestmark = pytest.mark.servers
-
-
-@pytest.fixture(scope="module")
-def phoenix(tmp_path_factory):
-    with running_phoenix(str(tmp_path_factory.mktemp("phoenix"))) as running:
-        yield running
 
 
 @pytest.fixture

@@ -66,7 +66,18 @@ PHOENIX = Peer("arize-phoenix", "20.26.1", ("opentelemetry-sdk==1.45.0", "opente
 _LANGGRAPH = ("langgraph==1.3.6", "langchain==1.7.1", "langchain-openai==1.8.11")
 # The agents that the tests of MLflow and Langfuse trace run here too.
 MLFLOW = Peer("mlflow", "3.19.0", ("langfuse==5.3.0", *_LANGGRAPH))
-PEERS = [MLFLOW, PHOENIX]
+PHOENIX_AGENT = Peer(
+    "arize-phoenix-otel",
+    "0.17.2",
+    (
+        "langchain-core==1.9.7",
+        "langchain-openai==1.8.11",
+        "langgraph==1.3.6",
+        "openinference-instrumentation-langchain==0.1.90",
+        "opentelemetry-sdk==1.45.0",
+    ),
+)
+PEERS = [MLFLOW, PHOENIX, PHOENIX_AGENT]
 
 PHOENIX_OFFLINE = {
     "PHOENIX_TELEMETRY_ENABLED": "false",
