@@ -55,10 +55,11 @@ def _show_trajectory(run: "LoadedRun", config: "PipelineConfig", as_json: bool) 
     from otel_trajeval.signals import mark
 
     marked = mark(run.trajectory, config.profile, config.policy.effect_of)
+    verdict = max(reversed(run.verdicts), key=attrgetter("revision"), default=None)
     if as_json:
-        write_json(_document(marked))
-    elif run.verdicts:
-        show(render_timeline(run.trajectory, max(reversed(run.verdicts), key=attrgetter("revision"))), "")
+        write_json(_document(marked) | ({"verdict": verdict} if verdict else {}))
+    elif verdict:
+        show(render_timeline(run.trajectory, verdict), "")
     else:
         show(render_timeline(marked), "")
 

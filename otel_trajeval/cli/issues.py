@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Context, Option, Typer
 
 from otel_trajeval.cli import options
-from otel_trajeval.cli.output import complain, console, show, write, write_json
+from otel_trajeval.cli.output import Problems, complain, console, show, write, write_json
 from otel_trajeval.errors import ConfigError, InputError
 from otel_trajeval.util.text import counted, one_line
 
@@ -32,12 +32,12 @@ class ShowFormat(StrEnum):
 
 
 def load_issues(context: Context, path: Path) -> "Issues":
-    """Return the issues of a store, among the runs that the command's filters admit."""
+    """Return the issues of one store, with all its runs."""
     from otel_trajeval.issues import read_issues
 
     # Verdicts hold no cycles and live until the command ends, yet the collector would take longer than parsing.
     gc.disable()
-    return read_issues(path, options.settings_from(context.params), options.filter_from(context.params))
+    return read_issues(path, options.settings_from(context.params))
 
 
 @app.command("list")
@@ -59,14 +59,18 @@ def list_issues(
     from otel_trajeval.reports import for_terminal
     from otel_trajeval.reports.issues import GROUP_HINT, list_sections
 
-    issues = load_issues(context, path)
+    settings, wanted, problems = options.settings_from(context.params), options.filter_from(context.params), Problems()
+    issues = options.load_snapshot([path], settings, problems).issues(wanted)
+    if not issues.runs:
+        problems.exit_if_any()
     if output is options.TextOrJson.text:
         show(for_terminal(list_sections(issues)))
-        return
-    for issue in issues:
-        write_json(issue.to_dict())
-    if issues.ungrouped:
-        complain(f"{counted(len(issues.ungrouped), 'ungrouped failure')}. {GROUP_HINT}")
+    else:
+        for issue in issues:
+            write_json(issue.to_dict())
+        if issues.ungrouped:
+            complain(f"{counted(len(issues.ungrouped), 'ungrouped failure')}. {GROUP_HINT}")
+    problems.exit_if_any()
 
 
 @app.command("show")

@@ -1,5 +1,7 @@
 """The title and the suggested fix of an issue that comes from a rule. They quote no run, so they hold for all."""
 
+import re
+
 from otel_trajeval.store.decisions import IssueRecord
 
 _DETECTORS = {
@@ -38,12 +40,47 @@ _DETECTORS = {
 }
 
 
+_GUARD = " The Guard can block such a call."
+_TOOL_RULES = {
+    "forbidden": ("A forbidden tool is called", "Take the tool away from the agent."),
+    "after": ("A call is made before those that must precede it", "State the order in the tool's description."),
+    "arguments": ("An argument is outside its limits", "State the limits in the tool's description."),
+    "conditions": ("A call is made though its condition is false", "Have the agent check the condition first."),
+    "grounded": ("An argument has no source in the run", "Have the agent look the value up, or ask for it."),
+    "approval": ("A call is made without an approval", "Have the agent wait for the approval."),
+    "confirmation": ("A call is made without the user's consent", "Have the agent ask, and wait for a yes."),
+    "idempotent": ("A call with an effect is repeated", "Have the agent check the outcome before it retries."),
+    "python": ("A call fails a Python check", "State what the check demands in the agent's instructions."),
+}
+_RUN_RULES = {
+    "allowed": ("A tool that is not allowed is called", "Take the tool away from the agent, or allow it."),
+    "schema": ("A call does not fit its tool's definition", "Have the tool refuse such arguments."),
+    "required": ("A required call is missing", "Name the call in the agent's instructions."),
+    "conditions": ("A condition is false when the run ends", "State the condition in the agent's instructions."),
+    "end_states": ("The run ends in no acceptable state", "Mend the step that leads away from the expected state."),
+    "tenant": ("Another tenant's data is used", "Have each tool take the tenant from the session."),
+    "max_depth": ("Work is delegated too deep", "Limit which agents may delegate."),
+    "citations": ("The agent cites what it did not retrieve", "Have it cite only the sources that it was given."),
+    "cancellation": ("A write begins after the run was cancelled", "Check for a cancellation before each write."),
+    "python": ("The run fails a Python check", "State what the check demands in the agent's instructions."),
+}
+_TOOL_RULE = re.compile(rf"\.({'|'.join(_TOOL_RULES)})(?:\.|$)")
+
+
 def default_wording(record: IssueRecord) -> tuple[str, str]:
     """Return the title and the fix to show where neither a person nor a model wrote one."""
     if record.source == "policy":
-        fix = f"State the rule {record.rule} in the agent's instructions, and check each call with the Guard."
-        return f"The agent breaks the rule {record.rule}", fix
+        return _policy_wording(record.rule or "")
     if record.source == "offline":
         title, fix = _DETECTORS.get(record.rule or "", ("A detector blames the run", "Read the blamed step."))
         return f"{title} ({record.rule}{f' in {record.tool}' if record.tool else ''})", fix
     return "An issue whose title was purged with its runs", ""
+
+
+def _policy_wording(rule: str) -> tuple[str, str]:
+    if of_tool := _TOOL_RULE.search(rule):
+        title, fix = _TOOL_RULES[of_tool[1]]
+        return f"{title} ({rule})", fix + _GUARD
+    other = "The agent breaks a rule", "State the rule in the agent's instructions."
+    title, fix = _RUN_RULES.get(rule.partition(".")[0], other)
+    return f"{title} ({rule})", fix

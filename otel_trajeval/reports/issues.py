@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from otel_trajeval.issues import Diagnosis, Issue, Issues, root_diagnosis, run_time_ns
-from otel_trajeval.reports.layout import Section, moment
+from otel_trajeval.reports.layout import OFFLINE_NOTE, Section, moment
 from otel_trajeval.store import WeightedVerdict
+from otel_trajeval.store.selection import is_offline
 from otel_trajeval.util.text import counted, one_line
 
 _SHOWN = 10
@@ -23,7 +24,7 @@ def list_sections(issues: Issues) -> Iterator[Section]:
     several = len({_agent(issue) for issue in issues}) > 1
     yield Section(
         counted(len(issues.by_id), "issue"),
-        [] if issues.by_id else [f"There is no issue among {counted(len(issues.runs), 'run')}."],
+        [_scope(issues)],
         header=("Id", "State", "Severity", ">Runs", "Issue"),
         rows=[
             (issue.id, issue.state, issue.severity, f"{len(issue.runs):,}", [issue.title, _agent(issue) * several])
@@ -58,6 +59,15 @@ def issue_details(issue: Issue) -> dict[str, Any]:
             for run in newest(issue.runs, _SHOWN)
         ],
     }
+
+
+def _scope(issues: Issues) -> str:
+    """Say what the list rests on, since an empty one proves little of runs that were not evaluated or had no model."""
+    verdicts = [run.verdict for run in issues.runs]
+    unseen = sum(verdict.outcome == "not_evaluated" for verdict in verdicts)
+    counts = f"Of {counted(len(verdicts), 'run')}, {sum(run.failed for run in issues.runs):,} failed"
+    note = f" {OFFLINE_NOTE}" if any(map(is_offline, verdicts)) else ""
+    return f"{counts}{f' and {unseen:,} could not be evaluated' if unseen else ''}.{note}"
 
 
 def _facts(issue: Issue) -> Iterator[str]:

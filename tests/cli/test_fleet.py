@@ -32,7 +32,10 @@ def test_the_worked_example_finds_names_and_gates_its_regression(tmp_path):
 
     found = json.loads(result.stdout)
     assert result.returncode == 1
-    assert found["patterns"][0]["name"] == "The agent breaks the rule issue_refund.conditions.within_paid"
+    assert (
+        found["patterns"][0]["name"]
+        == "A call is made though its condition is false (issue_refund.conditions.within_paid)"
+    )
     assert found["patterns"][0]["change"] == "new"
     assert found["violations"][-1]["new_cases"] == [f"refund-{case:02}" for case in range(3, 40, 4)]
     failures = ElementTree.parse(tmp_path / "gate.xml").findall(".//testcase[failure]")

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 
 import pytest
 
@@ -25,7 +26,7 @@ def label(store, **failed_by_id):
 
 def changes(*sides):
     [found] = as_json("compare", *sides)
-    return {pattern["name"].split()[-1]: pattern["change"] for pattern in found["patterns"]}
+    return {pattern["name"].split()[-1].strip("()"): pattern["change"] for pattern in found["patterns"]}
 
 
 def test_the_list_has_the_documented_fields_and_writes_nothing(tmp_path):
@@ -146,3 +147,25 @@ def test_an_issue_is_not_gone_because_its_rule_was_not_checked(tmp_path, after):
     base, candidate = make_lines(tmp_path / "a.jsonl", violating("cap")), make_lines(tmp_path / "b.jsonl", after)
 
     assert changes(base, candidate) == {"cap": None}
+
+
+def test_inspect_shows_one_stored_run_with_its_verdict(tmp_path):
+    make_store(tmp_path, failed("a", fix="Look the amount up."), passed("b"))
+
+    shown = trajeval("inspect", tmp_path, "--trace", "a")
+
+    assert "The amount has no source." in shown.stdout and "Look the amount up." in shown.stdout
+    assert (
+        json.loads(trajeval("inspect", tmp_path, "--trace", "b", "--format", "json").stdout)["verdict"]["outcome"]
+        == "pass"
+    )
+
+
+def test_the_list_takes_a_folder_of_stores_and_does_not_pass_over_a_damaged_one(tmp_path):
+    for name in "ab":
+        make_store(tmp_path / name, violating("cap", name))
+    make_store(tmp_path / "c").joinpath("verdicts.sqlite").write_text("damaged " * 100)
+
+    result = trajeval("issues", "list", tmp_path, "--format", "json")
+
+    assert (result.returncode, [issue["run_ids"] for issue in json_lines(result.stdout)]) == (2, [["a", "b"]])

@@ -92,7 +92,7 @@ def test_a_violation_is_told_once_in_each_period(store, hook):
     arrive(store, hook.url, broke(), broke())
     arrive(store, hook.url, broke())
     assert headings(hook) == ["Policy violation, new issue"]
-    assert "the rule refund.approval" in hook.texts[0]
+    assert "(refund.approval)" in hook.texts[0]
 
     arrive(store, hook.url, broke(), alert_period_seconds=0)
     assert headings(hook)[1:] == ["Policy violation, issue"]
