@@ -44,9 +44,9 @@ def ui(
     from otel_trajeval.ui import PageServer
 
     settings = options.settings_from(context.params)
-    stopped = threading.Event()
+    stopped, kinds = threading.Event(), (signal.SIGINT, signal.SIGTERM)
     with PageServer(settings, settings.ui_listen) as page:
-        for kind in (signal.SIGINT, signal.SIGTERM):
+        for kind in kinds:
             signal.signal(kind, lambda *_: stopped.set())
         complain(f"the page is at {page.url}")
         if doubt := doubt_about(settings.trace_url):
@@ -55,3 +55,6 @@ def ui(
         # A wait with no end cannot be interrupted on Windows.
         while not stopped.wait(0.5):
             pass
+        # A model's call that is under way is waited for, unless a second signal comes.
+        for kind in kinds:
+            signal.signal(kind, signal.SIG_DFL)

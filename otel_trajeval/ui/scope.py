@@ -63,8 +63,12 @@ class Scope:
         return runs[0]
 
     def passing(self, run: WeightedVerdict) -> WeightedVerdict | None:
-        """Return the newest other run of the same case that passed, or failing that, in which nothing was found."""
-        others = [other for other in self._unfailed.get(_case(run), ()) if other is not run]
+        """Return another run of the same case that passed, or failing that, in which nothing was found.
+
+        As in `compare`, runs that name no case pair by their id.
+        """
+        alike = self._by_case[_case(run)] if run.verdict.case_id else self._by_id[run.verdict.trajectory_id]
+        others = [other for other in alike if other is not run and _case(other) == _case(run) and _is_clean(other)]
         return next((other for other in others if other.verdict.outcome == "pass"), others[0] if others else None)
 
     def row(self, run: WeightedVerdict, trajectory: Trajectory | None) -> dict[str, Any]:
@@ -122,11 +126,10 @@ class Scope:
         return by_id
 
     @cached_property
-    def _unfailed(self) -> dict[object, list[WeightedVerdict]]:
+    def _by_case(self) -> dict[object, list[WeightedVerdict]]:
         by_case = defaultdict(list)
         for run in self.runs:
-            verdict = run.verdict
-            if verdict.case_id and verdict.outcome in ("pass", "no_findings") and not verdict.violations:
+            if run.verdict.case_id:
                 by_case[_case(run)].append(run)
         return by_case
 
@@ -155,3 +158,7 @@ def comparison(trajectory: Trajectory, passing: WeightedVerdict, other: Trajecto
 
 def _case(run: WeightedVerdict) -> object:
     return run.verdict.service, run.verdict.agent, run.verdict.case_id
+
+
+def _is_clean(run: WeightedVerdict) -> bool:
+    return run.verdict.outcome in ("pass", "no_findings") and not run.verdict.violations

@@ -35,6 +35,7 @@ def test_a_link_names_its_run_through_revisions_and_shared_ids(tmp_path):
         make_store(tmp_path, failed("newest", start_ns=10**18), failed("trace", run="late", revision=2))
 
         assert [page.get("run", key=key)["row"]["outcome"] for key in (one, two, early)] == ["pass", "fail", "fail"]
+        assert page.get("run", key=two)["passing"] == one
         assert "2 runs have the id" in page.send("GET", "api/run?key=chat").json()["error"]
 
 
