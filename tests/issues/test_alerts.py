@@ -2,6 +2,7 @@
 
 import logging
 import multiprocessing
+import subprocess
 import time
 from contextlib import contextmanager
 
@@ -18,10 +19,11 @@ from otel_trajeval.settings import Settings, load_settings
 from otel_trajeval.util.log import RateLimitedLog
 from tests.processor.test_late_spans import tool
 from tests.support.backend import eventually
-from tests.support.command import trajeval
+from tests.support.command import TRAJEVAL, trajeval
 from tests.support.model_server import ModelServer, Reply
 from tests.support.paths import EXAMPLES
 from tests.support.receiver import free_port
+from tests.support.scripted_phoenix import ScriptedPhoenix, refund_trace
 from tests.support.tracing import App, short_run
 from tests.support.verdicts import failed, make_store, passed
 from tests.support.webhook import SECRET, WebhookServer
@@ -265,3 +267,17 @@ def test_a_processor_alerts_from_the_application_and_from_its_forks(tmp_path, ho
         assert len(hook.texts) == 1
         call("wipe", "drop")
     assert [text.splitlines()[0].rpartition(" ")[2] for text in hook.texts] == ["wipe.forbidden", "drop.forbidden"]
+
+
+def test_following_a_backend_alerts_with_no_flag(store, hook, monkeypatch):
+    monkeypatch.setenv("TRAJEVAL_ALERT_WEBHOOK", hook.url)
+    flags = "--follow", "--since", "1d", "--store", store
+    with (
+        ScriptedPhoenix(refund_trace(), refund_trace(395.0)) as phoenix,
+        subprocess.Popen([*TRAJEVAL, "diagnose", phoenix.address, *flags]) as process,
+    ):
+        try:
+            eventually(lambda: hook.texts or process.poll() is not None)
+        finally:
+            process.terminate()
+    assert (headings(hook), process.returncode) == (["New issue"], 0)

@@ -1,10 +1,7 @@
 """Live verdicts reach a backend's own scores, whenever their traces arrive. The backend here is a scripted Phoenix."""
 
-import json
-import threading
 import time
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
@@ -20,48 +17,38 @@ from otel_trajeval.settings import Settings
 from otel_trajeval.util.log import RateLimitedLog
 from tests.support.backend import Backend, eventually
 from tests.support.receiver import Receiver
+from tests.support.scripted_phoenix import ScriptedPhoenix
 from tests.support.spans import agent, execute
 from tests.support.tracing import short_run
 
 
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.answer(200)
+class LatePhoenix(ScriptedPhoenix):
+    """Its first posts get `faults`, and it has a trace once `has` says so."""
 
-    def do_POST(self):
-        server = self.server
-        annotations = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["data"]
-        server.posts.append(time.monotonic())
-        if server.faults:
-            self.answer(*server.faults.pop(0))
-        elif all(server.has(each["trace_id"]) for each in annotations if "trace_id" in each):
-            server.written += annotations
-            self.answer(200)
-        else:
-            self.answer(404)
+    def __init__(self):
+        super().__init__()
+        self.posts, self.faults, self.has = [], [], lambda _: True
 
-    def answer(self, status, retry_after=""):
-        self.send_response(status)
-        self.send_header("Retry-After", retry_after)
-        self.end_headers()
-        self.wfile.write(b'{"data": []}')
-
-    def log_message(self, *_):
-        pass
+    def _annotate(self, annotations):
+        self.posts.append(time.monotonic())
+        if self.faults:
+            return self.faults.pop(0)
+        if not all(self.has(each["trace_id"]) for each in annotations if "trace_id" in each):
+            return 404, "Traces do not exist."
+        self.annotations += annotations
+        return 200, {"data": []}
 
 
 @pytest.fixture
 def phoenix():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.posts, server.faults, server.written, server.has = [], [], [], lambda _: True
-        server.address = f"phoenix+http://127.0.0.1:{server.server_port}/shop"
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
-        server.shutdown()
+    with LatePhoenix() as phoenix:
+        yield phoenix
 
 
 def outcomes(phoenix):
-    return [(it["trace_id"][0], it["result"]["label"]) for it in phoenix.written if it["name"] == "trajeval.outcome"]
+    return [
+        (it["trace_id"][0], it["result"]["label"]) for it in phoenix.annotations if it["name"] == "trajeval.outcome"
+    ]
 
 
 def scores(letter, outcome="pass"):
@@ -95,7 +82,7 @@ def test_a_missing_trace_holds_up_no_other_and_gets_only_its_last_revision(phoen
 
 
 def test_a_rate_limit_is_honoured_even_at_shutdown(phoenix):
-    phoenix.faults = [(429, "1")]
+    phoenix.faults = [(429, "", {"Retry-After": 1})]
     with writing(phoenix, scores("a")):
         pass
     assert outcomes(phoenix) == [("a", "pass")]
@@ -103,7 +90,7 @@ def test_a_rate_limit_is_honoured_even_at_shutdown(phoenix):
 
 
 def test_a_refused_verdict_is_given_up_alone(phoenix, caplog):
-    phoenix.faults = [(422,), (422,)]
+    phoenix.faults = [(422, "no")] * 2
     with writing(phoenix, scores("a"), scores("b")) as queue:
         pass
     assert (outcomes(phoenix), queue.lost) == ([("b", "pass")], 1)
@@ -153,4 +140,4 @@ def test_the_receiver_forwards_spans_while_it_waits_and_finishes_at_shutdown(tmp
         phoenix.has = lambda _: True
         assert receiver.stop() == 0
     assert outcomes(phoenix) == [("a", "fail")]
-    assert [each["span_id"] for each in phoenix.written if "span_id" in each] == [wipe.span_id]
+    assert [each["span_id"] for each in phoenix.annotations if "span_id" in each] == [wipe.span_id]
