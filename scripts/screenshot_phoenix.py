@@ -18,11 +18,15 @@ def photograph(url: str, folder: Path, picture: Path) -> None:
     project.run_agent(folder, 395.0)
     [verdict] = evaluate_many(project.address, write_back=True)
     with chromium() as browser:
-        page = browser.new_page(viewport={"width": 1480, "height": 760}, color_scheme="light")
+        page = browser.new_page(viewport={"width": 1900, "height": 1000})
+        page.add_init_script("localStorage.setItem('arize-phoenix-theme', 'light')")
         page.set_default_timeout(120_000)
         page.goto(f"{url}/redirects/spans/{verdict.failure_steps[0].span_id}")
-        page.get_by_text("invented_information").first.wait_for()
-        page.screenshot(path=picture)
+        page.get_by_role("tabpanel", name="Info").get_by_role("button", name="Annotations", exact=True).click()
+        for text in ("trajeval.root_cause", "issue_refund was called with amount 395", "R-77"):
+            page.get_by_text(text).locator("visible=true").last.wait_for()
+        page.mouse.move(0, 0)
+        page.screenshot(path=picture, animations="disabled")
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.rel
 # tests/backends/test_manual.py follows the console blocks. Text blocks are pictures, records and benchmark commands.
 NOT_FOLLOWED = {
     "backends.md": "console",
-    **dict.fromkeys(("jaeger.md", "langfuse.md", "mlflow.md"), "console"),
+    **dict.fromkeys(("jaeger.md", "langfuse.md", "mlflow.md", "phoenix.md"), "console"),
     "attributes.md": "text",
     "how-it-works.md": "text",
     "performance.md": "text",

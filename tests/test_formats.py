@@ -9,6 +9,7 @@ from contextlib import closing
 import pytest
 
 from otel_trajeval.annotate import carries_verdict
+from otel_trajeval.backends.index import TraceIndex, short_hash
 from otel_trajeval.issues import IssueEditor, NewIssue, read_issues
 from otel_trajeval.judge import JudgeError
 from otel_trajeval.llm.spend import Ledger
@@ -135,6 +136,15 @@ def test_a_conversation_log_of_format_1_still_holds_its_approval(settings):
     with closing(ConversationLog(settings)) as log:
         [approval] = log.join(refund_run(id="later", conversation_id="conversation-7")).records
     assert "lead:kim" in approval.attributes.values()
+
+
+def test_a_follow_state_of_format_1_still_knows_its_place_and_its_runs(tmp_path):
+    (path := tmp_path / "follow.sqlite").write_bytes(gzip.decompress((SAMPLES / "follow-1.sqlite.gz").read_bytes()))
+    with closing(TraceIndex(path)) as index:
+        index.link({"c" * 32: [("conversation", "talk")]})
+        assert index.position() == (1_790_000_000 * 10**9, 1_790_000_600 * 10**9)
+        assert index.judged("talk") == (short_hash("content"), 2, None)
+        assert sorted(index.linked("c" * 32)) == ["a" * 32, "b" * 32, "c" * 32]
 
 
 def test_verdict_lines_of_format_1_are_read_whole():

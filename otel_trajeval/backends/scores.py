@@ -13,13 +13,10 @@ PREFIX = "trajeval."
 """The name of each of our scores starts with this, so that none is taken for a person's."""
 FAILURE = "trajeval.failure"
 
-_OUTCOME_VALUES = {"fail": 0.0, "pass": 1.0}
-"""The other outcomes have no number, since an average would count them as a success or a failure."""
-
 
 @dataclass(frozen=True, slots=True)
 class Score:
-    """One named result. It has a label, a value or both. A run has one of each name on each span."""
+    """One named result. It has a label or a value. A run has one of each name on each span."""
 
     name: str
     trace_id: str
@@ -99,7 +96,8 @@ def _on_run(verdict: Verdict, trace_id: str) -> Iterator[Score]:
         return Score(name, trace_id, None, label, value, attribute_text(explanation or ""))
 
     cause = verdict.root_cause or verdict.reason
-    yield score(names.OUTCOME, verdict.outcome, _OUTCOME_VALUES.get(verdict.outcome), cause)
+    # The outcome has no number. A backend would show that in place of the word, and average what was not evaluated.
+    yield score(names.OUTCOME, verdict.outcome, None, cause)
     if verdict.failure_steps:
         yield score(names.ROOT_CAUSE, verdict.failure_steps[0].category, None, cause)
     if verdict.fix:

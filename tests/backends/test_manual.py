@@ -13,6 +13,8 @@ from tests.support.peers import CACHE, CONFIGS, JAEGER, JAEGER_CONFIG
 
 pytestmark = pytest.mark.backends
 
+[WALK_THROUGH] = [text for _, text in blocks(ROOT / "docs" / "backends.md") if "build-backends" in text]
+
 
 @contextmanager
 def reader_with_real_peers(folder):
@@ -25,25 +27,24 @@ def reader_with_real_peers(folder):
         yield reader
 
 
-def root_causes(reader, search):
-    traces = json.loads(reader.run("bash", "-c", reader.addresses.translate(search)))["data"] or []
-    spans = [span["operationName"] for trace in traces for span in trace["spans"]]
-    return sorted(name for name in spans if name.startswith("1. "))
+def root_causes(reader):
+    search = WALK_THROUGH[WALK_THROUGH.index("curl") :]
+    found = json.loads(reader.run("bash", "-c", reader.addresses.translate(search))).get("result", {})
+    scopes = [scope for resource in found.get("resourceSpans", ()) for scope in resource["scopeSpans"]]
+    return sorted(span["name"] for scope in scopes for span in scope["spans"] if span["name"].startswith("1. "))
 
 
 def test_getting_started_ends_with_a_failed_run_in_jaeger_for_each_way_in(tmp_path):
-    search = "curl 'http://127.0.0.1:16686/api/traces?service=refund-agent&tag=trajeval.outcome:fail'"
     with reader_with_real_peers(tmp_path) as reader:
         for block in blocks(GETTING_STARTED):
             reader.follow(*block)
-        eventually(lambda: root_causes(reader, search) == [*["1. invented info"] * 2, "1. policy violation"])
+        eventually(lambda: root_causes(reader) == [*["1. invented info"] * 2, "1. policy violation"])
 
 
 def test_the_walk_through_with_a_collector_ends_with_the_failed_run_in_jaeger(tmp_path):
-    [session] = [text for _, text in blocks(ROOT / "docs" / "backends.md") if "build-backends" in text]
-    commands = session.replace("$ ", "").replace("scripts/", f"{ROOT}/scripts/")
+    commands = WALK_THROUGH.replace("$ ", "").replace("scripts/", f"{ROOT}/scripts/")
     commands = commands.replace("~/.cache/otel-trajeval", str(CACHE))
     with reader_with_real_peers(tmp_path) as reader:
         # The Collector would serve its own metrics on a fixed port.
         reader.follow("sh", commands.replace("inline.yaml", "inline.yaml --set service.telemetry.metrics.level=none"))
-        eventually(lambda: root_causes(reader, commands.splitlines()[-1]) == ["1. policy violation"])
+        eventually(lambda: root_causes(reader) == ["1. policy violation"])
