@@ -6,6 +6,9 @@ import pytest
 from otel_trajeval.annotate import annotate, carries_verdict, is_marker, markers, stamp_late, with_revision
 from otel_trajeval.model import CATEGORIES, FailureStep, JudgeRun, Origin, Span, SpanEvent, Unchecked, Verdict
 from otel_trajeval.otlp import marker_to_readable
+from tests.support.backend import Backend
+from tests.support.pulling import diagnosed, recorded_run
+from tests.support.receiver import encoded
 from tests.support.runs import llm, run, tool
 
 EARLIER, LATER = "a" * 32, "b" * 32
@@ -148,3 +151,12 @@ def test_a_prompt_verdict_and_a_replayed_trace_keep_their_times(seconds, beside_
 def test_a_marker_that_is_renumbered_is_the_marker_of_that_revision():
     renumbered = [with_revision(marker, RUN.id, 3) for marker in markers(RUN, FAIL, SPANS)]
     assert renumbered == list(markers(RUN, replace(FAIL, revision=3), SPANS))
+
+
+@pytest.mark.parametrize(("emit", "is_stamped"), [("verdicts", True), ("all", False)])
+def test_an_exported_verdict_is_of_the_present_unless_its_trace_goes_with_it(emit, is_stamped, tmp_path):
+    (tmp_path / "old.pb").write_bytes(encoded(recorded_run(days_ago=3)))
+    began = time.time_ns()
+    with Backend() as backend:
+        diagnosed(tmp_path / "old.pb", "--export", backend.http_url, "--emit", emit)
+    assert [summary.start_ns >= began for summary in backend.verdicts] == [is_stamped]

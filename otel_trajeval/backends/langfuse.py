@@ -5,6 +5,7 @@ Its free plan allows 30 requests a minute, so each request is about many traces.
 
 import re
 from base64 import b64encode
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -21,7 +22,7 @@ from otel_trajeval.sources.formats.base import time_of
 from otel_trajeval.sources.formats.exports import hex_id
 from otel_trajeval.sources.formats.langfuse import observation_span
 from otel_trajeval.util.iterables import batched
-from otel_trajeval.util.json import dumps
+from otel_trajeval.util.json import digest, dumps
 
 _API = "/api/public"
 _NAMES_IN_A_URL = 50
@@ -72,8 +73,11 @@ class Langfuse(Backend):
         bounds = {"fromStartTime": since_ns, "toStartTime": until_ns}
         query = {name: iso_time(bound) for name, bound in bounds.items() if bound is not None}
         for page in self._observation_pages(query | {"fields": "core"}):
-            trace_ids = dict.fromkeys(self.trace_id(found["traceId"]) for found in page if found.get("traceId"))
-            yield from batched(map(ListedTrace, trace_ids), _NAMES_IN_A_URL)
+            ends: defaultdict[str, list[str]] = defaultdict(list)
+            for found in filter(lambda found: found.get("traceId"), page):
+                ends[self.trace_id(found["traceId"])].append(found.get("endTime") or "")
+            listed = (ListedTrace(trace_id, digest(ascii(times))) for trace_id, times in ends.items())
+            yield from batched(listed, _NAMES_IN_A_URL)
 
     def fetch(self, trace_ids: Sequence[str]) -> Iterable[Span]:
         observations = self._observations(trace_ids, "core,basic,io,metadata,model,usage")

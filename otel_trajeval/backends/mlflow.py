@@ -16,6 +16,7 @@ from otel_trajeval.model import Span
 from otel_trajeval.sources.formats.base import time_of
 from otel_trajeval.sources.formats.mlflow import hex_trace_id, mlflow_spans
 from otel_trajeval.util.iterables import batched
+from otel_trajeval.util.json import digest, dumps
 
 _TRACES = "/api/3.0/mlflow/traces"
 _EXPERIMENTS = "/api/2.0/mlflow/experiments"
@@ -100,17 +101,18 @@ class Mlflow(Backend):
         held = info.setdefault("assessments", [])
         for old in [found for found in held if _is_of_run(found, verdict)]:
             new = wanted.get(old["assessment_id"])
-            if new and all((old.get(key) or None) == (value or None) for key, value in new.items()):
-                del wanted[old["assessment_id"]]
+            is_same = new and all((old.get(key) or None) == (value or None) for key, value in new.items())
+            # One that a person overrode stays, since a new one would stand beside theirs as valid.
+            if is_same or not old.get("valid", True):
+                wanted.pop(old["assessment_id"], None)
                 continue
             self.api.request("DELETE", f"{path}/{old['assessment_id']}")
             held.remove(old)
-        overridden = {found.get("overrides") for found in held}
         now = iso_time(time.time_ns())
         for key, new in wanted.items():
             # MLflow refuses an id that it has, so neither a retry nor a second writer can add a copy.
-            own = {"assessment_id": key, "valid": key not in overridden, "create_time": now, "last_update_time": now}
-            held.append(self.api.post(path, {"assessment": new | own | {"trace_id": info["trace_id"]}})["assessment"])
+            own = {"assessment_id": key, "create_time": now, "last_update_time": now, "trace_id": info["trace_id"]}
+            held.append(self.api.post(path, {"assessment": new | own})["assessment"])
 
     @cached_property
     def _experiment_id(self) -> str:
@@ -164,7 +166,8 @@ def _listed(info: _Json) -> ListedTrace:
         return ListedTrace(trace_id, is_running=is_running)
     # MLflow rounds both the start and the duration down to a millisecond.
     seconds = float(info["execution_duration"].removesuffix("s")) + 0.002
-    return ListedTrace(trace_id, end_ns=time_of(info["request_time"]) + int(seconds * 1e9))
+    stamp = digest(dumps([seconds, info.get("trace_metadata")], sort_keys=True))
+    return ListedTrace(trace_id, stamp, end_ns=time_of(info["request_time"]) + int(seconds * 1e9))
 
 
 def _is_by_person(assessment: _Json) -> bool:

@@ -149,3 +149,15 @@ def test_the_runs_scores_do_not_wait_for_spans_that_langfuse_lacks(langfuse):
     with pytest.raises(NotFound):
         backend.write([verdict])
     assert scores(langfuse)["trajeval.outcome", None] == "fail"
+
+
+def test_a_traces_stamp_changes_only_when_it_grows(langfuse):
+    def stamps():
+        return [trace.stamp for page in open_backend(langfuse.address, Settings()).search(None, None) for trace in page]
+
+    late, *others = recorded_run()
+    langfuse.ingest(others)
+    before = stamps()
+    assert stamps() == before
+    langfuse.ingest([late])
+    assert stamps() != before

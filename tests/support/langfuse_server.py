@@ -156,6 +156,7 @@ def _observation(span):
         f"attributes.{key}": value for key, value in span.attributes.items() if not key.startswith("langfuse.")
     }
     metadata |= {f"resourceAttributes.{key}": value for key, value in span.origin.resource.items()}
+    usage = json.loads(own.get("usage_details", "{}"))
     return {
         "id": span.span_id,
         "traceId": span.trace_id,
@@ -173,7 +174,7 @@ def _observation(span):
         "input": own.get("input"),
         "output": own.get("output"),
         "model": own.get("model.name"),
-        "usageDetails": json.loads(own.get("usage_details", "{}")),
+        "usageDetails": {key: count for key, count in usage.items() if isinstance(count, int)},
         "metadata": {key: value if isinstance(value, str) else json.dumps(value) for key, value in metadata.items()},
     }
 
