@@ -156,7 +156,7 @@ class Langfuse(Backend):
 
     def _observations(self, trace_ids: Iterable[str], fields: str, **query: str) -> dict[tuple[str, str], _Json]:
         """Return the observations of these traces, by the ids that their spans have."""
-        observations = {}
+        observations: dict[tuple[str, str], _Json] = {}
         for names in self._own_names(trace_ids):
             any_of = [{"type": "stringOptions", "column": "traceId", "operator": "any of", "value": names}]
             wanted = {"traceId": names[0]} if len(names) == 1 else {"filter": dumps(any_of)}

@@ -127,7 +127,7 @@ class Mlflow(Backend):
 
     def _infos(self, trace_ids: Iterable[str]) -> dict[str, _Json]:
         """Return all but the spans of those traces that are in the experiment. MLflow 2 gave its ids no prefix."""
-        infos = {}
+        infos: dict[str, _Json] = {}
         for some in batched(filter(str.isalnum, trace_ids), PAGE_SIZE):
             listed = ", ".join(f"'{prefix}{trace_id}'" for trace_id in some for prefix in ("tr-", ""))
             for page in self._search(f"request_id IN ({listed})"):
