@@ -23,10 +23,11 @@ def photograph(url: str, folder: Path, picture: Path) -> None:
         page.set_default_timeout(120_000)
         page.goto(f"{url}/redirects/spans/{verdict.failure_steps[0].span_id}")
         page.get_by_role("tabpanel", name="Info").get_by_role("button", name="Annotations", exact=True).click()
+        page.get_by_role("tabpanel", name="Info").get_by_text("Table", exact=True).click()
         for text in ("trajeval.root_cause", "issue_refund was called with amount 395", "R-77"):
             page.get_by_text(text).locator("visible=true").last.wait_for()
         page.mouse.move(0, 0)
-        page.screenshot(path=picture, animations="disabled")
+        page.screenshot(path=picture, animations="disabled", clip={"x": 476, "y": 46, "width": 1424, "height": 954})
 
 
 if __name__ == "__main__":
