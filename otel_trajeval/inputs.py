@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
+from otel_trajeval.annotate import is_marker
 from otel_trajeval.errors import ConfigError, InputError
 from otel_trajeval.model import Evaluation
 from otel_trajeval.settings import Settings
@@ -75,8 +76,8 @@ def with_labels_saved(
 
 def _times(run: LoadedRun) -> tuple[int | None, int | None]:
     """Return when a run began and ended. Its spans may reach further than its steps do."""
-    if run.spans:
-        return min(span.start_ns for span in run.spans), max(span.end_ns for span in run.spans)
+    if spans := [span for span in run.spans if not is_marker(span)]:
+        return min(span.start_ns for span in spans), max(span.end_ns for span in spans)
     return run.trajectory.start_ns, run.trajectory.end_ns
 
 

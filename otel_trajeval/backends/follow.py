@@ -29,6 +29,7 @@ RETRY_SECONDS = 300.0
 """How long a run waits for another try when its judge could not be reached, and a message before it is repeated."""
 _REVIEW_SHARE = 0.05
 """The most of its time that following spends on the review."""
+_MOST_FAILURES = 20
 _UNREACHED = ("spend_refused", "circuit_open", "rate_limited", "api_error")
 
 Evaluated = tuple[LoadedRun, Evaluation]
@@ -69,6 +70,7 @@ class Follower:
         self._stamps: dict[str, str] = {}
         self._review: Iterator[Sequence[ListedTrace]] | None = None
         self._review_at = 0.0
+        self._failures = 0
         self._told: dict[str, float] = {}
         self._is_stopped = False
 
@@ -103,8 +105,13 @@ class Follower:
         yield from self._judge(reading, map(changed, pages), evaluate)
         if not self._read_ns and (left_out := reading.left_out()):
             self._on_warning(f"{self._backend.address}: {left_out} Later ones are skipped too.")
-        if not (self._is_stopped or any(error.may_pass for error in reading.errors)):
-            self._stamps = {trace_id: stamp for trace_id, stamp in stamps.items() if trace_id not in reading.waiting}
+        undone = {*reading.waiting, *reading.unread}
+        if self._is_stopped or reading.is_cut_short:
+            return
+        self._stamps = {trace_id: stamp for trace_id, stamp in stamps.items() if trace_id not in undone}
+        # A trace that can never be read must not hold the position for ever. The review goes on trying it.
+        self._failures = self._failures + 1 if reading.unread else 0
+        if not 0 < self._failures <= _MOST_FAILURES:
             self._read_ns = max(min([began_ns, *reading.waiting.values()]), 1)
             self._index.set_position(Position(self._wanted.since_ns or 0, self._read_ns))
 
@@ -141,7 +148,8 @@ class Follower:
             least = earlier.revision + (earlier.content != content) if earlier else 1
             verdict = replace(evaluation.verdict, revision=max(evaluation.verdict.revision, least))
             evaluation = replace(evaluation, verdict=verdict)
-            if self._writes_back and not self._write(run, evaluation, reading):
+            if self._writes_back and not self._write(run, evaluation):
+                reading.waiting |= {span.trace_id: span.start_ns for span in run.spans}
                 continue
             yield run, evaluation
             retry_ns = time.time_ns() + int(RETRY_SECONDS * SECOND_NS) if _was_unreached(verdict.judge) else None
@@ -156,14 +164,11 @@ class Follower:
             if not earlier or is_due or earlier.content != _content(run.trajectory):
                 yield run
 
-    def _write(self, run: LoadedRun, evaluation: Evaluation, reading: Reading) -> bool:
+    def _write(self, run: LoadedRun, evaluation: Evaluation) -> bool:
         """Write a verdict back, and return whether that is the end of it. If not, the next poll takes the run again."""
-        if any(error.may_pass for error in reading.errors):
-            return False
         try:
             write(self._backend, list(filter(None, [write_back(evaluation, run.spans)])))
         except BackendError as error:
-            reading.errors.append(error)
             self._tell(BackendError(f"the verdict on run {run.trajectory.id} was not written: {error}", error.status))
             return not error.may_pass
         return True

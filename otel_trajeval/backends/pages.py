@@ -41,6 +41,10 @@ def search(backend: Backend, since_ns: int | None, until_ns: int | None) -> Iter
 
 def download(backend: Backend, listed: Sequence[ListedTrace]) -> Page:
     """Download the traces. Only a failure that every other page would meet too, such as a wrong key, is raised."""
+    return _narrowed(backend, listed, _attempt(backend, listed))
+
+
+def _attempt(backend: Backend, listed: Sequence[ListedTrace]) -> Page:
     page = Page(running={trace.trace_id for trace in listed if trace.is_running})
     try:
         with understood(backend), _naming_projects(backend):
@@ -49,13 +53,23 @@ def download(backend: Backend, listed: Sequence[ListedTrace]) -> Page:
         if error.status in (401, 403) or isinstance(error, NoSuchProject):
             raise
         page.failures = {trace.trace_id: error for trace in listed}
-        if isinstance(error, UnexpectedAnswer) and len(listed) > 1:
-            # One malformed trace must not cost the rest of its page.
-            page.failures = {}
-            for alone in (download(backend, [trace]) for trace in listed):
-                page.traces |= alone.traces
-                page.ratings |= alone.ratings
-                page.failures |= alone.failures
+    return page
+
+
+def _narrowed(backend: Backend, listed: Sequence[ListedTrace], page: Page) -> Page:
+    """Halve a page that failed, so that one trace which we or the server cannot handle does not cost the rest."""
+    error = next(iter(page.failures.values()), None)
+    if not (error and len(listed) > 1 and (isinstance(error, UnexpectedAnswer) or error.status == 500)):
+        return page
+    middle = len(listed) // 2
+    halves = [(half, _attempt(backend, half)) for half in (listed[:middle], listed[middle:])]
+    if error.status == 500 and all(tried.failures for _, tried in halves):
+        return page
+    page.failures = {}
+    for part in (_narrowed(backend, half, tried) for half, tried in halves):
+        page.traces |= part.traces
+        page.ratings |= part.ratings
+        page.failures |= part.failures
     return page
 
 

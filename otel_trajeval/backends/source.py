@@ -59,7 +59,7 @@ class BackendRuns:
             on_warning(f"{backend.address}: {left_out}")
         if waiting := len(reading.waiting):
             on_warning(f"{backend.address}: left for later, as still running: {counted(waiting, 'trace')}.")
-        elif not (reading.run_count or reading.errors or self.wanted.trace_ids):
+        elif not (reading.run_count or reading.unread or reading.is_cut_short or self.wanted.trace_ids):
             if left_out:
                 advice = "Check that the agent's framework is instrumented."
                 on_problem(InputError(f"{backend.address}: no trace holds an agent's run. {advice}"))
@@ -108,7 +108,10 @@ class Reading:
         self.run_count = 0
         self.waiting: dict[str, int] = {}
         """When each trace that is still running began."""
-        self.errors: list[BackendError] = []
+        self.unread: set[str] = set()
+        """The traces that could not be downloaded."""
+        self.is_cut_short = False
+        """Whether it failed before it had seen every trace."""
 
     def runs(self, pages: Iterable[Sequence[ListedTrace]]) -> Iterator[PulledRun]:
         """Yield the runs that have ended in the listed traces."""
@@ -117,6 +120,7 @@ class Reading:
                 self._report(page)
                 yield from self._runs_in_page(page)
         except BackendError as error:
+            self.is_cut_short = True
             self._stop(error)
         try:
             for groups, page in ahead((groups, self._download(groups)) for groups in self._groups()):
@@ -124,7 +128,10 @@ class Reading:
                 for group in groups:
                     if page.failures.keys().isdisjoint(group):
                         yield from self._runs_in(page, group)
+                    else:
+                        self.unread.update(group)
         except BackendError as error:
+            self.is_cut_short = True
             self._fail(error, f"Some of the {len(self._put_off)} traces that are parts of longer runs were not read.")
 
     def left_out(self) -> str:
@@ -222,6 +229,7 @@ class Reading:
         return settings.root_grace_seconds
 
     def _report(self, page: Page) -> None:
+        self.unread.update(page.failures)
         lost: defaultdict[BackendError, list[str]] = defaultdict(list)
         for trace_id, error in page.failures.items():
             lost[error].append(trace_id)
@@ -238,7 +246,6 @@ class Reading:
 
     def _fail(self, error: BackendError, loss: str) -> None:
         error.args = (f"{error} {loss}",)
-        self.errors.append(error)
         self._on_problem(error)
 
 

@@ -99,10 +99,21 @@ def test_an_outage_loses_no_run_and_pays_for_none_twice(phoenix, route):
     with ModelServer() as model, following(phoenix, None, lines, **judged_by(model)) as step:
         is_lost = lambda request: request.route == route and "trace_ids" not in request.query  # noqa: E731
         phoenix.fault = lambda request: is_lost(request) and (503, "down")
-        assert (step(), step(), len(lines)) == ([], [], 1)
+        assert (step(), step(), len(lines)) == ([], [], len(set(lines)))
         phoenix.fault = lambda _: None
         assert ids(step()) == arrived
     assert (len(model.requests), "tried again" in lines[0]) == (2, True)
+
+
+@pytest.mark.parametrize("method", ["GET", "POST"])
+def test_a_trace_that_the_server_always_fails_on_holds_up_no_other(phoenix, method):
+    bad, *others = arrive(phoenix, *(refund_trace(ago=300 - n) for n in range(5)))
+    lines, posts = [], lambda: sum(request.method == "POST" for request in phoenix.requests)
+    is_bad = {"GET": lambda request: bad in request.query.get("trace_id", ()), "POST": lambda _: posts() == 1}[method]
+    phoenix.fault = lambda request: request.method == method and is_bad(request) and (500, "boom")
+    with following(phoenix, None, lines) as step:
+        assert ids(step()) == others
+    assert bad in lines[0]
 
 
 def judged_by(model):

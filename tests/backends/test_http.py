@@ -113,7 +113,9 @@ def test_a_search_that_keeps_failing_says_what_was_and_was_not_read(phoenix):
     assert "boom" in errors and "stopped after 3 traces" in errors and "The rest were not read" in errors
 
 
-@pytest.mark.parametrize(("fault", "read"), [((500, "boom"), 4), ((200, {"data": [{}]}), 6), ((200, "<html>"), 4)])
+@pytest.mark.parametrize(
+    ("fault", "read"), [((503, "busy"), 4), ((500, "boom"), 6), ((200, {"data": [{}]}), 6), ((200, "<html>"), 4)]
+)
 def test_a_page_that_cannot_be_downloaded_is_named_and_the_rest_are_read(phoenix, fault, read):
     lost = phoenix.spans[0].trace_id
     phoenix.fault = lambda request: lost in request.query.get("trace_id", ()) and fault
