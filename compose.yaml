@@ -45,7 +45,7 @@ services:
       JAEGER_UI: 0.0.0.0:16686
     ports:
       - 127.0.0.1:16686:16686
-      - 127.0.0.1:24317:4317 # so that Jaeger is of use alone, as in docs/getting-started.md
+      - 127.0.0.1:24317:4317 # so that Jaeger is of use alone, as in docs/guides/getting-started.md
     volumes:
       - ./collector_config/jaeger/in-memory.yaml:/etc/jaeger/in-memory.yaml:ro
 

@@ -1,4 +1,4 @@
-"""Take the picture in docs/mlflow.md: python -m scripts.screenshot_mlflow [PNG]
+"""Take the picture in docs/guides/mlflow.md: python -m scripts.screenshot_mlflow [PNG]
 
 The refund agent is traced into a real MLflow by its autolog, and the verdict is written back. Needs Chromium.
 """

@@ -1,4 +1,6 @@
-"""Take the picture in docs/phoenix.md: python -m tests.support.servers .venv/bin/python -m scripts.screenshot_phoenix
+"""Take the picture in docs/guides/phoenix.md.
+
+    python -m tests.support.servers .venv/bin/python -m scripts.screenshot_phoenix
 
 A LangGraph agent is traced into a real Phoenix, and its verdict is written back. Needs Chromium.
 """

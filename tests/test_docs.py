@@ -156,7 +156,8 @@ def test_every_module_that_how_it_works_names_exists():
 
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    assert [page.name for page in (ROOT / "docs").glob("*.md") if f"(docs/{page.name})" not in readme] == []
+    pages = (page.relative_to(ROOT).as_posix() for page in (ROOT / "docs").rglob("*.md"))
+    assert [page for page in pages if f"({page})" not in readme] == []
 
 
 def test_the_settings_page_is_current():

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../../docs/policy.schema.json
-# Forbids destructive shell commands, whichever coding agent runs them. See docs/coding-agents.md.
+# Forbids destructive shell commands, whichever coding agent runs them. See docs/guides/files-and-coding-agents.md.
 tools:
   # Claude Code, SWE-agent and mini-swe-agent.
   Bash|bash: &shell

@@ -146,7 +146,7 @@ def test_a_follower_that_is_killed_and_restarted_judges_each_run_once(project, t
 
 def test_the_guide_can_be_followed_and_the_verdict_is_found_in_phoenixs_own_page(phoenix, tmp_path):
     screenshot_phoenix.photograph(phoenix.url, tmp_path, tmp_path / "phoenix.png")
-    [commands] = [text for language, text in blocks(ROOT / "docs" / "phoenix.md") if language == "console"]
+    [commands] = [text for language, text in blocks(ROOT / "docs" / "guides" / "phoenix.md") if language == "console"]
     with Reader(tmp_path) as reader:
         reader.environment["ANTHROPIC_API_KEY"] = "scripted"
         reader.addresses[int(phoenix.url.rpartition(":")[2])] = phoenix.url.removeprefix("http://")

@@ -21,8 +21,8 @@ from tests.support.model_server import ModelServer
 from tests.support.paths import ROOT
 from tests.support.peers import Addresses
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), *sorted((ROOT / "examples").rglob("*.md"))]
-GETTING_STARTED = ROOT / "docs" / "getting-started.md"
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")), *sorted((ROOT / "examples").rglob("*.md"))]
+GETTING_STARTED = ROOT / "docs" / "guides" / "getting-started.md"
 
 # Lines that the default suite leaves to another.
 INSTALLS = re.compile(r"^(?:python3 -m venv|\. \.venv/bin/activate|pip install).*\n", re.MULTILINE)
