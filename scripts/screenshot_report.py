@@ -1,5 +1,9 @@
-"""Makes docs/images/report.png and report-run.png from examples/regression."""
+"""Makes docs/images/report.png and report-run.png: the live page on examples/support_desk.
 
+The page takes its type from the system. These were made with Inter and JetBrains Mono installed.
+"""
+
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -10,23 +14,25 @@ IMAGES = ROOT / "docs" / "images"
 
 def main() -> None:
     sys.path.insert(0, str(ROOT))
+    from otel_trajeval.settings import Settings
+    from otel_trajeval.ui import PageServer
     from tests.support.browser import chromium
     from tests.support.command import trajeval
-    from tests.support.regression import judged_version
+    from tests.support.page import POLICY, Visitor
 
     with tempfile.TemporaryDirectory() as scratch, chromium() as browser:
-        stores = [judged_version(Path(scratch), version) for version in ("1.4", "1.5")]
-        report = Path(scratch) / "report.html"
-        trajeval("report", *stores, "--html", report, "--trace-url", "http://localhost:16686", check=True)
-        page = browser.new_page(viewport={"width": 1240, "height": 1000}, device_scale_factor=1.5)
-        page.goto(report.as_uri())
-        bottom = page.locator("#standing").evaluate("card => card.getBoundingClientRect().bottom")
-        page.screenshot(
-            path=IMAGES / "report.png", full_page=True, clip={"x": 0, "y": 0, "width": 1240, "height": bottom + 12}
-        )
-        page.locator(".pattern").first.click()
-        page.locator("#runs a").first.click()
-        page.locator("dialog").screenshot(path=IMAGES / "report-run.png")
+        spans, store = Path(scratch) / "spans.jsonl", Path(scratch) / "store"
+        subprocess.run([sys.executable, "-m", "examples.support_desk.agent", spans], cwd=ROOT, check=True)
+        trajeval("diagnose", spans, "--policy", POLICY, "--store", store, check=True)
+        with PageServer(Settings(store=store, trace_url="http://localhost:16686"), "127.0.0.1:0") as server:
+            page = Visitor(browser, server.url, viewport={"width": 1240, "height": 900}, device_scale_factor=1.5).page
+            page.get_by_text("Live", exact=True).wait_for()
+            page.screenshot(path=IMAGES / "report.png", full_page=True)
+            page.locator(".title").first.click()
+            page.locator(".run-row .title").first.click()
+            page.locator(".step").first.wait_for()
+            page.mouse.move(0, 0)
+            page.screenshot(path=IMAGES / "report-run.png")
 
 
 if __name__ == "__main__":
