@@ -3,6 +3,9 @@
 /** What the server says of itself and its store. main.js keeps it up to date. */
 const server = {};
 
+/** The store's path, as a shell needs it. */
+const storeArgument = () => (/^[\w./:-]+$/.test(server.store) ? server.store : `'${server.store.replaceAll("'", "'\\''")}'`);
+
 /** What this browser remembers. Where storage is forbidden, it lasts as long as the page. */
 const memory = (() => {
   try {

@@ -1,7 +1,7 @@
 // A run as a conversation: who said what to whom, and each call with its arguments and its result.
 
 const ROLES = { root_cause: "Root cause", contender: "Possible cause", symptom: "Symptom", separate: "Separate failure" };
-const SPEECH = ["user", "llm"];
+const SPEECH = ["user", "llm", "agent"];
 /** A longer run shows its two ends and the steps near those that matter. The rest wait behind a button. */
 const LONG_RUN = 150;
 const STEPS_AT_ONCE = 100;
@@ -29,12 +29,14 @@ function whoOf(step, reading) {
   const toward = (text) => text && [html("span", { class: "quiet" }, "to"), words(text)];
   const agent = step.agent ?? reading.agent;
   if (step.type === "user") return [name(step.name && step.name !== "user" ? step.name : "User"), toward(step.recipient)];
+  if (step.type === "agent") return [name(step.name || agent), toward(step.recipient)];
   if (step.type !== "llm") {
-    const verb = { tool: "calls", agent: "runs", retrieval: "searches", handoff: "hands over", guardrail: "is checked by" }[step.type];
+    const verb = { tool: "calls", retrieval: "searches", handoff: "hands over", guardrail: "is checked by" }[step.type];
     return [words(agent), html("span", { class: "quiet" }, verb), words(step.name, "b", { class: "code" }), toward(step.recipient)];
   }
   const requests = reading.requests.get(step.step_id);
   const isReply = step === reading.answer || (!requests && reading.following.get(step)?.type === "user");
+  // A chat log's speaker may say more than the agent's name, as in "Planner (thought)". Any other name is the model's.
   const detail = step.name.startsWith(agent) ? step.name.slice(agent.length) : step.name;
   const asks = requests && !step.output && `asks for ${[...new Set(requests.map((call) => call.name))].join(", ")}`;
   return [
@@ -88,8 +90,8 @@ function stepOf(step, reading) {
         marksOf(step, reading, failures),
         html("span", { class: "end" }, isOwn && server.live && faultButton(id), step.duration_ms > 0 && html("small", {}, duration(step.duration_ms))),
       ),
-      textsOf(step, failures.length > 0 || step === reading.answer),
       failures.map((failure) => words(failure.explanation, "p", { class: "why" })),
+      textsOf(step, failures.length > 0 || step === reading.answer),
     ),
   );
 }

@@ -39,8 +39,9 @@ const exported = {
 
   async run({ key }) {
     const rows = await unpack(EXPORT.rows);
-    const row = rows.find((one) => one.key === key) ?? rows.find((one) => one.keys.includes(key));
-    if (!row) throw new Error(`This export has no run ${key}.`);
+    const named = rows.filter((one) => one.id === key || one.keys.includes(key));
+    const row = rows.find((one) => one.key === key) ?? (named.length === 1 && named[0]);
+    if (!row) throw new Error(named.length ? `Several runs have the id ${key}. Search for it in the runs.` : `This export has no run ${key}.`);
     if (row.chunk === null) return { row, issues: [], omitted: EXPORT.state.notice };
     return (await unpack(EXPORT.chunks[row.chunk]))[row.key];
   },

@@ -1,5 +1,6 @@
 // The screen of one issue: its cause, its fix, its runs, and what a person can do about it.
 
+const isSameAgent = (one, other) => one.service === other.service && one.agent === other.agent;
 const issueChooser = (draft, issues, attributes) =>
   select([["", "Choose an issue"], ...issues.map((issue) => [issue.id, issue.title])], draft.into, { ...bound(draft, "into"), readonly: null, required: true, ...attributes });
 
@@ -57,11 +58,12 @@ function proposalOf(draft) {
   ];
 }
 
-function mendingOf({ id, markdown }) {
+function mendingOf({ id, markdown, category }) {
   const draft = draftOf(`mend ${id}`);
   const ticket = () => download(`issue-${id}.md`, new Blob([markdown], { type: "text/markdown" }));
   const cases = () => attempt(draft, async () => download(`cases-${id}.zip`, await (await send("issue/cases", { id })).blob()), "No cases were written.");
   const rule = () => attempt(draft, async () => (draft.proposed = await post("issue/rule", { id })), "No rule was proposed.");
+  const needsRule = category !== "policy_violation";
   const canPropose = server.live && server.model;
   return card(
     "Keep it from coming back",
@@ -70,10 +72,10 @@ function mendingOf({ id, markdown }) {
       { class: "row" },
       button("Download a ticket", ticket),
       server.live && button("Download regression cases", cases),
-      canPropose && button(`Propose a rule with ${server.model}`, rule),
+      needsRule && canPropose && button(`Propose a rule with ${server.model}`, rule),
       draft.busy && html("small", { role: "status" }, "Working…"),
     ),
-    !canPropose && html("small", {}, "A model can propose a rule for it: ", html("code", {}, `trajeval issues rule ${server.store} ${id} --judge MODEL`)),
+    needsRule && !canPropose && html("small", {}, "A model can propose a rule for it: ", html("code", {}, `trajeval issues rule ${storeArgument()} ${id} --judge MODEL`)),
     problemOf(draft),
     draft.proposed && proposalOf(draft),
   );
@@ -82,10 +84,12 @@ function mendingOf({ id, markdown }) {
 async function issueScreen(params, overview) {
   const issue = await get("issue", { ...scope(), id: params.id });
   const page = await loadRuns({ ...scope(), ...pick(params, ["offset"]), issue: issue.id });
-  const others = overview.issues.filter(({ id, agent }) => id !== issue.id && agent === issue.agent);
+  const others = overview.issues.filter((other) => other.id !== issue.id && isSameAgent(other, issue));
   const about = facts({
     Runs: `${figure(issue.runs)} (${percent(issue.rate)})`,
     "Last seen": issue.last_ms && fullMoment(issue.last_ms),
+    "Since it was resolved": issue.regressions > 0 && counted(issue.regressions, "run"),
+    Service: words(issue.service),
     Agent: words(issue.agent),
     Category: issue.category && titled(issue.category),
     Tool: words(issue.tool, "code"),

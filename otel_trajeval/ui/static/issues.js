@@ -9,13 +9,13 @@ function totalsOf({ summary, review }) {
   const { runs, outcomes, failure_rate: rate, lower_bound: isLowerBound, corrected } = summary;
   const tile = (name, count, filters, detail, tone = "") =>
     html("a", { class: `tile ${count ? tone : ""}`, href: to("runs", filters) }, html("span", {}, name), html("strong", {}, figure(count)), html("small", {}, detail));
-  const failures = isLowerBound ? "at least" : rate && `${percent(rate.value)}${summary.sampled ? ", from a sample" : ""}`;
+  const failures = isLowerBound ? "at least this many" : rate && `${percent(rate.value)}${summary.sampled ? ", from a sample" : ""}`;
   return html(
     "div",
     { class: "tiles" },
     tile("Runs", runs, {}, corrected > 0 && `${figure(corrected)} corrected`),
     tile("Failed", outcomes.fail, { outcome: "fail" }, [failures, !isLowerBound && rate && [html("br"), interval(rate)]], "fail"),
-    tile("Not evaluated", outcomes.not_evaluated, { outcome: "not_evaluated" }, "in no rate", "not_evaluated"),
+    tile("Not evaluated", outcomes.not_evaluated, { outcome: "not_evaluated" }, "left out of rates", "not_evaluated"),
     tile("To review", review.waiting, { review: "waiting" }, `${figure(review.labelled)} labelled`),
   );
 }
@@ -30,7 +30,7 @@ function issueRow(issue) {
       { class: "what" },
       words(issue.title, "a", { class: "title", href: to("issue", { id: issue.id }) }),
       issue.cause !== issue.title && words(issue.cause, "p", { class: "quiet" }),
-      html("small", { class: "row" }, stateTag(issue), words(issue.agent), issue.last_ms && html("span", {}, "last seen ", timeOf(issue.last_ms))),
+      html("small", { class: "row" }, stateTag(issue), words(issue.agent ?? issue.service), issue.last_ms && html("span", {}, "last seen ", timeOf(issue.last_ms))),
     ),
     trendOf(issue),
     html("span", { class: "count" }, html("strong", {}, figure(issue.runs)), html("small", {}, issue.runs === 1 ? "run" : "runs")),
@@ -47,7 +47,7 @@ function ungroupedOf(count) {
     }, "Not grouped.");
   const how = server.live && server.model
     ? button(draft.busy ? "Grouping…" : `Group them with ${server.model}`, group)
-    : html("small", {}, "A model groups them: ", html("code", {}, `trajeval issues group ${server.store} --judge MODEL`));
+    : html("small", {}, "A model groups them: ", html("code", {}, `trajeval issues group ${storeArgument()} --judge MODEL`));
   const which = html("p", {}, link(to("runs", { issue: "ungrouped" }), counted(count, "failed run")), ` ${count === 1 ? "is" : "are"} in no issue yet.`);
   return html("footer", { class: "row spread" }, which, how, problemOf(draft));
 }

@@ -40,7 +40,7 @@ function draw({ delay = 0 } = {}) {
     await new Promise((resolve) => setTimeout(resolve, delay));
     if (newestDraw !== mine) return newestDraw;
     const address = route();
-    const isRefresh = history.state?.entry === shown.entry && addressOf(address.name, address.params) === shown.address;
+    const isRefresh = history.state?.entry === shown.entry;
     const loaded = await load(address).catch((error) => {
       if (error.status === 401) return { view: tokenScreen, stamp: null, isLocked: true };
       // A screen that could not be brought up to date stays, with whatever was being read or typed on it.
@@ -61,7 +61,7 @@ function arrive() {
   const subject = JSON.stringify([name, params.key, params.id, params.offset, params.compare]);
   if (!history.state) history.replaceState({ entry: Math.random() }, "");
   const [isNew, hasMoved] = [subject !== shown.subject, history.state.entry !== shown.entry];
-  Object.assign(shown, { subject, entry: history.state.entry, address: addressOf(name, params) });
+  Object.assign(shown, { subject, entry: history.state.entry });
   const position = hasMoved && positions.get(shown.entry);
   if (position) {
     if (isNew && position.link) document.querySelector(`main a[href="${CSS.escape(position.link)}"]`)?.focus({ preventScroll: true });

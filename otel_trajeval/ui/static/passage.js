@@ -48,7 +48,7 @@ function foldOf(text, quoted, scale) {
 /** `generous` is for a text that the reader came for, which is folded only when it is very long. */
 function passage(text, { code = false, quoted = null, generous = false } = {}) {
   const body = html("div", { class: code ? "text code" : "text", dir: code ? "ltr" : "auto" });
-  const fold = foldOf(text, quoted, generous ? 4 : 1);
+  const fold = foldOf(text, quoted, generous ? 2 : 1);
   const toggle = fold && button("", () => node.setOpen(toggle.ariaExpanded !== "true", true), { class: "plain" });
   const node = html("div", { class: "passage" }, body, toggle);
   node.setOpen = (isOpen, follow) => {

@@ -4,11 +4,11 @@
 let listed = [];
 
 /** Fetch a run, and the passing run beside it if the address asks for that. */
-async function loadRun({ key, compare }) {
-  const run = await get("run", { key });
+async function loadRun({ key, judge, compare }) {
+  const run = await get("run", { key, judge });
   if (!compare || !run.passing) return run;
-  const difference = await get("compare", { key });
-  return { ...run, difference, beside: await get("run", { key: difference.key }) };
+  const difference = await get("compare", { key, judge });
+  return { ...run, difference, beside: await get("run", { key: difference.key, judge }) };
 }
 
 function runHeader({ row, verdict, issues, trace_url: traceUrl }, ...controls) {
@@ -65,7 +65,7 @@ function conversationCard(run) {
 
 function moveForm({ row, issues: own }, issues) {
   const draft = draftOf(`move ${row.key}`);
-  const others = issues.filter((issue) => issue.agent === row.agent && !own.some(({ id }) => id === issue.id));
+  const others = issues.filter((issue) => isSameAgent(issue, row) && !own.some(({ id }) => id === issue.id));
   if (row.outcome !== "fail" || !others.length) return null;
   const move = () => save(draft, "The run is moved.", () => post("issue/move", { key: row.key, into: draft.into }));
   return card("Move to another issue", form(move, { class: "row inline" }, issueChooser(draft, others, { "aria-label": "The issue to move it to" }), html("button", {}, "Move")), problemOf(draft));

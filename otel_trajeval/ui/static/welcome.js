@@ -9,11 +9,11 @@ function emptyScreen() {
     "No runs yet",
     note("They appear here as soon as they are judged. You need not reload."),
     html("h2", {}, "Send traces from your agent"),
-    !server.otlp && [html("p", {}, "Start the receiver on this store:"), command(`trajeval serve --store ${server.store}`)],
+    !server.otlp && [html("p", {}, "Start the receiver on this store:"), command(`trajeval serve --store ${storeArgument()}`)],
     html("p", {}, "Point your agent's OpenTelemetry exporter at the receiver:"),
     command(`export OTEL_EXPORTER_OTLP_ENDPOINT=${endpoint}\nexport OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf`),
     html("h2", {}, "Or judge runs that you have saved"),
-    command(`trajeval diagnose traces.jsonl --store ${server.store}`),
+    command(`trajeval diagnose traces.jsonl --store ${storeArgument()}`),
   );
 }
 
