@@ -32,7 +32,7 @@ function whoOf(step, reading) {
   if (step.type === "agent") return [name(step.name || agent), toward(step.recipient)];
   if (step.type !== "llm") {
     const verb = { tool: "calls", retrieval: "searches", handoff: "hands over", guardrail: "is checked by" }[step.type];
-    return [words(agent), html("span", { class: "quiet" }, verb), words(step.name, "b", { class: "code" }), toward(step.recipient)];
+    return [name(agent), html("span", { class: "quiet" }, verb), words(step.name, "b", { class: "code" }), toward(step.recipient)];
   }
   const requests = reading.requests.get(step.step_id);
   const isReply = step === reading.answer || (!requests && reading.following.get(step)?.type === "user");
@@ -75,7 +75,7 @@ function stepOf(step, reading) {
   const id = step.step_id;
   const failures = reading.failures.get(id) ?? [];
   const isOwn = reading.mine && id > 0;
-  const classes = ["step", step.type, failures.length && `blamed ${failures[0].role}`, id === reading.differs && "differs"];
+  const classes = ["step", step.type, step.type === "llm" && !step.output && "silent", failures.length && `blamed ${failures[0].role}`, id === reading.differs && "differs"];
   return html(
     "li",
     { class: classes.filter(Boolean).join(" "), id: isOwn && `step-${id}`, tabindex: -1, style: step.depth > 0 && `--depth: ${Math.min(step.depth, 4)}` },
@@ -169,7 +169,7 @@ function comparisonOf(run, passing, { step, other_step: otherStep }) {
     return [part(preamble(one.trajectory, reading), stepList(steps.slice(0, shared), reading)), part(rest, ending(one.trajectory, reading))];
   };
   const [left, right] = [side(run, "This run", true, step), side(passing, link(to("run", { key: passing.row.key }), "The passing run"), false, otherStep)];
-  const parting = step || otherStep ? `The runs first differ at step ${step ?? otherStep}` : "No step differs between the two runs";
+  const parting = step || otherStep ? `Wording aside, the runs first differ at step ${step ?? otherStep}` : "Wording aside, no step differs";
   return html("div", { class: "pair" }, left[0], right[0], html("p", { id: "difference", tabindex: -1 }, parting), left[1], right[1]);
 }
 

@@ -118,7 +118,7 @@ async function issueScreen(params, overview) {
         html(
           "div",
           { class: "stack" },
-          card("Cause", sentence(issue.cause), issue.fix && html("div", { class: "fix" }, html("b", {}, "Fix"), sentence(issue.fix)), issue.reason && notice("Ignored: ", words(issue.reason))),
+          card("Cause, as its latest run shows it", sentence(issue.cause) || note("It has no run here."), issue.fix && html("div", { class: "fix" }, html("b", {}, "Fix"), sentence(issue.fix)), issue.reason && notice("Ignored: ", words(issue.reason))),
           mendingOf(issue),
         ),
         card("How often", trendOf(issue), about),

@@ -49,7 +49,7 @@ function labelForm({ row, verdict, label, label_tag: seen }, next) {
       { class: "fields", "data-key": "fields" },
       labelled(["Step at fault ", html("kbd", {}, "s")], textField(draft, "step", { id: "fault", inputmode: "numeric", pattern: "[1-9][0-9]*", title: "A step's number", "aria-keyshortcuts": "s", onkeydown })),
       labelled("Category", select(categories, draft.category, { ...bound(draft, "category"), readonly: null })),
-      labelled(["Note ", html("kbd", {}, "n")], html("textarea", { ...bound(draft, "note"), rows: 2, dir: "auto", "aria-keyshortcuts": "n", placeholder: "Why? Esc leaves this field." }, draft.note)),
+      labelled(["Note ", html("kbd", {}, "n")], html("textarea", { ...bound(draft, "note"), rows: 2, dir: "auto", "aria-keyshortcuts": "n", placeholder: "Why? Press Esc to use the keys again." }, draft.note)),
     ),
     problemOf(draft),
     conflict && html("p", { "data-key": "theirs" }, conflict.label ? ["Theirs is ", labelText(conflict.label)] : "They removed the label.", html("br"), "Choose again to replace it with yours."),

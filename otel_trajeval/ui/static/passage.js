@@ -1,6 +1,6 @@
 // One text of a run. A long one begins folded, around the quote if it holds one, and can always be opened whole.
 
-const FOLDED = { characters: 520, lines: 7 };
+const FOLDED = { characters: 360, lines: 4 };
 const JSON_TOKEN = /"(?:[^"\\]+|\\.)*"|\{\s*\}|\[\s*\]|[{}[\],:]|[^\s"{}[\],:]+/g;
 
 /** Lay JSON out on lines. Its tokens are kept as they are, since parsing would round a long number and turn 395.0 into 395. */
@@ -48,7 +48,7 @@ function foldOf(text, quoted, scale) {
 /** `generous` is for a text that the reader came for, which is folded only when it is very long. */
 function passage(text, { code = false, quoted = null, generous = false } = {}) {
   const body = html("div", { class: code ? "text code" : "text", dir: code ? "ltr" : "auto" });
-  const fold = foldOf(text, quoted, generous ? 2 : 1);
+  const fold = foldOf(text, quoted, generous ? 4 : 1);
   const toggle = fold && button("", () => node.setOpen(toggle.ariaExpanded !== "true", true), { class: "plain" });
   const node = html("div", { class: "passage" }, body, toggle);
   node.setOpen = (isOpen, follow) => {

@@ -17,6 +17,9 @@ function labelTag(row) {
   return row.review.length > 0 && tag("To review", "warning");
 }
 
+/** A random id says little, so the run's case or the start of the id stands for it. */
+const shortName = ({ id, case: name }) => (/^[0-9a-f-]{32,}$/.test(id) ? (name ?? id.slice(0, 8)) : id);
+
 function runRow(row) {
   const why = row.outcome === "fail" || row.outcome === "not_evaluated" ? row.reason : row.review[0];
   return html(
@@ -25,7 +28,7 @@ function runRow(row) {
     html("span", { class: "state" }, badge(row.outcome), labelTag(row)),
     html("div", { class: "what" }, words(row.task || row.id, "a", { class: "title", href: to("run", { key: row.key }) }), words(why, "p", { class: "quiet" })),
     html("small", { class: "whose" }, words(row.agent ?? row.service), tag(row.version, "neutral")),
-    html("small", { class: "when" }, timeOf(row.time_ms), words(row.case ?? (/^[0-9a-f]{32}$/.test(row.id) ? row.id.slice(0, 8) : row.id))),
+    html("small", { class: "when" }, timeOf(row.time_ms), words(shortName(row))),
   );
 }
 

@@ -23,7 +23,7 @@ const notice = (...children) => html("p", { class: "notice" }, children);
 const tag = (text, tone = "") => text && html("span", { class: `tag ${tone}` }, words(text));
 const badge = (name, text = titled(name)) => html("span", { class: `badge ${name}` }, text);
 const link = (address, ...children) => html("a", { href: address }, children);
-const heading = (text) => words(text, "h1", { tabindex: -1 });
+const heading = (text) => words(text, "h1", { tabindex: -1, class: text.length > 120 && "long" });
 const command = (text) => html("pre", { class: "command" }, text);
 const card = (title, ...children) => html("section", { class: "card", "data-key": title }, html("h2", {}, title), children);
 
