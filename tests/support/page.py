@@ -5,6 +5,7 @@ import re
 from contextlib import contextmanager
 from urllib.parse import urlencode
 
+import requests
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
@@ -13,7 +14,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from tests.support.backend import eventually
 from tests.support.command import json_lines, trajeval
 from tests.support.paths import EXAMPLES
-from tests.support.receiver import Receiver, free_port
+from tests.support.receiver import Receiver
 
 DESKTOP, PHONE = {"width": 1280, "height": 900}, {"width": 390, "height": 844}
 POLICY = EXAMPLES / "support_desk" / "policy.yaml"
@@ -25,7 +26,7 @@ class Site(Receiver):
     def __init__(self, folder):
         self.store = folder / "store"
         flags = ("--ui", "--store", self.store, "--policy", POLICY)
-        super().__init__(folder, *flags, ui_listen=f"127.0.0.1:{free_port()}", trace_url="http://localhost:16686")
+        super().__init__(folder, *flags, ui_listen="127.0.0.1:0", trace_url="http://localhost:16686")
 
     def __enter__(self):
         self.start()
@@ -39,6 +40,10 @@ class Site(Receiver):
         provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(self.url()), max_queue_size=10_000))
         yield provider
         provider.shutdown()
+
+    def stored_runs(self):
+        base, token = self.address.split("#token=")
+        return requests.get(f"{base}api/state", headers={"Authorization": f"Bearer {token}"}, timeout=60).json()["runs"]
 
     def ask(self, *command, flags=()):
         """What a command prints of the store, as JSON lines."""

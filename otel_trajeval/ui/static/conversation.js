@@ -169,7 +169,7 @@ function comparisonOf(run, passing, { step, other_step: otherStep }) {
     return [part(preamble(one.trajectory, reading), stepList(steps.slice(0, shared), reading)), part(rest, ending(one.trajectory, reading))];
   };
   const [left, right] = [side(run, "This run", true, step), side(passing, link(to("run", { key: passing.row.key }), "The passing run"), false, otherStep)];
-  const parting = step || otherStep ? `Wording aside, the runs first differ at step ${step ?? otherStep}` : "Wording aside, no step differs";
+  const parting = step || otherStep ? `The runs first differ at step ${step ?? otherStep}, comparing calls before words` : "No step differs";
   return html("div", { class: "pair" }, left[0], right[0], html("p", { id: "difference", tabindex: -1 }, parting), left[1], right[1]);
 }
 

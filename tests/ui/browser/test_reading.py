@@ -74,7 +74,7 @@ def site(tmp_path_factory):
     with site:
         with site.tracing() as provider:
             record(provider)
-        eventually(lambda: site.ask("report")["runs"] == RUNS + len(special), timeout=120)
+        eventually(lambda: site.stored_runs() == RUNS + len(special), timeout=180)
         site.export = site.folder / "report.html"
         trajeval("report", site.store, "--html", site.export, "--trace-url", "http://localhost:16686")
         yield site
@@ -104,7 +104,7 @@ def test_every_count_is_the_commands(reader, site, scope):
     outcomes = report["outcomes"]
     assert shown == [report["runs"], outcomes["fail"], outcomes["not_evaluated"], report["needs_review"]]
     issues = zip(*(page.locator(part).all_inner_texts() for part in (".title", ".count strong")), strict=True)
-    assert list(issues) == [(issue["title"], str(issue["count"])) for issue in report["patterns"] if issue.get("id")]
+    assert list(issues) == [(issue["name"], str(issue["count"])) for issue in report["patterns"] if issue["id"]]
     tile(page, "Failed").click()
     expect(page.locator("#total")).to_have_text(runs(outcomes["fail"]))
     for rule, count in report["violations"].items():
