@@ -25,7 +25,9 @@ def main() -> None:
         subprocess.run([sys.executable, "-m", "examples.support_desk.agent", spans], cwd=ROOT, check=True)
         trajeval("diagnose", spans, "--policy", POLICY, "--store", store, check=True)
         with PageServer(Settings(store=store, trace_url="http://localhost:16686"), "127.0.0.1:0") as server:
-            page = Visitor(browser, server.url, viewport={"width": 1240, "height": 900}, device_scale_factor=1.5).page
+            page = Visitor(
+                browser, server.url, viewport={"width": 1240, "height": 900}, device_scale_factor=1.5
+            ).enter()
             page.get_by_text("Live", exact=True).wait_for()
             page.screenshot(path=IMAGES / "report.png", full_page=True)
             page.locator(".title").first.click()

@@ -62,13 +62,22 @@ class Visitor:
         self.page.on("console", lambda message: self.problems.append(message.text))
         self.page.on("pageerror", lambda error: self.problems.append(error.stack))
         self.page.on("request", lambda asked: asked.url.startswith(self.base) or self.problems.append(asked.url))
-        self.page.goto(address)
-        self.page.locator("h1").wait_for()
+        self.address = address
+
+    def enter(self):
+        """Open the address as it was printed."""
+        return self._load(self.address)
 
     def open(self, screen, **params):
-        """Load a screen afresh, as one who follows a link does."""
-        self.page.goto("about:blank")
-        self.page.goto(f"{self.base}#/{screen}?{urlencode(params)}")
+        """Load a screen afresh, as one does who has been here before and follows a link."""
+        if token := self.address.partition("#token=")[2]:
+            self.page.add_init_script(f"if (location.host) localStorage.trajevalToken = {json.dumps(token)}")
+        return self._load(f"{self.base}#/{screen}?{urlencode(params)}")
+
+    def _load(self, address):
+        if self.page.url != "about:blank":
+            self.page.goto("about:blank")
+        self.page.goto(address)
         self.page.locator("h1").wait_for()
         return self.page
 

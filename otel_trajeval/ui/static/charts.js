@@ -10,7 +10,7 @@ function outcomeChart({ periods, untimed }) {
   const column = (period) => {
     const title = `From ${fullMoment(period.start_ms)}: ${figure(period.fail)} of ${counted(total(period), "run")} failed`;
     const parts = Object.keys(STACK).map((name) => period[name] > 0 && sized("height", period[name] / peak, { class: name }));
-    return total(period) ? html("a", { href: to("runs", pick(period, ["since", "until"])), title }, parts) : html("span");
+    return total(period) ? html("a", { href: to("runs", { since: period.since, until: period.until, time: "known" }), title }, parts) : html("span");
   };
   const legend = Object.entries(STACK).filter(([name]) => periods.some((period) => period[name]));
   return html(

@@ -137,7 +137,7 @@ function preamble({ system, tools, earlier_steps: earlier, task, steps }, readin
   return [
     system && aside("System prompt", passage(system)),
     tools.length > 0 && aside(`${counted(tools.length, "tool")} offered`, html("div", { class: "stack" }, tools.map(toolOf))),
-    earlier.length > 0 && aside(`Earlier turns, ${counted(earlier.length, "step")}`, stepList(earlier, reading)),
+    earlier.length > 0 && Object.assign(aside(`Earlier turns, ${counted(earlier.length, "step")}`, stepList(earlier, reading)), { open: earlier.length <= 8 }),
     !steps.some((step) => step.type === "user" && step.output.includes(task)) && remark("Task", task),
   ];
 }

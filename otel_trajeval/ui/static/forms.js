@@ -27,13 +27,13 @@ async function attempt(draft, work, failure = "Not saved.") {
   }
 }
 
-/** Save a draft by `work`, which may return an address to go on to. The draft lasts until the result is on the screen. */
+/** Save a draft by `work`, which returns the server's answer or an address to go on to. The draft lasts until the result is on the screen. */
 async function save(draft, message, work) {
   if (draft.busy) return;
   await attempt(draft, async () => {
     const from = location.hash;
     const next = await work();
-    toast(message);
+    toast(next?.message ?? message);
     if (typeof next === "string" && location.hash === from) history.pushState(null, "", next);
     await navigate();
   });
@@ -63,5 +63,5 @@ function form(submit, attributes, ...children) {
 function toast(message) {
   show(byId("toast"), message);
   clearTimeout(toast.timer);
-  toast.timer = setTimeout(() => show(byId("toast")), 3000);
+  toast.timer = setTimeout(() => show(byId("toast")), 2000 + 50 * message.length);
 }

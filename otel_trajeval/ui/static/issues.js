@@ -5,6 +5,9 @@ const ISSUE_TABS = { active: ["open", "regressed"], resolved: ["resolved"], igno
 const severityTag = ({ severity }) => severity && tag(titled(severity), severity);
 const stateTag = ({ state }) => tag(titled(state), state);
 
+/** The server lists every issue on which something was decided, even those of another agent. */
+const isInScope = (issue) => issue.runs > 0 || ["service", "agent"].every((name) => !scope()[name] || scope()[name] === issue[name]);
+
 function totalsOf({ summary, review }) {
   const { runs, outcomes, failure_rate: rate, lower_bound: isLowerBound, corrected } = summary;
   const tile = (name, count, filters, detail, tone = "") =>
@@ -55,7 +58,7 @@ function ungroupedOf(count) {
 async function issuesScreen(params, overview) {
   if (!overview) return () => [titleBar("Issues"), noFigures()];
   const chosen = Object.hasOwn(ISSUE_TABS, params.state) ? params.state : "active";
-  const under = (name) => overview.issues.filter((issue) => ISSUE_TABS[name].includes(issue.state));
+  const under = (name) => overview.issues.filter((issue) => ISSUE_TABS[name].includes(issue.state) && isInScope(issue));
   const tab = (name) =>
     html("a", { href: changed({ state: name === "active" ? null : name }), "aria-current": name === chosen && "true" }, titled(name), " ", html("small", {}, figure(under(name).length)));
   const issues = under(chosen);

@@ -39,7 +39,9 @@ function labelForm({ row, verdict, label, label_tag: seen }, next) {
   };
   const blamesAnother = draft.step && Number(draft.step) !== verdict.failure_steps[0]?.step_id;
   const categories = [["", "Not said"], ...server.categories.map((name) => [name, titled(name)])];
-  const onkeydown = (event) => event.key === "Enter" && fail();
+  const onkeydown = (event) => {
+    if (event.key === "Enter") fail();
+  };
   queueMicrotask(() => markFault(draft.step));
   return card(
     "Your verdict",

@@ -66,9 +66,14 @@ function conversationCard(run) {
 function moveForm({ row, issues: own }, issues) {
   const draft = draftOf(`move ${row.key}`);
   const others = issues.filter((issue) => isSameAgent(issue, row) && !own.some(({ id }) => id === issue.id));
-  if (row.outcome !== "fail" || !others.length) return null;
-  const move = () => save(draft, "The run is moved.", () => post("issue/move", { key: row.key, into: draft.into }));
-  return card("Move to another issue", form(move, { class: "row inline" }, issueChooser(draft, others, { "aria-label": "The issue to move it to" }), html("button", {}, "Move")), problemOf(draft));
+  const isNew = draft.into === "new";
+  const target = isNew ? { title: draft.title } : { into: draft.into };
+  const move = () => save(draft, "The run is moved.", () => post("issue/move", { key: row.key, ...target }));
+  const fields = [
+    issueChooser(draft, [...others, { id: "new", title: "A new issue" }], { "aria-label": "The issue to move it to" }),
+    isNew && textField(draft, "title", { required: true, "aria-label": "The new issue's title", placeholder: "Its title" }),
+  ];
+  return card("Move to another issue", form(move, { class: "row inline" }, fields, html("button", {}, "Move")), problemOf(draft));
 }
 
 /** `panels` go beside the conversation, above what else was found. */
@@ -79,7 +84,7 @@ function runBody(run, panels, issues = []) {
       html(
         "div",
         { class: "run", "data-key": run.row.key },
-        html("section", { class: "stack panels", "aria-label": "What was found", tabindex: 0 }, panels, findingsOf(run), server.live && moveForm(run, issues)),
+        html("section", { class: "stack panels", "aria-label": "What was found", tabindex: 0 }, panels, findingsOf(run), server.live && run.row.outcome === "fail" && moveForm(run, issues)),
         conversationCard(run),
       ),
   ];

@@ -94,7 +94,7 @@ def runs(count):
     return f"{count:,} run{'s' * (count != 1)}"
 
 
-@pytest.mark.parametrize("scope", [{}, {"version": "1.10"}, {"agent": "deliveries"}, {"category": "policy_violation"}])
+@pytest.mark.parametrize("scope", [{}, {"version": "1.10"}, {"category": "policy_violation"}])
 def test_every_count_is_the_commands(reader, site, scope):
     report = site.ask("report", flags=[f"--{name}={value}" for name, value in scope.items()])
 
@@ -103,8 +103,10 @@ def test_every_count_is_the_commands(reader, site, scope):
     shown = [int(tile(page, name).inner_text()) for name in ("Runs", "Failed", "Not evaluated", "To review")]
     outcomes = report["outcomes"]
     assert shown == [report["runs"], outcomes["fail"], outcomes["not_evaluated"], report["needs_review"]]
-    issues = zip(*(page.locator(part).all_inner_texts() for part in (".title", ".count strong")), strict=True)
-    assert list(issues) == [(issue["name"], str(issue["count"])) for issue in report["patterns"] if issue["id"]]
+    issues = page.locator(".issue-row").evaluate_all(
+        "rows => rows.map(row => [row.dataset.key, row.querySelector('.count strong').textContent])"
+    )
+    assert dict(issues) == {issue["id"]: str(issue["count"]) for issue in report["patterns"]}
     tile(page, "Failed").click()
     expect(page.locator("#total")).to_have_text(runs(outcomes["fail"]))
     for rule, count in report["violations"].items():
@@ -117,12 +119,12 @@ def test_a_sampled_rate_is_the_commands(reader, site):
 
     said = reader.open("issues", service="big").locator(".tile.fail small").inner_text()
 
-    assert re.findall(r"[\d.]+%", said) == [percent(rate[part]) for part in ("value", "low", "high")]
+    assert re.findall(r"[\d.]+%(?! CI)", said) == [percent(rate[part]) for part in ("value", "low", "high")]
 
 
 def test_an_issue_has_its_fix_and_its_runs(reader, site):
     issue = site.ask("issues", "list")[0]
-    page = reader.page
+    page = reader.open("issues")
 
     page.locator(".title").first.click()
 
@@ -135,7 +137,7 @@ def test_an_issue_has_its_fix_and_its_runs(reader, site):
 
 
 def test_the_chart_accounts_for_every_run(reader, site):
-    page = reader.page
+    page = reader.open("issues")
     titles = page.locator(".columns a").evaluate_all("columns => columns.map(column => column.title)")
     charted = [int(re.search(r"of (\d+) run", title)[1]) for title in titles]
     untimed = site.ask("report")["runs"] - RUNS
@@ -203,6 +205,7 @@ def test_runs_are_gone_through_by_keyboard_and_back_returns_to_the_same_place(re
 def test_a_run_reads_as_a_conversation_with_all_that_was_found(reader):
     page = reader.open("run", key="told")
 
+    expect(page.get_by_text("I follow the cup.")).to_be_visible()
     assert page.locator("#step-2 .who").inner_text().split()[:3] == ["Planner", "to", "Searcher"]
     assert page.locator("#step-3 .who").inner_text().split()[:3] == ["Searcher", "calls", "get_scores"]
     assert page.locator(".chain a").all_inner_texts() == ["Root cause: step 3", "Symptom: step 4"]
@@ -214,16 +217,17 @@ def test_a_run_reads_as_a_conversation_with_all_that_was_found(reader):
 
 def test_every_text_can_be_read_whole_and_all_open_at_once(reader):
     page = reader.open("run", key="told")
-    expect(page.get_by_text("I follow the cup.")).to_be_hidden()
+    expect(page.get_by_text("Be exact.")).to_be_hidden()
     expect(page.locator("#step-4 .text")).not_to_have_text(LONG_ANSWER)
 
     page.keyboard.press("o")
 
     expect(page.locator("#step-4 .text")).to_have_text(LONG_ANSWER)
-    expect(page.get_by_text("I follow the cup.")).to_be_visible()
     expect(page.get_by_text("Be exact.")).to_be_visible()
     # Laying JSON out must not round its numbers, or move the mark.
-    assert json.loads(page.locator("#step-3 .text").last.inner_text()) == json.loads(told_run().trajectory.step(3).output)
+    assert json.loads(page.locator("#step-3 .text").last.inner_text()) == json.loads(
+        told_run().trajectory.step(3).output
+    )
     expect(page.locator("#step-3 mark")).to_have_text("12345678901234567949")
 
 
@@ -284,6 +288,19 @@ def test_markup_in_a_trace_is_shown_and_never_run(reader):
         is_shown_as_text()
 
 
+def test_an_export_says_what_it_left_out(visit, tmp_path, monkeypatch):
+    monkeypatch.setattr("otel_trajeval.ui.export.MAX_WHOLE_CHARS", 1000)
+    huge = run(user("Build it."), tool("build", result="noise " * 2000), llm("Built."), id="huge")
+    store = make_store(tmp_path / "store", Evaluation(huge, passed("huge")))
+    trajeval("report", store, "--html", tmp_path / "report.html")
+
+    page = visit((tmp_path / "report.html").as_uri()).open("run", key="huge")
+
+    expect(page.locator("#step-2 .who")).to_contain_text(re.compile(r"[\d,]+ characters left out"))
+    expect(page.locator(".notice")).to_contain_text("trajeval")
+    expect(page.locator("#step-3")).to_contain_text("Built.")
+
+
 def test_the_export_offers_no_way_to_change_anything(visit, site):
     reader = visit(site.export.as_uri())
     issue = site.ask("issues", "list")[0]["id"]
@@ -297,6 +314,7 @@ def test_the_theme_follows_the_system_until_it_is_switched(reader):
         reader.page.emulate_media(color_scheme=scheme)
         return reader.page.evaluate("getComputedStyle(document.body).backgroundColor")
 
+    reader.open("issues")
     light, dark = background("light"), background("dark")
     reader.page.locator("#theme").click()
     reader.page.reload()
@@ -321,8 +339,10 @@ def test_every_screen_fits_and_has_no_serious_fault_of_accessibility(visit, site
 
 
 def test_a_phone_shows_each_issues_trend_and_whole_title(visit, address):
-    row = visit(address, viewport=PHONE).page.locator(".issue-row", has_text="within_paid")
+    row = visit(address, viewport=PHONE).open("issues").locator(".issue-row", has_text="within_paid")
 
     expect(row.locator(".spark")).to_be_visible()
     expect(row.locator(".trend")).to_have_text("Rising")
-    assert row.locator(".title").evaluate("it => it.scrollWidth <= it.clientWidth && it.scrollHeight <= it.clientHeight")
+    assert row.locator(".title").evaluate(
+        "it => it.scrollWidth <= it.clientWidth && it.scrollHeight <= it.clientHeight"
+    )

@@ -55,7 +55,7 @@ def label_of(site, run_id):
 def test_an_empty_store_says_how_to_send_a_run_and_shows_it_when_it_comes(visit, tmp_path):
     with Site(tmp_path) as site:
         visitor = visit(site.address)
-        page = visitor.page
+        page = visitor.enter()
         expect(page.locator("main")).to_contain_text(f"OTEL_EXPORTER_OTLP_ENDPOINT=http://{site.http}\n")
 
         send_careless_refund(site, "first")
@@ -69,9 +69,9 @@ def test_an_empty_store_says_how_to_send_a_run_and_shows_it_when_it_comes(visit,
 def test_the_token_leaves_the_address_and_a_stranger_is_asked_for_it(visit, site, service):
     queue_up(site, service, failed)
     base, token = site.address.split("#token=")
-    assert token not in visit(site.address).page.url
+    assert token not in visit(site.address).enter().url
     stranger = visit(f"{base}#/runs?service={service}")
-    page = stranger.page
+    page = stranger.enter()
 
     page.get_by_label("Token").fill("wrong")
     page.keyboard.press("Enter")
@@ -238,3 +238,16 @@ def test_issues_are_renamed_ignored_reopened_and_merged_and_a_run_is_moved(visit
     expect(page.locator("h1")).to_have_text("Refunds are too large")
     expect(page.locator("#total")).to_have_text("4 runs")
     assert [it["runs"] for it in site.ask("issues", "list") if it["title"] == "Refunds are too large"] == [4]
+
+
+def test_a_failure_in_no_issue_is_listed_and_can_begin_one(visit, site, service):
+    queue_up(site, service, failed)
+    page = visit(site.address).open("issues", service=service)
+
+    page.get_by_role("link", name="1 failed run").click()
+    page.locator(".run-row .title").click()
+    page.get_by_label("The issue to move it to").select_option(label="A new issue")
+    page.get_by_label("The new issue's title").fill("Amounts are made up")
+    button(page, "Move").click()
+
+    expect(fact(page, "Issue")).to_have_text("Amounts are made up")
