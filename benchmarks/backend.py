@@ -1,6 +1,7 @@
 """Diagnosing the runs in a real Phoenix, beside fetching the same pages and discarding them. Linux only.
 
-Both are timed by the clock, since the work is shared with the server. `RUNS=300 python -m benchmarks.backend` is quick.
+Both are timed by the clock, since the work is shared with the server. The variable RUNS sets a smaller size.
+Below 3,000, a tenth of the runs is too few pages for the memory to have levelled off.
 """
 
 import os

@@ -9,6 +9,7 @@ from otel_trajeval.errors import ConfigError, InputError
 from otel_trajeval.model import Evaluation
 from otel_trajeval.settings import Settings
 from otel_trajeval.sources import SOURCES, LoadedRun, Objects, OnProblem, OnWarning, RunFilter, Source, is_backend
+from otel_trajeval.sources.inputs import Kinds
 from otel_trajeval.util.text import counted
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ def read_runs(
     value: object, settings: Settings, on_problem: OnProblem, on_warning: OnWarning, wanted: RunFilter = EVERY_RUN
 ) -> Iterator[LoadedRun]:
     """Yield the wanted runs in one input or in any iterable of inputs. The callbacks are those of `Source.runs`."""
-    sources = {partial(_backend_runs, wanted): is_backend, **SOURCES}
+    sources: Kinds = {partial(_backend_runs, wanted): is_backend, **SOURCES}
     unmatched, timeless, others, kept = dict.fromkeys(wanted.trace_ids), 0, 0, 0
     for run in Objects(value, settings, sources).runs(on_problem, on_warning):
         named = wanted.ids_of(run.trajectory)

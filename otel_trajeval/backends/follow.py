@@ -94,7 +94,8 @@ class Follower:
 
     def poll(self, evaluate: Evaluate) -> Iterator[Evaluated]:
         """Judge what is new among the recent traces, and move the position past all that are done."""
-        began_ns, stamps = time.time_ns(), {}
+        began_ns = time.time_ns()
+        stamps: dict[str, str] = {}
 
         def changed(page: Sequence[ListedTrace]) -> list[ListedTrace]:
             stamps.update((trace.trace_id, trace.stamp) for trace in page if self._read_ns)

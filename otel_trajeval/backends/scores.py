@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from otel_trajeval.annotate import attribute_text, markers
-from otel_trajeval.model import Evaluation, FailureStep, Span, Verdict
+from otel_trajeval.model import Evaluation, FailureStep, Span, Step, Verdict
 from otel_trajeval.model import span as names
 from otel_trajeval.util.json import digest
 
@@ -86,7 +86,7 @@ def _named_spans(evaluation: Evaluation) -> list[Span]:
     run = evaluation.trajectory
     if not run.trace_id:
         return []
-    steps = (*evaluation.verdict.failure_steps, *run.steps)
+    steps: list[FailureStep | Step] = [*evaluation.verdict.failure_steps, *run.steps]
     places = [(run.trace_id, run.root_span_id), *((step.trace_id or run.trace_id, step.span_id) for step in steps)]
     return [Span(trace_id, span_id) for trace_id, span_id in dict.fromkeys(places) if span_id]
 

@@ -108,8 +108,8 @@ def diagnose(
         sinks += [] if follow else [WriteBackSink(complain)]
     problems, totals = Problems(), _Totals()
     with ExitStack() as stack:
-        kind = BatchEvaluator if batch else Evaluator
-        evaluator = stack.enter_context(kind(settings, on_problem=problems.report, on_warning=complain))
+        evaluator = (BatchEvaluator if batch else Evaluator)(settings, on_problem=problems.report, on_warning=complain)
+        stack.callback(evaluator.close)
         alerts = alert or (follow and bool(settings.alert_webhook))
         send_alerts = stack.enter_context(alerting(settings, problems, wanted=alerts))
         for sink in sinks:

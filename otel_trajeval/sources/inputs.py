@@ -75,7 +75,8 @@ def open_sources(locations: Iterable[str | os.PathLike[str]], settings: Settings
     def kind_of(location: str) -> OpenSource:
         return next(kind for kind, matches in kinds.items() if matches(location))
 
-    return [kind(list(group), settings) for kind, group in groupby(map(os.fspath, locations), kind_of)]
+    texts = (os.fspath(location) for location in locations)
+    return [kind(list(group), settings) for kind, group in groupby(texts, kind_of)]
 
 
 def is_backend(location: str) -> bool:
