@@ -148,10 +148,11 @@ def test_every_link_leads_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
-def test_every_module_that_how_it_works_names_exists():
-    named = [code for code in inline_code(ROOT / "docs" / "how-it-works.md") if code.endswith((".py", "/"))]
+@pytest.mark.parametrize("page", ["docs/how-it-works.md", "CONTRIBUTING.md"])
+def test_every_module_that_a_page_on_the_code_names_exists(page):
+    named = [code for code in inline_code(ROOT / page) if code.endswith((".py", "/")) and " " not in code]
     assert named
-    assert [name for name in named if name != "otel_trajeval/" and not (ROOT / "otel_trajeval" / name).exists()] == []
+    assert [name for name in named if not ((ROOT / "otel_trajeval" / name).exists() or (ROOT / name).exists())] == []
 
 
 def test_the_readme_lists_every_page():
