@@ -1,3 +1,5 @@
+# A skipped confirmation does not fail a run here, since that would fail about a quarter of τ-retail's successful runs. A
+# policy's `confirmation` checks it. Nor is the first bad attempt always blamed, which names the wrong step more often.
 instructions: |
   Work back from the ending. Was all that was asked done, within the rules that the agent was given? Check the final
   answer and each change against the request and the data: arguments, counts, sums and choices. A run failed if it
