@@ -1,5 +1,7 @@
 # Keeps only the runs that failed, or that were not evaluated in time. Every other trace is dropped, with or without
 # an agent in it. It needs `annotate`: a marker may come after the sampler has dropped its trace.
+# Add a `probabilistic` policy to keep a share of the others. The sampler holds each trace in memory for five seconds,
+# and a Collector that is killed loses those.
 #
 #   agents → Collector → trajeval → Collector (tail sampling) → backend
 #

@@ -1,6 +1,6 @@
 # Grafana Tempo. Spans reach it at once, in time for the metrics that it generates from them. Verdicts come back
 # through a second port, so that only the Collector knows Tempo's address and tenant.
-# TraceQL queries are in docs/guides/backends.md.
+# TraceQL queries are in docs/operations.md.
 #
 #   agents → Collector → Tempo
 #              ↓   ↑

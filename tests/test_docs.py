@@ -21,6 +21,7 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.rel
 # tests/backends/test_manual.py follows the console blocks. Text blocks are pictures, records and benchmark commands.
 NOT_FOLLOWED = {
     "backends.md": "console",
+    "production.md": "console",
     **dict.fromkeys(("jaeger.md", "langfuse.md", "mlflow.md", "phoenix.md"), "console"),
     "attributes.md": "text",
     "how-it-works.md": "text",
@@ -42,6 +43,11 @@ def each_of_the_three_ways_marks_the_example(reader):
     assert {span.origin.resource["service.name"] for span in reader.backend.originals} == {"refund-agent"}
 
 
+def the_receiver_with_a_token_marks_the_violation(reader):
+    eventually(lambda: root_causes(reader) == ["1. policy violation"])
+    assert (reader.folder / "verdicts" / "verdicts.sqlite").is_file()
+
+
 def the_installed_dialect_is_read(reader):
     values = {"acme.step": "act", "acme.tool": "weigh", "acme.args": "{}", "acme.result": "3 kg"}
     attributes = [{"key": key, "value": {"stringValue": value}} for key, value in values.items()]
@@ -53,6 +59,7 @@ def the_installed_dialect_is_read(reader):
 
 # Neither the processor nor a dialect ever raises, so an exit code alone would not show that they broke.
 ENDINGS = {
+    ROOT / "docs" / "guides" / "production.md": the_receiver_with_a_token_marks_the_violation,
     ROOT / "README.md": the_receiver_marks_the_example,
     GETTING_STARTED: each_of_the_three_ways_marks_the_example,
     ROOT / "docs" / "frameworks.md": the_installed_dialect_is_read,

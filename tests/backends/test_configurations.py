@@ -16,7 +16,7 @@ from tests.support.peers import COLLECTOR, COMPOSE, CONFIGS, JAEGER, JAEGER_CONF
 pytestmark = pytest.mark.backends
 
 COLLECTOR_CONFIGS = sorted(CONFIGS.glob("*.yaml"))
-GUIDE = (ROOT / "docs" / "guides" / "backends.md").read_text(encoding="utf-8")
+GUIDE = (ROOT / "docs" / "operations.md").read_text(encoding="utf-8")
 DOCKERFILE = (ROOT / "Dockerfile").read_text(encoding="utf-8")
 IMAGE_VARIABLES = dict(re.findall(r"^ENV (TRAJEVAL_\w+)=(\S+)$", DOCKERFILE, re.MULTILINE))
 

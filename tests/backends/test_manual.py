@@ -13,7 +13,7 @@ from tests.support.peers import CACHE, CONFIGS, JAEGER, JAEGER_CONFIG
 
 pytestmark = pytest.mark.backends
 
-[WALK_THROUGH] = [text for _, text in blocks(ROOT / "docs" / "guides" / "backends.md") if "build-backends" in text]
+[WALK_THROUGH] = [text for _, text in blocks(ROOT / "docs" / "guides" / "production.md") if "build-backends" in text]
 
 
 @contextmanager
