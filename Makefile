@@ -36,7 +36,7 @@ test-backends: $(READY)
 
 # Needs Chromium on the PATH.
 test-browser: $(READY)
-	$(PYTEST) -m browser
+	$(PYTEST) --dist loadfile -m browser tests/ui/browser
 
 test-frameworks: $(READY)
 	scripts/test-frameworks

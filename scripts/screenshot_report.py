@@ -12,6 +12,12 @@ ROOT = Path(__file__).resolve().parents[1]
 IMAGES = ROOT / "docs" / "images"
 
 
+def take(page, name: str, down_to: str) -> None:
+    box = page.locator(down_to).bounding_box()
+    clip = {"x": 0, "y": 0, "width": page.viewport_size["width"], "height": box["y"] + box["height"] + 16}
+    page.screenshot(path=IMAGES / name, clip=clip)
+
+
 def main() -> None:
     sys.path.insert(0, str(ROOT))
     from otel_trajeval.settings import Settings
@@ -26,15 +32,15 @@ def main() -> None:
         trajeval("diagnose", spans, "--policy", POLICY, "--store", store, check=True)
         with PageServer(Settings(store=store, trace_url="http://localhost:16686"), "127.0.0.1:0") as server:
             page = Visitor(
-                browser, server.url, viewport={"width": 1240, "height": 900}, device_scale_factor=1.5
+                browser, server.url, viewport={"width": 1240, "height": 1100}, device_scale_factor=1.5
             ).enter()
             page.get_by_text("Live", exact=True).wait_for()
-            page.screenshot(path=IMAGES / "report.png", full_page=True)
+            take(page, "report.png", down_to=".card.flush")
             page.locator(".title").first.click()
             page.locator(".run-row .title").first.click()
             page.locator(".step").first.wait_for()
             page.mouse.move(0, 0)
-            page.screenshot(path=IMAGES / "report-run.png")
+            take(page, "report-run.png", down_to=".conversation")
 
 
 if __name__ == "__main__":

@@ -5,7 +5,8 @@ const SCOPE = ["service", "agent", "version", "category", "judge", "since", "unt
 
 const isGiven = (value) => value !== null && value !== undefined && value !== "";
 const queryOf = (params) => String(new URLSearchParams(Object.entries(params).filter(([, value]) => isGiven(value))));
-const pick = (params, names) => Object.fromEntries(names.filter((name) => isGiven(params[name])).map((name) => [name, params[name]]));
+const pick = (params, names) =>
+  Object.fromEntries(names.filter((name) => isGiven(params[name])).map((name) => [name, params[name]]));
 
 function route() {
   const [, name, query] = location.hash.match(/^#\/(\w+)\??(.*)/) ?? [null, "issues", ""];

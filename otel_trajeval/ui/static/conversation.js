@@ -1,6 +1,11 @@
 // A run as a conversation: who said what to whom, and each call with its arguments and its result.
 
-const ROLES = { root_cause: "Root cause", contender: "Possible cause", symptom: "Symptom", separate: "Separate failure" };
+const ROLES = {
+  root_cause: "Root cause",
+  contender: "Possible cause",
+  symptom: "Symptom",
+  separate: "Separate failure",
+};
 const SPEECH = ["user", "llm", "agent"];
 /** A longer run shows its two ends and the steps near those that matter. The rest wait behind a button. */
 const LONG_RUN = 150;
@@ -28,11 +33,17 @@ function whoOf(step, reading) {
   const name = (text) => words(text, "b");
   const toward = (text) => text && [html("span", { class: "quiet" }, "to"), words(text)];
   const agent = step.agent ?? reading.agent;
-  if (step.type === "user") return [name(step.name && step.name !== "user" ? step.name : "User"), toward(step.recipient)];
+  if (step.type === "user")
+    return [name(step.name && step.name !== "user" ? step.name : "User"), toward(step.recipient)];
   if (step.type === "agent") return [name(step.name || agent), toward(step.recipient)];
   if (step.type !== "llm") {
     const verb = { tool: "calls", retrieval: "searches", handoff: "hands over", guardrail: "is checked by" }[step.type];
-    return [name(agent), html("span", { class: "quiet" }, verb), words(step.name, "b", { class: "code" }), toward(step.recipient)];
+    return [
+      name(agent),
+      html("span", { class: "quiet" }, verb),
+      words(step.name, "b", { class: "code" }),
+      toward(step.recipient),
+    ];
   }
   const requests = reading.requests.get(step.step_id);
   const isReply = step === reading.answer || (!requests && reading.following.get(step)?.type === "user");
@@ -42,7 +53,9 @@ function whoOf(step, reading) {
   return [
     name(agent),
     toward(step.recipient ?? (isReply && "User")),
-    asks ? words(asks, "span", { class: "quiet" }) : !step.recipient && detail !== "assistant" && words(detail, "small"),
+    asks
+      ? words(asks, "span", { class: "quiet" })
+      : !step.recipient && detail !== "assistant" && words(detail, "small"),
   ];
 }
 
@@ -65,9 +78,12 @@ function textsOf(step, generous) {
     const quoted = step.quote?.field === field ? [step.quote.start, step.quote.end] : null;
     return passage(step[field], { code, quoted, generous });
   };
-  const part = (field, name) => step[field] && html("div", { class: "part" }, html("small", {}, name), text(field, isCall));
+  const part = (field, name) =>
+    step[field] && html("div", { class: "part" }, html("small", {}, name), text(field, isCall));
   const error = (step.error !== step.output || step.quote?.field === "error") && part("error", "Error");
-  const parts = present(isCall ? [part("input", "Arguments"), part("output", "Result"), error] : [part("input", "Was given"), error]);
+  const parts = present(
+    isCall ? [part("input", "Arguments"), part("output", "Result"), error] : [part("input", "Was given"), error],
+  );
   return [parts.length > 0 && html("div", { class: "call" }, parts), !isCall && step.output && text("output", false)];
 }
 
@@ -75,10 +91,21 @@ function stepOf(step, reading) {
   const id = step.step_id;
   const failures = reading.failures.get(id) ?? [];
   const isOwn = reading.mine && id > 0;
-  const classes = ["step", step.type, step.type === "llm" && !step.output && "silent", failures.length && `blamed ${failures[0].role}`, id === reading.differs && "differs"];
+  const classes = [
+    "step",
+    step.type,
+    step.type === "llm" && !step.output && "silent",
+    failures.length && `blamed ${failures[0].role}`,
+    id === reading.differs && "differs",
+  ];
   return html(
     "li",
-    { class: classes.filter(Boolean).join(" "), id: isOwn && `step-${id}`, tabindex: -1, style: step.depth > 0 && `--depth: ${Math.min(step.depth, 4)}` },
+    {
+      class: classes.filter(Boolean).join(" "),
+      id: isOwn && `step-${id}`,
+      tabindex: -1,
+      style: step.depth > 0 && `--depth: ${Math.min(step.depth, 4)}`,
+    },
     html("span", { class: "number" }, id > 0 && (isOwn ? stepLink(id, id) : id)),
     html(
       "div",
@@ -88,7 +115,12 @@ function stepOf(step, reading) {
         { class: "who" },
         whoOf(step, reading),
         marksOf(step, reading, failures),
-        html("span", { class: "end" }, isOwn && server.live && faultButton(id), step.duration_ms > 0 && html("small", {}, duration(step.duration_ms))),
+        html(
+          "span",
+          { class: "end" },
+          isOwn && server.live && faultButton(id),
+          step.duration_ms > 0 && html("small", {}, duration(step.duration_ms)),
+        ),
       ),
       failures.map((failure) => words(failure.explanation, "p", { class: "why" })),
       textsOf(step, failures.length > 0 || step === reading.answer),
@@ -111,14 +143,18 @@ function gapOf(steps, reading) {
     gap.replaceWith(...rest(steps.slice(0, from)), ...shown, ...rest(steps.slice(until)));
     return shown;
   };
-  gap.openAround = (id) => reading.mine && first <= id && id <= last && gap.open(Math.max(id - first - 5, 0), id - first + 6);
+  gap.openAround = (id) =>
+    reading.mine && first <= id && id <= last && gap.open(Math.max(id - first - 5, 0), id - first + 6);
   return gap;
 }
 
 function stepList(steps, reading) {
   const anchors = [...reading.failures.keys(), reading.differs, reading.answer?.step_id].filter(Boolean);
   const isShown = (step, place) =>
-    steps.length <= LONG_RUN || place < 10 || place >= steps.length - 10 || anchors.some((id) => Math.abs(id - step.step_id) <= 5);
+    steps.length <= LONG_RUN ||
+    place < 10 ||
+    place >= steps.length - 10 ||
+    anchors.some((id) => Math.abs(id - step.step_id) <= 5);
   const [items, waiting] = [[], []];
   steps.forEach((step, place) => {
     if (!isShown(step, place)) return waiting.push(step);
@@ -129,28 +165,39 @@ function stepList(steps, reading) {
 }
 
 const aside = (title, ...children) => html("details", { class: "aside" }, html("summary", {}, title), children);
-const remark = (title, text) => text && html("div", { class: "remark" }, html("b", {}, title), passage(text, { generous: true }));
+const remark = (title, text) =>
+  text && html("div", { class: "remark" }, html("b", {}, title), passage(text, { generous: true }));
 
 /** What the agent had before the first step. */
 function preamble({ system, tools, earlier_steps: earlier, task, steps }, reading) {
-  const toolOf = (tool) => html("div", {}, words(tool.name, "b", { class: "code" }), tool.description && passage(tool.description));
+  const toolOf = (tool) =>
+    html("div", {}, words(tool.name, "b", { class: "code" }), tool.description && passage(tool.description));
   return [
     system && aside("System prompt", passage(system)),
-    tools.length > 0 && aside(`${counted(tools.length, "tool")} offered`, html("div", { class: "stack" }, tools.map(toolOf))),
-    earlier.length > 0 && Object.assign(aside(`Earlier turns, ${counted(earlier.length, "step")}`, stepList(earlier, reading)), { open: earlier.length <= 8 }),
+    tools.length > 0 &&
+      aside(`${counted(tools.length, "tool")} offered`, html("div", { class: "stack" }, tools.map(toolOf))),
+    earlier.length > 0 &&
+      Object.assign(aside(`Earlier turns, ${counted(earlier.length, "step")}`, stepList(earlier, reading)), {
+        open: earlier.length <= 8,
+      }),
     !steps.some((step) => step.type === "user" && step.output.includes(task)) && remark("Task", task),
   ];
 }
 
 /** What came after the last step. */
 function ending({ final_output: answer, error, expected, feedback, records }, reading) {
-  const recordOf = ({ name, attributes }) => html("div", {}, words(name, "b", { class: "code" }), passage(JSON.stringify(attributes), { code: true }));
+  const recordOf = ({ name, attributes }) =>
+    html("div", {}, words(name, "b", { class: "code" }), passage(JSON.stringify(attributes), { code: true }));
   return [
     !reading.answer && remark("Final answer", answer),
     remark("The run ended with an error", error),
     remark("What was expected", expected),
     remark("What the user said afterwards", feedback),
-    records.length > 0 && aside(`${counted(records.length, "event")} from the application`, html("div", { class: "stack" }, records.map(recordOf))),
+    records.length > 0 &&
+      aside(
+        `${counted(records.length, "event")} from the application`,
+        html("div", { class: "stack" }, records.map(recordOf)),
+      ),
   ];
 }
 
@@ -161,16 +208,37 @@ function conversationOf(run) {
 
 /** Two runs side by side, lined up at the first step that differs. */
 function comparisonOf(run, passing, { step, other_step: otherStep }) {
-  const side = (one, title, mine, differs) => {
+  const side = (one, mine, differs) => {
+    const title = () => (mine ? "This run" : link(to("run", { key: one.row.key }), "The passing run"));
     const [reading, { steps }] = [readingOf(one, { mine, differs }), one.trajectory];
     const shared = differs ? differs - 1 : steps.length;
     const rest = shared < steps.length ? stepList(steps.slice(shared), reading) : note("This run has no more steps.");
-    const part = (...children) => html("div", {}, html("h3", { class: "row" }, title, badge(one.row.outcome), tag(one.row.version, "neutral")), children);
-    return [part(preamble(one.trajectory, reading), stepList(steps.slice(0, shared), reading)), part(rest, ending(one.trajectory, reading))];
+    const part = (...children) =>
+      html(
+        "div",
+        {},
+        html("h3", { class: "row" }, title(), badge(one.row.outcome), tag(one.row.version, "neutral")),
+        children,
+      );
+    return [
+      part(preamble(one.trajectory, reading), stepList(steps.slice(0, shared), reading)),
+      part(rest, ending(one.trajectory, reading)),
+    ];
   };
-  const [left, right] = [side(run, "This run", true, step), side(passing, link(to("run", { key: passing.row.key }), "The passing run"), false, otherStep)];
-  const parting = step || otherStep ? `The runs first differ at step ${step ?? otherStep}, comparing calls before words` : "No step differs";
-  return html("div", { class: "pair" }, left[0], right[0], html("p", { id: "difference", tabindex: -1 }, parting), left[1], right[1]);
+  const [left, right] = [side(run, true, step), side(passing, false, otherStep)];
+  const parting =
+    step || otherStep
+      ? `The runs first differ at step ${step ?? otherStep}, comparing calls before words`
+      : "No step differs";
+  return html(
+    "div",
+    { class: "pair" },
+    left[0],
+    right[0],
+    html("p", { id: "difference", tabindex: -1 }, parting),
+    left[1],
+    right[1],
+  );
 }
 
 /** A link to a step. Following it leaves no entry in the history, so Back still leaves the run. */

@@ -27,7 +27,10 @@ async function attempt(draft, work, failure = "Not saved.") {
   }
 }
 
-/** Save a draft by `work`, which returns the server's answer or an address to go on to. The draft lasts until the result is on the screen. */
+/**
+ * Save a draft by `work`, which returns the server's answer or an address to go on to. The draft lasts until the
+ * result is on the screen.
+ */
 async function save(draft, message, work) {
   if (draft.busy) return;
   await attempt(draft, async () => {
@@ -41,16 +44,25 @@ async function save(draft, message, work) {
 }
 
 const problemOf = (draft) => html("p", { class: "problem", role: "alert", "data-key": "problem" }, draft.problem);
-const labelled = (text, control) => html("label", { class: "field", "data-key": control.name }, html("span", {}, text), control);
+const labelled = (text, control) =>
+  html("label", { class: "field", "data-key": control.name }, html("span", {}, text), control);
 
 /** The attributes that tie a field to a draft. */
-const bound = (draft, name) => ({ name, readonly: draft.busy, oninput: (event) => edit(draft, { [name]: event.target.value }) });
+const bound = (draft, name) => ({
+  name,
+  readonly: draft.busy,
+  oninput: (event) => edit(draft, { [name]: event.target.value }),
+});
 const textField = (draft, name, attributes) =>
   html("input", { ...bound(draft, name), value: draft[name] ?? "", dir: "auto", autocomplete: "off", ...attributes });
 
 /** `options` are pairs of a value and its text. */
 const select = (options, chosen, attributes) =>
-  html("select", attributes, options.map(([value, text]) => html("option", { value, selected: value === (chosen ?? "") }, text)));
+  html(
+    "select",
+    attributes,
+    options.map(([value, text]) => html("option", { value, selected: value === (chosen ?? "") }, text)),
+  );
 
 function form(submit, attributes, ...children) {
   const onsubmit = (event) => {

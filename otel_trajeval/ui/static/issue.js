@@ -2,11 +2,20 @@
 
 const isSameAgent = (one, other) => one.service === other.service && one.agent === other.agent;
 const issueChooser = (draft, issues, attributes) =>
-  select([["", "Choose an issue"], ...issues.map((issue) => [issue.id, issue.title])], draft.into, { ...bound(draft, "into"), readonly: null, required: true, ...attributes });
+  select([["", "Choose an issue"], ...issues.map((issue) => [issue.id, issue.title])], draft.into, {
+    ...bound(draft, "into"),
+    readonly: null,
+    required: true,
+    ...attributes,
+  });
 
 /** The decisions that ask something first. Each has the name of its field, and is saved by api/issue/NAME. */
 const DECISIONS = {
-  resolve: { field: "version", asks: "Fixed as of version (leave it empty for now)", done: "Resolved. A later run of this cause will bring it back." },
+  resolve: {
+    field: "version",
+    asks: "Fixed as of version (leave it empty for now)",
+    done: "Resolved. A later run of this cause will bring it back.",
+  },
   ignore: { field: "reason", asks: "Why is this acceptable? The judge is told.", done: "Ignored." },
   rename: { field: "title", asks: "Title", done: "Renamed." },
   merge: { field: "into", asks: "Merge into", done: "Merged." },
@@ -19,9 +28,20 @@ function decisionForm(issue, draft, others) {
       await post(`issue/${draft.decision}`, { id: issue.id, [field]: draft[field]?.trim() || null });
       return field === "into" ? to("issue", { id: draft.into }) : null;
     });
-  const control = field === "into" ? issueChooser(draft, others, { id: "decision" }) : textField(draft, field, { id: "decision", required: field !== "version" });
-  const buttons = [html("button", { class: "primary" }, `${titled(draft.decision)} the issue`), button("Cancel", () => discard(draft))];
-  return form(submit, { class: "card decision", "data-key": draft.decision }, labelled(asks, control), html("div", { class: "row" }, buttons));
+  const control =
+    field === "into"
+      ? issueChooser(draft, others, { id: "decision" })
+      : textField(draft, field, { id: "decision", required: field !== "version" });
+  const buttons = [
+    html("button", { class: "primary" }, `${titled(draft.decision)} the issue`),
+    button("Cancel", () => discard(draft)),
+  ];
+  return form(
+    submit,
+    { class: "card decision", "data-key": draft.decision },
+    labelled(asks, control),
+    html("div", { class: "row" }, buttons),
+  );
 }
 
 function decisionsOf(issue, draft, others) {
@@ -30,11 +50,17 @@ function decisionsOf(issue, draft, others) {
       edit(draft, { decision, problem: null });
       byId("decision").focus();
     };
-    return button(titled(decision), begin, { "data-key": decision, "aria-expanded": String(draft.decision === decision), ...attributes });
+    return button(titled(decision), begin, {
+      "data-key": decision,
+      "aria-expanded": String(draft.decision === decision),
+      ...attributes,
+    });
   };
   const isActive = ISSUE_TABS.active.includes(issue.state);
   return [
-    isActive ? [ask("resolve", { class: "primary" }), ask("ignore")] : button("Reopen", () => save(draft, "Reopened.", () => post("issue/reopen", { id: issue.id }))),
+    isActive
+      ? [ask("resolve", { class: "primary" }), ask("ignore")]
+      : button("Reopen", () => save(draft, "Reopened.", () => post("issue/reopen", { id: issue.id }))),
     ask("rename"),
     others.length > 0 && ask("merge"),
   ];
@@ -53,17 +79,28 @@ function proposalOf(draft) {
   const line = (text) => html("span", { class: { "+": "pass", "-": "fail" }[text[0]] }, `${text}\n`);
   return [
     command(report),
-    diff && html("pre", { class: "command diff" }, diff.split("\n").map(line)),
-    html("div", { class: "row" }, proposal && button(`Accept into ${server.policy}`, accept, { class: "primary" }), button("Discard", () => discard(draft))),
+    diff && html("pre", { class: "command diff" }, diff.trimEnd().split("\n").map(line)),
+    html(
+      "div",
+      { class: "row" },
+      proposal && button("Accept into the policy", accept, { class: "primary" }),
+      button("Discard", () => discard(draft)),
+    ),
   ];
 }
 
-function mendingOf({ id, markdown, category }) {
+function mendingOf({ id, markdown, category, rule: broken }) {
   const draft = draftOf(`mend ${id}`);
   const ticket = () => download(`issue-${id}.md`, new Blob([markdown], { type: "text/markdown" }));
-  const cases = () => attempt(draft, async () => download(`cases-${id}.zip`, await (await send("issue/cases", { id })).blob()), "No cases were written.");
-  const rule = () => attempt(draft, async () => (draft.proposed = await post("issue/rule", { id })), "No rule was proposed.");
-  const needsRule = category !== "policy_violation";
+  const cases = () =>
+    attempt(
+      draft,
+      async () => download(`cases-${id}.zip`, await (await send("issue/cases", { id })).blob()),
+      "No cases were written.",
+    );
+  const rule = () =>
+    attempt(draft, async () => (draft.proposed = await post("issue/rule", { id })), "No rule was proposed.");
+  const needsRule = !(broken && category === "policy_violation");
   const canPropose = server.live && server.model;
   return card(
     "Keep it from coming back",
@@ -75,7 +112,14 @@ function mendingOf({ id, markdown, category }) {
       needsRule && canPropose && button(`Propose a rule with ${server.model}`, rule),
       draft.busy && html("small", { role: "status" }, "Working…"),
     ),
-    needsRule && !canPropose && html("small", {}, "A model can propose a rule for it: ", html("code", {}, `trajeval issues rule ${storeArgument()} ${id} --judge MODEL`)),
+    needsRule &&
+      !canPropose &&
+      html(
+        "small",
+        {},
+        "A model can propose a rule for it: ",
+        html("code", {}, `trajeval issues rule ${storeArgument()} ${id} --judge MODEL`),
+      ),
     problemOf(draft),
     draft.proposed && proposalOf(draft),
   );
@@ -105,8 +149,19 @@ async function issueScreen(params, overview) {
         html(
           "div",
           { class: "row spread" },
-          html("span", { class: "row", id: "standing" }, stateTag(issue), issue.severity && tag(`${titled(issue.severity)} severity`, issue.severity), words(issue.id, "code", { class: "quiet" })),
-          html("span", { class: "row" }, Object.keys(scope()).map((name) => chip(name)), server.live && decisionsOf(issue, draft, others)),
+          html(
+            "span",
+            { class: "row", id: "standing" },
+            stateTag(issue),
+            issue.severity && tag(`${titled(issue.severity)} severity`, issue.severity),
+            words(issue.id, "code", { class: "quiet" }),
+          ),
+          html(
+            "span",
+            { class: "row" },
+            Object.keys(scope()).map((name) => chip(name)),
+            server.live && decisionsOf(issue, draft, others),
+          ),
         ),
         heading(issue.title),
       ),
@@ -118,7 +173,12 @@ async function issueScreen(params, overview) {
         html(
           "div",
           { class: "stack" },
-          card("Cause, as its latest run shows it", sentence(issue.cause) || note("It has no run here."), issue.fix && html("div", { class: "fix" }, html("b", {}, "Fix"), sentence(issue.fix)), issue.reason && notice("Ignored: ", words(issue.reason))),
+          card(
+            "Cause, as its latest run shows it",
+            sentence(issue.cause) || note("It has no run here."),
+            issue.fix && html("div", { class: "fix" }, html("b", {}, "Fix"), sentence(issue.fix)),
+            issue.reason && notice("Ignored: ", words(issue.reason)),
+          ),
           mendingOf(issue),
         ),
         card("How often", trendOf(issue), about),

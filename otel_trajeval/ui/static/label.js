@@ -7,7 +7,11 @@ function faultButton(id) {
     field.value = field.value === String(id) ? "" : id;
     field.dispatchEvent(new Event("input"));
   };
-  return button("At fault", toggle, { class: "fault", "aria-label": `At fault: step ${id}`, "aria-pressed": String(byId("fault")?.value === String(id)) });
+  return button("Mark at fault", toggle, {
+    class: "fault",
+    "aria-label": `Mark at fault: step ${id}`,
+    "aria-pressed": String(byId("fault")?.value === String(id)),
+  });
 }
 
 /** The conversation is built only once, so its buttons are brought into line with the form by hand. */
@@ -18,13 +22,23 @@ function markFault(id) {
 
 function labelText({ failed, step_ids: ids, category, note: text }) {
   const where = failed && ids.length > 0 && ` at step ${ids[0]}`;
-  return [html("b", {}, failed ? "Fail" : "Pass"), where, category && `, ${titled(category).toLowerCase()}`, text && [": ", words(text)]];
+  return [
+    html("b", {}, failed ? "Fail" : "Pass"),
+    where,
+    category && `, ${titled(category).toLowerCase()}`,
+    text && [": ", words(text)],
+  ];
 }
 
 /** `next` is the address to go on to once the label is saved. */
 function labelForm({ row, verdict, label, label_tag: seen }, next) {
   // The draft keeps the tag of the label that it began from, by which the server sees that someone else came between.
-  const draft = draftOf(`label ${row.key}`, { tag: seen, step: String(label?.step_ids[0] ?? ""), category: label?.category ?? "", note: label?.note ?? "" });
+  const draft = draftOf(`label ${row.key}`, {
+    tag: seen,
+    step: String(label?.step_ids[0] ?? ""),
+    category: label?.category ?? "",
+    note: label?.note ?? "",
+  });
   const conflict = draft.problem && draft.refusal?.label_tag !== undefined ? draft.refusal : null;
   const submit = (answer, message) =>
     save(draft, message, async () => {
@@ -35,7 +49,8 @@ function labelForm({ row, verdict, label, label_tag: seen }, next) {
   const fail = () => {
     const step = Number(draft.step);
     const stepIds = !draft.step ? [] : step === label?.step_ids[0] ? label.step_ids : [step];
-    if (byId("fault").reportValidity()) submit({ failed: true, step_ids: stepIds, category: draft.category || null }, "Labelled as a failure.");
+    if (byId("fault").reportValidity())
+      submit({ failed: true, step_ids: stepIds, category: draft.category || null }, "Labelled as a failure.");
   };
   const blamesAnother = draft.step && Number(draft.step) !== verdict.failure_steps[0]?.step_id;
   const categories = [["", "Not said"], ...server.categories.map((name) => [name, titled(name)])];
@@ -45,20 +60,62 @@ function labelForm({ row, verdict, label, label_tag: seen }, next) {
   queueMicrotask(() => markFault(draft.step));
   return card(
     "Your verdict",
-    label && html("p", { id: "label" }, "Labelled ", labelText(label), " ", button("Remove", () => submit({ failed: null }, "The label is removed."), { class: "plain" })),
+    label &&
+      html(
+        "p",
+        { id: "label" },
+        "Labelled ",
+        labelText(label),
+        " ",
+        button("Remove", () => submit({ failed: null }, "The label is removed."), { class: "plain" }),
+      ),
     html(
       "div",
       { class: "fields", "data-key": "fields" },
-      labelled(["Step at fault ", html("kbd", {}, "s")], textField(draft, "step", { id: "fault", inputmode: "numeric", pattern: "[1-9][0-9]*", title: "A step's number", "aria-keyshortcuts": "s", onkeydown })),
+      labelled(
+        ["Step at fault ", html("kbd", {}, "s")],
+        textField(draft, "step", {
+          id: "fault",
+          inputmode: "numeric",
+          pattern: "[1-9][0-9]*",
+          title: "A step's number",
+          "aria-keyshortcuts": "s",
+          onkeydown,
+        }),
+      ),
       labelled("Category", select(categories, draft.category, { ...bound(draft, "category"), readonly: null })),
-      labelled(["Note ", html("kbd", {}, "n")], html("textarea", { ...bound(draft, "note"), rows: 2, dir: "auto", "aria-keyshortcuts": "n", placeholder: "Why? Press Esc to use the keys again." }, draft.note)),
+      labelled(
+        ["Note ", html("kbd", {}, "n")],
+        html(
+          "textarea",
+          {
+            ...bound(draft, "note"),
+            rows: 2,
+            dir: "auto",
+            "aria-keyshortcuts": "n",
+            placeholder: "Why? Press Esc to use the keys again.",
+          },
+          draft.note,
+        ),
+      ),
     ),
     problemOf(draft),
-    conflict && html("p", { "data-key": "theirs" }, conflict.label ? ["Theirs is ", labelText(conflict.label)] : "They removed the label.", html("br"), "Choose again to replace it with yours."),
+    conflict &&
+      html(
+        "p",
+        { "data-key": "theirs" },
+        conflict.label ? ["Theirs is ", labelText(conflict.label)] : "They removed the label.",
+        html("br"),
+        "Choose again to replace it with yours.",
+      ),
     html(
       "div",
       { class: "row choices", "data-key": "choices" },
-      button("Agree", () => submit({ agree: true }, "You agreed with the judge."), { key: "a", class: "primary", disabled: verdict.outcome === "not_evaluated" || Boolean(blamesAnother) }),
+      button("Agree", () => submit({ agree: true }, "You agreed with the judge."), {
+        key: "a",
+        class: "primary",
+        disabled: verdict.outcome === "not_evaluated" || Boolean(blamesAnother),
+      }),
       button("Pass", () => submit({ failed: false }, "Labelled as a pass."), { key: "p" }),
       button("Fail", fail, { key: "f" }),
     ),

@@ -1,7 +1,17 @@
 // Starts the page: draws the screen that the address names, follows the store, and listens to the keyboard.
 
-/** A screen fetches what it needs, and returns a function that builds it. That function is called again at each edit. */
-const SCREENS = { issues: issuesScreen, issue: issueScreen, runs: runsScreen, run: runScreen, review: reviewScreen, statistics: statisticsScreen };
+/**
+ * A screen fetches what it needs, and returns a function that builds it. That function is called again at each
+ * edit.
+ */
+const SCREENS = {
+  issues: issuesScreen,
+  issue: issueScreen,
+  runs: runsScreen,
+  run: runScreen,
+  review: reviewScreen,
+  statistics: statisticsScreen,
+};
 const TABS = { issues: ["issues", "issue"], runs: ["runs", "run"], review: ["review"], statistics: ["statistics"] };
 const POLL_MS = 2000;
 
@@ -19,7 +29,12 @@ function redraw() {
 function drawMasthead(overview) {
   const waiting = overview?.review.waiting;
   const tab = ([name, screens]) =>
-    html("a", { href: to(name), "aria-current": screens.includes(route().name) && "page" }, titled(name), name === "review" && waiting > 0 && [" ", tag(figure(waiting), "accent")]);
+    html(
+      "a",
+      { href: to(name), "aria-current": screens.includes(route().name) && "page" },
+      titled(name),
+      name === "review" && waiting > 0 && [" ", tag(figure(waiting), "accent")],
+    );
   update(byId("screens"), Object.entries(TABS).map(tab));
 }
 
@@ -44,7 +59,10 @@ function draw({ delay = 0 } = {}) {
     const loaded = await load(address).catch((error) => {
       if (error.status === 401) return { view: tokenScreen, stamp: null, isLocked: true };
       // A screen that could not be brought up to date stays, with whatever was being read or typed on it.
-      return { view: isRefresh && !shown.isLocked ? shown.view : () => errorScreen(error), stamp: error.status < 500 ? server.stamp : null };
+      return {
+        view: isRefresh && !shown.isLocked ? shown.view : () => errorScreen(error),
+        stamp: error.status < 500 ? server.stamp : null,
+      };
     });
     if (newestDraw !== mine) return newestDraw;
     Object.assign(shown, { isLocked: false, name: address.name }, loaded);
@@ -64,7 +82,8 @@ function arrive() {
   Object.assign(shown, { subject, entry: history.state.entry });
   const position = hasMoved && positions.get(shown.entry);
   if (position) {
-    if (isNew && position.link) document.querySelector(`main a[href="${CSS.escape(position.link)}"]`)?.focus({ preventScroll: true });
+    if (isNew && position.link)
+      document.querySelector(`main a[href="${CSS.escape(position.link)}"]`)?.focus({ preventScroll: true });
     scrollTo(0, position.top);
   } else if (hasMoved && params.step) revealStep(params.step);
   else if (isNew && params.compare) reveal(byId("difference"));
@@ -102,7 +121,8 @@ function pressKey(event) {
   const rows = [...document.querySelectorAll(".list .title")];
   if (control?.matches("button")) event.repeat || control.click();
   else if (control) control.focus();
-  else if (event.key === "j" || event.key === "k") rows[Math.max(rows.indexOf(event.target) + (event.key === "j" ? 1 : -1), 0)]?.focus();
+  else if (event.key === "j" || event.key === "k")
+    rows[Math.max(rows.indexOf(event.target) + (event.key === "j" ? 1 : -1), 0)]?.focus();
   else return;
   event.preventDefault();
 }

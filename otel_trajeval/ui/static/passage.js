@@ -3,7 +3,10 @@
 const FOLDED = { characters: 360, lines: 4 };
 const JSON_TOKEN = /"(?:[^"\\]+|\\.)*"|\{\s*\}|\[\s*\]|[{}[\],:]|[^\s"{}[\],:]+/g;
 
-/** Lay JSON out on lines. Its tokens are kept as they are, since parsing would round a long number and turn 395.0 into 395. */
+/**
+ * Lay JSON out on lines. Its tokens are kept as they are, since parsing would round a long number and turn 395.0
+ * into 395.
+ */
 function indented(text) {
   if (text.length < 100 || !/^\s*[{[]/.test(text)) return text;
   try {
@@ -14,8 +17,8 @@ function indented(text) {
   let depth = 0;
   const newLine = () => `\n${"  ".repeat(Math.min(depth, 20))}`;
   const placed = (token) => {
-    if (token === "{" || token === "[") return (depth += 1), token + newLine();
-    if (token === "}" || token === "]") return (depth -= 1), newLine() + token;
+    if (token === "{" || token === "[") return ((depth += 1), token + newLine());
+    if (token === "}" || token === "]") return ((depth -= 1), newLine() + token);
     return token === "," ? token + newLine() : token === ":" ? ": " : token;
   };
   return text.match(JSON_TOKEN).map(placed).join("");
@@ -40,7 +43,11 @@ function marked(text, quoted, from = 0, to = text.length) {
 function foldOf(text, quoted, scale) {
   const [characters, lines] = [FOLDED.characters * scale, FOLDED.lines * scale];
   const from = quoted && quoted[1] > characters ? Math.max(quoted[0] - 200, 0) : 0;
-  const opening = text.slice(from, from + characters).split("\n", lines).join("\n").trimEnd();
+  const opening = text
+    .slice(from, from + characters)
+    .split("\n", lines)
+    .join("\n")
+    .trimEnd();
   const to = Math.max(from + opening.length, quoted ? Math.min(quoted[1] + 80, text.length) : 0);
   return text.length - (to - from) > 120 ? [from, to] : null;
 }
@@ -55,7 +62,8 @@ function passage(text, { code = false, quoted = null, generous = false } = {}) {
     if (fold && !isOpen) show(body, marked(text, quoted, ...fold));
     else {
       const whole = code && (isOpen || generous) ? indented(text) : text;
-      const moved = quoted && whole !== text && [placeIn(whole, text, quoted[0] + 1) - 1, placeIn(whole, text, quoted[1])];
+      const moved = quoted &&
+        whole !== text && [placeIn(whole, text, quoted[0] + 1) - 1, placeIn(whole, text, quoted[1])];
       show(body, marked(whole, moved || quoted));
     }
     if (!fold) return;

@@ -1,10 +1,15 @@
 // The review queue: one run at a time, and on to the next as soon as it is labelled.
 
-const QUEUES = [["", "Marked for review"], ["fail", "Unlabelled failures"], ["all", "All unlabelled runs"]];
+const QUEUES = [
+  ["", "Marked for review"],
+  ["fail", "Unlabelled failures"],
+  ["all", "All unlabelled runs"],
+];
 const QUEUE_FILTERS = { fail: { review: "unlabelled", outcome: "fail" }, all: { review: "unlabelled" } };
 
 function progressOf({ labelled: count, agreement }, filters, waiting) {
-  const share = ({ agreed, out_of: outOf }) => outOf > 0 && `${percent(agreed / outOf)} (${figure(agreed)} of ${figure(outOf)})`;
+  const share = ({ agreed, out_of: outOf }) =>
+    outOf > 0 && `${percent(agreed / outOf)} (${figure(agreed)} of ${figure(outOf)})`;
   return facts({
     Waiting: link(to("runs", filters), figure(waiting)),
     Labelled: link(to("runs", { review: "labelled" }), figure(count)),
@@ -32,11 +37,29 @@ async function reviewScreen(params, overview) {
         "section",
         { class: "card queue", "aria-label": "The queue" },
         progressOf(overview.review, filters, queue.total),
-        html("div", { class: "row" }, SCOPE.map((name) => chip(name)), select(QUEUES, params.queue, { "aria-label": "Queue", onchange: choose }), run && neighbours(previous, next)),
+        html(
+          "div",
+          { class: "row" },
+          SCOPE.map((name) => chip(name)),
+          select(QUEUES, params.queue, { "aria-label": "Queue", onchange: choose }),
+          run && neighbours(previous, next),
+        ),
       ),
       run
-        ? [runHeader(run), runBody(run, run.verdict && [server.live && labelForm(run, next ?? at(null)), diagnosisOf(run)], overview.issues)]
-        : welcome("Nothing is waiting for review", note("A run comes here when its verdict is in doubt. To check the judge on other runs, choose another queue above.")),
+        ? [
+            runHeader(run),
+            runBody(
+              run,
+              run.verdict && [server.live && labelForm(run, next ?? at(null)), diagnosisOf(run)],
+              overview.issues,
+            ),
+          ]
+        : welcome(
+            "Nothing is waiting for review",
+            note(
+              "A run comes here when its verdict is in doubt. To check the judge on other runs, choose another queue above.",
+            ),
+          ),
     ];
   };
 }

@@ -12,11 +12,22 @@ async function loadRun({ key, judge, compare }) {
 }
 
 function runHeader({ row, verdict, issues, trace_url: traceUrl }, ...controls) {
-  const issueLink = (issue) => html("span", {}, link(to("issue", { id: issue.id }), words(issue.title)), issue.state !== "open" && [" ", tag(titled(issue.state), issue.state)]);
+  const issueLink = (issue) =>
+    html(
+      "span",
+      {},
+      link(to("issue", { id: issue.id }), words(issue.title)),
+      issue.state !== "open" && [" ", tag(titled(issue.state), issue.state)],
+    );
   return html(
     "header",
     { class: "stack run-header" },
-    html("div", { class: "row spread" }, html("span", { class: "row" }, badge(row.outcome), labelTag(row), words(row.id, "code", { class: "quiet" })), html("span", { class: "row" }, controls)),
+    html(
+      "div",
+      { class: "row spread" },
+      html("span", { class: "row" }, badge(row.outcome), labelTag(row), words(row.id, "code", { class: "quiet" })),
+      html("span", { class: "row" }, controls),
+    ),
     heading(row.task || row.id),
     facts({
       Service: words(row.service),
@@ -25,15 +36,22 @@ function runHeader({ row, verdict, issues, trace_url: traceUrl }, ...controls) {
       Case: row.case && link(addressOf("runs", { case: row.case }), words(row.case)),
       Started: row.time_ms && fullMoment(row.time_ms),
       Revision: verdict?.revision > 1 && verdict.revision,
-      Trace: /^https?:/i.test(traceUrl) && html("a", { href: traceUrl, target: "_blank", rel: "noreferrer noopener" }, "Open the trace"),
-      [issues.length > 1 ? "Issues" : "Issue"]: issues.length > 0 && html("span", { class: "issue-links" }, issues.map(issueLink)),
+      Trace:
+        /^https?:/i.test(traceUrl) &&
+        html("a", { href: traceUrl, target: "_blank", rel: "noreferrer noopener" }, "Open the trace"),
+      [issues.length > 1 ? "Issues" : "Issue"]:
+        issues.length > 0 && html("span", { class: "issue-links" }, issues.map(issueLink)),
     }),
   );
 }
 
 function conversationCard(run) {
   const { row, verdict, trajectory, beside } = run;
-  if (!trajectory) return card("Conversation", note("The steps of this run were not kept. A store keeps them, and a file of verdicts does not."));
+  if (!trajectory)
+    return card(
+      "Conversation",
+      note("The steps of this run were not kept. A store keeps them, and a file of verdicts does not."),
+    );
   const key = `${route().name} ${row.key} ${verdict.revision} ${beside?.row.key}`;
   const isOpen = byId("conversation")?.dataset.open === key;
   const toggle = () => {
@@ -54,7 +72,11 @@ function conversationCard(run) {
         "span",
         { class: "row" },
         root && button("Root cause", () => revealStep(root.step_id), { key: "r" }),
-        run.passing && button("Compare with a pass", () => go(changed({ compare: beside ? null : 1, step: null })), { key: "c", "aria-pressed": String(Boolean(beside)) }),
+        run.passing &&
+          button("Compare with a pass", () => go(changed({ compare: beside ? null : 1, step: null })), {
+            key: "c",
+            "aria-pressed": String(Boolean(beside)),
+          }),
         button(isOpen ? "Fold all" : "Open all", toggle, { key: "o" }),
       ),
     ),
@@ -71,9 +93,14 @@ function moveForm({ row, issues: own }, issues) {
   const move = () => save(draft, "The run is moved.", () => post("issue/move", { key: row.key, ...target }));
   const fields = [
     issueChooser(draft, [...others, { id: "new", title: "A new issue" }], { "aria-label": "The issue to move it to" }),
-    isNew && textField(draft, "title", { required: true, "aria-label": "The new issue's title", placeholder: "Its title" }),
+    isNew &&
+      textField(draft, "title", { required: true, "aria-label": "The new issue's title", placeholder: "Its title" }),
   ];
-  return card("Move to another issue", form(move, { class: "row inline" }, fields, html("button", {}, "Move")), problemOf(draft));
+  return card(
+    "Move to another issue",
+    form(move, { class: "row inline" }, fields, html("button", {}, "Move")),
+    problemOf(draft),
+  );
 }
 
 /** `panels` go beside the conversation, above what else was found. */
@@ -84,7 +111,13 @@ function runBody(run, panels, issues = []) {
       html(
         "div",
         { class: "run", "data-key": run.row.key },
-        html("section", { class: "stack panels", "aria-label": "What was found", tabindex: 0 }, panels, findingsOf(run), server.live && run.row.outcome === "fail" && moveForm(run, issues)),
+        html(
+          "section",
+          { class: "stack panels", "aria-label": "What was found", tabindex: 0 },
+          panels,
+          findingsOf(run),
+          server.live && run.row.outcome === "fail" && moveForm(run, issues),
+        ),
         conversationCard(run),
       ),
   ];
@@ -103,6 +136,13 @@ async function runScreen(params, overview) {
   return () => [
     runHeader(run, place >= 0 && neighbours(previous, next)),
     run.verdict ? null : sentence(run.row.reason),
-    runBody(run, run.verdict && [diagnosisOf(run), server.live ? labelForm(run) : run.label && card("A person's verdict", html("p", {}, labelText(run.label)))], overview?.issues),
+    runBody(
+      run,
+      run.verdict && [
+        diagnosisOf(run),
+        server.live ? labelForm(run) : run.label && card("A person's verdict", html("p", {}, labelText(run.label))),
+      ],
+      overview?.issues,
+    ),
   ];
 }

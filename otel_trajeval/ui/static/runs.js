@@ -2,7 +2,10 @@
 
 const PAGE_RUNS = 50;
 const FACETS = ["outcome", "review", "issue", "rule", "unchecked", "case", "time", "q"];
-const OUTCOMES = [["", "Any outcome"], ...["fail", "not_evaluated", "pass", "no_findings"].map((name) => [name, titled(name)])];
+const OUTCOMES = [
+  ["", "Any outcome"],
+  ...["fail", "not_evaluated", "pass", "no_findings"].map((name) => [name, titled(name)]),
+];
 const REVIEWS = [
   ["", "Any review state"],
   ["waiting", "Waiting for review"],
@@ -26,7 +29,12 @@ function runRow(row) {
     "li",
     { class: "run-row", "data-key": row.key },
     html("span", { class: "state" }, badge(row.outcome), labelTag(row)),
-    html("div", { class: "what" }, words(row.task || row.id, "a", { class: "title", href: to("run", { key: row.key }) }), words(why, "p", { class: "quiet" })),
+    html(
+      "div",
+      { class: "what" },
+      words(row.task || row.id, "a", { class: "title", href: to("run", { key: row.key }) }),
+      words(why, "p", { class: "quiet" }),
+    ),
     html("small", { class: "whose" }, words(row.agent ?? row.service), tag(row.version, "neutral")),
     html("small", { class: "when" }, timeOf(row.time_ms), words(shortName(row))),
   );
@@ -42,14 +50,24 @@ function runList({ total, offset, runs }, ...controls) {
   return html(
     "section",
     { class: "card flush", "data-key": "runs" },
-    html("header", { class: "row spread" }, html("h2", { id: "total", "aria-live": "polite" }, counted(total, "run")), controls),
+    html(
+      "header",
+      { class: "row spread" },
+      html("h2", { id: "total", "aria-live": "polite" }, counted(total, "run")),
+      controls,
+    ),
     runs.length ? html("ol", { class: "list" }, runs.map(runRow)) : note("No run matches."),
     (total > PAGE_RUNS || offset > 0) &&
       html(
         "footer",
         { class: "row spread" },
         html("small", {}, range),
-        html("span", { class: "row" }, turn("Newer", Math.max(offset - PAGE_RUNS, 0), !offset), turn("Older", offset + PAGE_RUNS, offset + PAGE_RUNS >= total)),
+        html(
+          "span",
+          { class: "row" },
+          turn("Newer", Math.max(offset - PAGE_RUNS, 0), !offset),
+          turn("Older", offset + PAGE_RUNS, offset + PAGE_RUNS >= total),
+        ),
       ),
   );
 }

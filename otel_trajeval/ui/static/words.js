@@ -16,7 +16,10 @@ const moment = (ms) => MOMENT.format(ms);
 const fullMoment = (ms) => `${new Date(ms).toISOString().slice(0, 16).replace("T", " ")} UTC`;
 const timeOf = (ms) => ms && html("time", { title: fullMoment(ms) }, moment(ms));
 
-/** Words from a trace, a model or a person. They are laid out in their own direction, and cannot turn their neighbours. */
+/**
+ * Words from a trace, a model or a person. They are laid out in their own direction, and cannot turn their
+ * neighbours.
+ */
 const words = (text, tag = "bdi", attributes = {}) => text && html(tag, { dir: "auto", ...attributes }, text);
 const note = (...children) => html("p", { class: "quiet" }, children);
 const notice = (...children) => html("p", { class: "notice" }, children);
@@ -25,7 +28,8 @@ const badge = (name, text = titled(name)) => html("span", { class: `badge ${name
 const link = (address, ...children) => html("a", { href: address }, children);
 const heading = (text) => words(text, "h1", { tabindex: -1, class: text.length > 120 && "long" });
 const command = (text) => html("pre", { class: "command" }, text);
-const card = (title, ...children) => html("section", { class: "card", "data-key": title }, html("h2", {}, title), children);
+const card = (title, ...children) =>
+  html("section", { class: "card", "data-key": title }, html("h2", {}, title), children);
 
 /** A button. `key` is its shortcut, which main.js looks for. */
 function button(text, onclick, { key, ...attributes } = {}) {
@@ -36,10 +40,28 @@ function button(text, onclick, { key, ...attributes } = {}) {
 /** Named values. One that is missing is left out. */
 function facts(values) {
   const given = Object.entries(values).filter(([, value]) => value || value === 0);
-  return html("dl", { class: "facts" }, given.map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value))));
+  return html(
+    "dl",
+    { class: "facts" },
+    given.map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value))),
+  );
 }
 
 function table(header, rows) {
-  const row = (kind, cells) => html("tr", {}, cells.map((cell) => html(kind, {}, cell)));
-  return html("table", {}, html("thead", {}, row("th", header)), html("tbody", {}, rows.map((cells) => row("td", cells))));
+  const row = (kind, cells) =>
+    html(
+      "tr",
+      {},
+      cells.map((cell) => html(kind, {}, cell)),
+    );
+  return html(
+    "table",
+    {},
+    html("thead", {}, row("th", header)),
+    html(
+      "tbody",
+      {},
+      rows.map((cells) => row("td", cells)),
+    ),
+  );
 }

@@ -249,6 +249,7 @@ def test_a_passing_run_is_shown_beside_with_the_first_difference_marked(reader):
     button(page, "Compare with a pass").click()
 
     expect(page.locator("#difference")).to_contain_text("first differ at step 7")
+    expect(page.get_by_role("link", name="The passing run")).to_have_count(2)
     mine, theirs = page.locator(".differs").all()
     assert ("395.0" in mine.inner_text(), "39.5" in theirs.inner_text()) == (True, True)
     assert mine.bounding_box()["y"] == theirs.bounding_box()["y"]

@@ -11,7 +11,10 @@ from playwright.sync_api import expect
 from examples.regression.agent import Session, order_for
 from otel_trajeval.settings import Settings
 from otel_trajeval.store import read_labels
+from otel_trajeval.ui import PageServer
+from tests.support.model_server import ModelServer
 from tests.support.page import DESKTOP, PHONE, Site, button, fact, tile
+from tests.support.refund_issue import make_issue
 from tests.support.verdicts import failed, make_store, passed, violating
 
 pytestmark = pytest.mark.browser
@@ -112,8 +115,8 @@ def test_the_step_at_fault_is_chosen_with_a_click_and_a_label_can_be_removed(vis
     [name] = queue_up(site, service, passed)
     page = visit(site.address, viewport=viewport).open("run", key=name)
 
-    button(page, "At fault: step 3").click()
-    expect(button(page, "At fault: step 3")).to_have_attribute("aria-pressed", "true")
+    button(page, "Mark at fault: step 3").click()
+    expect(button(page, "Mark at fault: step 3")).to_have_attribute("aria-pressed", "true")
     button(page, "Fail").click()
 
     expect(page.locator("#label")).to_contain_text("Fail at step 3")
@@ -251,3 +254,34 @@ def test_a_failure_in_no_issue_is_listed_and_can_begin_one(visit, site, service)
     button(page, "Move").click()
 
     expect(fact(page, "Issue")).to_have_text("Amounts are made up")
+
+
+def test_a_model_groups_failures_on_a_click(visit, tmp_path):
+    group = {"existing": "", "title": "Amounts are invented", "fix": "", "severity": "low", "failures": [1]}
+    with ModelServer({"issues": [group]}) as model:
+        settings = Settings(store=make_store(tmp_path, failed()), judge="openai:m", judge_url=model.openai_url)
+        with PageServer(settings, "127.0.0.1:0") as server:
+            page = visit(server.url).enter()
+
+            button(page, "Group them with openai:m").click()
+
+            expect(page.locator(".title")).to_have_text("Amounts are invented")
+            page.close()
+
+
+def test_a_proposed_rule_is_shown_and_changes_the_policy_only_once_accepted(visit, tmp_path):
+    issue, policy = make_issue(store := tmp_path / "store"), tmp_path / "policy.yaml"
+    policy.write_text("max_depth: 9\n")
+    with ModelServer({"reasoning": "", "rule": "tools: {refund: {after: [lookup]}}", "question": ""}) as model:
+        settings = Settings(store=store, policy=policy, judge="openai:m", judge_url=model.openai_url)
+        with PageServer(settings, "127.0.0.1:0") as server:
+            page = visit(server.url).open("issue", id=issue)
+
+            button(page, "Propose a rule with openai:m").click()
+
+            expect(page.locator(".diff")).to_contain_text("lookup")
+            assert "lookup" not in policy.read_text()
+            page.get_by_role("button", name="Accept into").click()
+            expect(page.locator(".diff")).to_have_count(0)
+            assert "lookup" in policy.read_text()
+            page.close()
