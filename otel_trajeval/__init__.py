@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         record_state,
     )
     from otel_trajeval.ingest.dialects import Content, Dialect, register_dialect
+    from otel_trajeval.ingest.unread import Unread
     from otel_trajeval.model import FailureStep, Step, Trajectory, Verdict, Violation
     from otel_trajeval.policy import CannotCheck, events_of
     from otel_trajeval.processor.auto import TrajectoryLogProcessor
@@ -30,6 +31,7 @@ _HOMES = {
     "errors": ("ConfigError", "InputError", "TrajevalError"),
     "guard": ("Guard", "PolicyDenied", "record_approval", "record_cancellation", "record_decision", "record_state"),
     "ingest.dialects": ("Content", "Dialect", "register_dialect"),
+    "ingest.unread": ("Unread",),
     "model": ("FailureStep", "Step", "Trajectory", "Verdict", "Violation"),
     "policy": ("CannotCheck", "events_of"),
     "processor.auto": ("TrajectoryLogProcessor",),
@@ -39,8 +41,8 @@ _HOMES = {
 
 __all__ = [
     "CannotCheck", "ConfigError", "Content", "Dialect", "Evaluator", "FailureStep", "Guard", "InputError",
-    "PolicyDenied", "Step", "Trajectory", "TrajectoryLogProcessor", "TrajectoryProcessor", "TrajevalError", "Verdict",
-    "Violation", "aevaluate", "evaluate", "evaluate_many", "events_of", "read_verdicts", "record_approval",
+    "PolicyDenied", "Step", "Trajectory", "TrajectoryLogProcessor", "TrajectoryProcessor", "TrajevalError", "Unread",
+    "Verdict", "Violation", "aevaluate", "evaluate", "evaluate_many", "events_of", "read_verdicts", "record_approval",
     "record_cancellation", "record_decision", "record_state", "register_dialect", "replay_case",
 ]  # fmt: skip
 

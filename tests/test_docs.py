@@ -12,7 +12,7 @@ from examples.refund_agent.scripted_model import scripted_model
 from otel_trajeval.model import span as names
 from scripts import settings_page
 from tests.support.backend import eventually
-from tests.support.manual import GETTING_STARTED, INSTALLS, PAGES, Reader, blocks, inline_code
+from tests.support.manual import GETTING_STARTED, INSTALLS, PAGES, TRACE_AN_AGENT, Reader, blocks, inline_code
 from tests.support.named_commands import unknown_in
 from tests.support.paths import ROOT
 
@@ -23,7 +23,6 @@ NOT_FOLLOWED = {
     "backends.md": "console",
     "production.md": "console",
     **dict.fromkeys(("jaeger.md", "langfuse.md", "mlflow.md", "phoenix.md"), "console"),
-    "attributes.md": "text",
     "how-it-works.md": "text",
     "performance.md": "text",
 }
@@ -38,8 +37,8 @@ def the_receiver_marks_the_example(reader):
     eventually(lambda: root_causes(reader) == ["1. invented info"])
 
 
-def each_of_the_three_ways_marks_the_example(reader):
-    eventually(lambda: root_causes(reader) == ["1. invented info", "1. invented info", "1. policy violation"])
+def both_ways_mark_the_example(reader):
+    eventually(lambda: root_causes(reader) == ["1. invented info", "1. policy violation"])
     assert {span.origin.resource["service.name"] for span in reader.backend.originals} == {"refund-agent"}
 
 
@@ -61,13 +60,15 @@ def the_installed_dialect_is_read(reader):
 ENDINGS = {
     ROOT / "docs" / "guides" / "production.md": the_receiver_with_a_token_marks_the_violation,
     ROOT / "README.md": the_receiver_marks_the_example,
-    GETTING_STARTED: each_of_the_three_ways_marks_the_example,
+    GETTING_STARTED: both_ways_mark_the_example,
     ROOT / "docs" / "frameworks.md": the_installed_dialect_is_read,
 }
 
 
 @each_page
 def test_every_command_and_snippet_runs_and_prints_what_is_shown(page, tmp_path):
+    if page == TRACE_AN_AGENT:
+        pytest.skip("tests/frameworks/test_guide.py follows it, with the real frameworks")
     with Reader(tmp_path) as reader:
         for language, text in blocks(page):
             if language != NOT_FOLLOWED.get(page.name):
@@ -173,7 +174,7 @@ def test_the_settings_page_is_current():
 
 
 def test_every_public_name_is_there_and_listed():
-    listed = (ROOT / "docs" / "formats.md").read_text(encoding="utf-8")
+    listed = (ROOT / "docs" / "python.md").read_text(encoding="utf-8")
     for name in otel_trajeval.__all__:
         assert getattr(otel_trajeval, name).__name__ == name
         assert f"`{name}`" in listed

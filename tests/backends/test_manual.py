@@ -38,7 +38,7 @@ def test_getting_started_ends_with_a_failed_run_in_jaeger_for_each_way_in(tmp_pa
     with reader_with_real_peers(tmp_path) as reader:
         for block in blocks(GETTING_STARTED):
             reader.follow(*block)
-        eventually(lambda: root_causes(reader) == [*["1. invented info"] * 2, "1. policy violation"])
+        eventually(lambda: root_causes(reader) == ["1. invented info", "1. policy violation"])
 
 
 def test_the_walk_through_with_a_collector_ends_with_the_failed_run_in_jaeger(tmp_path):

@@ -23,6 +23,7 @@ from tests.support.peers import Addresses
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")), *sorted((ROOT / "examples").rglob("*.md"))]
 GETTING_STARTED = ROOT / "docs" / "guides" / "getting-started.md"
+TRACE_AN_AGENT = ROOT / "docs" / "guides" / "trace-an-agent.md"
 
 # Lines that the default suite leaves to another.
 INSTALLS = re.compile(r"^(?:python3 -m venv|\. \.venv/bin/activate|pip install).*\n", re.MULTILINE)

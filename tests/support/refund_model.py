@@ -1,4 +1,4 @@
-"""A loopback model that plays a support agent, over OpenAI's chat API and Anthropic's."""
+"""A loopback model that plays a support agent, over OpenAI's two APIs and Anthropic's."""
 
 import json
 import threading
@@ -66,7 +66,8 @@ class _Handler(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         turn = next(self.server.turns)
         text, calls = (turn, []) if isinstance(turn, str) else (None, [(uuid.uuid4().hex, *call) for call in turn])
-        reply = (_anthropic if "/messages" in self.path else _openai)(request, text, calls)
+        api = _anthropic if "/messages" in self.path else _responses if "/responses" in self.path else _openai
+        reply = api(request, text, calls)
         streams = request.get("stream")
         data = (f"data: {json.dumps(reply)}\n\ndata: [DONE]\n\n" if streams else json.dumps(reply)).encode()
         self.send_response(200)
@@ -93,6 +94,26 @@ def _openai(request, text, calls):
         "model": request["model"],
         "choices": [{"index": 0, "finish_reason": "tool_calls" if calls else "stop", key: message}],
         "usage": {"prompt_tokens": 200, "completion_tokens": 20, "total_tokens": 220},
+    }
+
+
+def _responses(request, text, calls):
+    asked = [
+        {"type": "function_call", "call_id": f"call_{key}", "name": name, "arguments": json.dumps(args)}
+        for key, name, args in calls
+    ]
+    content = [{"type": "output_text", "text": text, "annotations": []}]
+    said = {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": content}
+    return {
+        "id": f"resp_{uuid.uuid4().hex}",
+        "object": "response",
+        "created_at": 1,
+        "model": request["model"],
+        "status": "completed",
+        "output": asked or [said],
+        "tools": request.get("tools", []),
+        "tool_choice": "auto",
+        "parallel_tool_calls": True,
     }
 
 
