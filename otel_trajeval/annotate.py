@@ -1,6 +1,7 @@
 """Writes a verdict into its trace: as new marker spans, or on copies of the original spans.
 
 Both deliveries write the same attributes and events, which docs/attributes.md lists.
+Markers have no `gen_ai.*` span attribute, because Jaeger would open them on its GenAI tab, which hides the rest.
 """
 
 import time
