@@ -10,16 +10,11 @@ PAGE = Path(__file__).resolve().parents[1] / "docs" / "configuration.md"
 INTRODUCTION = """\
 # Configuration
 
-A setting is taken from the first of these that has it:
+A setting comes from the first of these that has it:
 
-1. a flag, `--set key=value`, or an argument of `evaluate`, `Evaluator` or `TrajectoryProcessor`;
-2. a variable, such as `TRAJEVAL_MAX_USD_PER_DAY` for `max_usd_per_day`, with a map or a list as JSON, or a list
-   with commas;
-3. the file that `--config` or `TRAJEVAL_CONFIG` names, or else `trajeval.yaml` in the working directory.
-
-Paths in the file are relative to the file, and `~` is the home folder. An unknown key or variable stops start-up, and
-the error names the nearest known one.
-The standard `OTEL_EXPORTER_OTLP_*` variables apply too, and their headers go only to the endpoint that they name.
+1. A flag, `--set key=value`, or a keyword argument of `evaluate`, `Evaluator` or `TrajectoryProcessor`.
+2. An environment variable, such as `TRAJEVAL_MAX_USD_PER_DAY`. Write a map as JSON, and a list as JSON or with commas.
+3. The file named by `--config` or `TRAJEVAL_CONFIG`, or else `trajeval.yaml` in the working directory.
 
 ```yaml
 # trajeval.yaml
@@ -32,21 +27,15 @@ services:
     sampling: all
 ```
 
-Any setting under Evaluation can differ by service. A service's own value wins over the shared one, even over a flag
-such as `--judge offline`: add `--set 'services={}'` to set them all aside. The limits under Spend are on all services
-together.
+Paths are relative to the file, and an unknown key or variable is an error. The standard `OTEL_EXPORTER_OTLP_*`
+variables also apply, but their headers go only to the endpoint that they name.
 
-## Whose address and key
+Any setting under Evaluation can differ by service. A service's own value wins even over a flag, unless you add
+`--set 'services={}'`. The spend caps cover all services together.
 
-`judge_url` and `judge_api_key` belong to one provider: that of the `judge` beside them, or else of the shared `judge`
-in their source, a weaker source or a stronger one, in that order. A judge of another provider does not get them, even
-where they are a service's own. A key also stays with its address: if a stronger source sets another `judge_url`, set
-its key there too. A key that is set with no judge and no address is for the next address that is set.
-`judge_headers` follows the same rules as the key.
-
-If only services name models, each that has no address of its own gets the shared one, and the key only along with it.
-Where a guess could send runs to a public API or a key to the wrong provider, start-up stops and asks you to set the
-value beside its `judge`.
+Set `judge_url`, `judge_api_key` and `judge_headers` in the same place as their `judge`. They are never given to a
+judge of another provider, and if you override the address you must set its key and headers again. When it is unclear
+which judge they belong to, start-up stops with an error.
 """
 
 

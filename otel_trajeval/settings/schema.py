@@ -19,31 +19,37 @@ class AssemblySettings(Strict):
         "markers", description="Add the verdict as new spans, or hold the trace and write it on the original spans."
     )
     root_grace_seconds: float = Field(
-        10, ge=0, description="How long to wait for the rest of a trace after its root or a late span has arrived."
+        10, ge=0, description="How long to wait for more spans after the root or a late span arrives."
     )
     remote_root_seconds: float = Field(
-        60, ge=0, description="The quiet after which the receiver closes a trace whose root has a remote parent."
+        60,
+        ge=0,
+        description="The receiver closes a trace whose root has a remote parent after this long without a span.",
     )
     idle_seconds: float = Field(
-        600, gt=0, description="The quiet after which a trace whose root is not known to be open closes as partial."
+        600,
+        gt=0,
+        description="A trace closes as partial after this long without a span, unless its root is known to be open.",
     )
     conversation_idle_seconds: float = Field(
-        600, gt=0, description="The quiet after which a conversation closes, with `group_by: conversation`."
+        600, gt=0, description="With `group_by: conversation`, a conversation closes after this long without a span."
     )
     max_age_seconds: float = Field(
-        3600, gt=0, description="A run that is still open at this age is checked as it stands, and again when it ends."
+        3600, gt=0, description="A run that is still open at this age is checked, and checked again when it ends."
     )
     max_hold_seconds: float = Field(
-        180, gt=0, description="With `annotate`, how long a closed trace waits for its verdict before it goes unjudged."
+        180,
+        gt=0,
+        description="With `annotate`, how long a closed trace waits for its verdict before it is sent without one.",
     )
     max_trace_bytes: int = Field(
-        128 * MIB, ge=1, description="A run that grows past this size closes as partial. Replayed history counts once."
+        128 * MIB, ge=1, description="A larger run closes as partial. Replayed history counts once."
     )
     max_open_traces: int = Field(
-        100_000, ge=1, description="Past this many open traces, the oldest closes. Those with no agent go first."
+        100_000, ge=1, description="Beyond this number the oldest trace closes, starting with those that have no agent."
     )
     shutdown_seconds: float = Field(
-        30, gt=0, le=86_400, description="How long the processor or the receiver may take to finish when it is stopped."
+        30, gt=0, le=86_400, description="How long the processor or receiver may take to stop."
     )
 
 
@@ -63,35 +69,34 @@ class EvaluationSettings(Strict):
     """Evaluation"""
 
     judge: str = Field(
-        "offline", description="`offline`, or a [provider](providers.md) and a model, as in `openai:MODEL`."
+        "offline", description="`offline`, or a [provider](providers.md) and model, such as `openai:MODEL`."
     )
-    judge_url: str | None = Field(None, description="The base URL of a compatible server. A local one needs no key.")
+    judge_url: str | None = Field(None, description="The base URL of a compatible server.")
     judge_api_key: SecretStr | None = Field(
-        None, description="The key for `judge_url`, or for the provider in place of its variable."
+        None, description="The key for `judge_url`, or for the provider instead of its usual variable."
     )
-    judge_headers: dict[str, SecretStr] | None = Field(
-        None, description="More headers for the judge's server. Like the key, they go only to their own address."
-    )
+    judge_headers: dict[str, SecretStr] | None = Field(None, description="Extra HTTP headers for the judge's server.")
     judge_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = Field(
-        None, description="How hard the model thinks. By default the model decides."
+        None, description="The reasoning effort. By default the model decides."
     )
     judge_timeout_seconds: float = Field(
-        300, gt=0, le=86_400, description="The deadline for one call to the judge, retries included. A day at most."
+        300, gt=0, le=86_400, description="The deadline for one judge call, including retries."
     )
-    judge_max_tokens: int = Field(16_000, ge=64, description="The most that the judge may write, thinking included.")
-    policy: Path | None = Field(None, description="A policy file.")
-    rules: str | None = Field(None, description="A rule profile: a file, or the name of one that is shipped.")
-    rubric: Path | None = Field(None, description="A rubric file, in place of the built-in rubric.")
-    budget: int = Field(50_000, ge=MIN_BUDGET, description="The most characters of a run that the judge sees.")
+    judge_max_tokens: int = Field(16_000, ge=64, description="The judge's output limit, including reasoning.")
+    policy: Path | None = Field(None, description="A [policy](policy.md) file.")
+    rules: str | None = Field(None, description="A rule profile's file, or the name of a built-in profile.")
+    rubric: Path | None = Field(None, description="A rubric file that replaces or extends the built-in one.")
+    budget: int = Field(50_000, ge=MIN_BUDGET, description="How many characters of a run the judge sees.")
     second_look: bool = Field(
-        False, description="Judge a short text first, and ask once more only where the judge needs more or is unsure."
+        False, description="Judge a short version first, and ask again only if the judge is unsure or needs more."
     )
-    disabled_detectors: tuple[str, ...] = Field((), description="The detectors to switch off, by name.")
-    max_failure_steps: int = Field(5, ge=1, le=50, description="The most steps that a judge may blame.")
+    disabled_detectors: tuple[str, ...] = Field((), description="The names of detectors to turn off.")
+    max_failure_steps: int = Field(5, ge=1, le=50, description="How many steps a judge may blame.")
     sampling: Literal["all", "share", "suspicious"] = Field(
-        "all", description="Which runs go to the model: all, a fixed share, or the suspicious and a share of the rest."
+        "all",
+        description="Which runs go to the model: all, a fixed share, or suspicious runs plus a share of the rest.",
     )
-    sample_share: float = Field(0.1, ge=0, le=1, description="That share, chosen by trace id.")
+    sample_share: float = Field(0.1, ge=0, le=1, description="The share to sample, chosen by trace id.")
 
     @property
     def uses_model(self) -> bool:
@@ -134,22 +139,21 @@ class SpendSettings(Strict):
     max_usd_per_day: float | None = Field(
         None,
         ge=0,
-        description="A hard cap on the judge's cost in a UTC day, or `inf` for none. With neither cap set, it is "
-        f"${DEFAULT_USD_PER_DAY}, or {DEFAULT_TOKENS_PER_DAY:,} tokens of a remote model whose price is unknown.",
+        description="A hard cap on the judge's cost in a UTC day, or `inf` for none. If neither cap is set, it is "
+        f"${DEFAULT_USD_PER_DAY}, or {DEFAULT_TOKENS_PER_DAY:,} tokens for a remote model with no known price.",
     )
     max_tokens_per_day: int | None = Field(None, ge=0, description="A hard cap on the judge's tokens in a UTC day.")
     prices: dict[str, Price] = Field(
-        {}, description="Dollars per million `input` and `output` tokens, by model, over the built-in prices."
+        {}, description="Dollars per million `input` and `output` tokens, by model. These override the built-in prices."
     )
-    judge_concurrency: int = Field(4, ge=1, le=256, description="The most judge calls under way at once.")
-    judge_cache: bool = Field(True, description="Whether a prompt that was answered before is answered from the cache.")
-    breaker_failures: int = Field(5, ge=1, description="Calls stop after this many failures in a row.")
-    breaker_seconds: float = Field(30, gt=0, description="How long they stop, before one call tests the provider.")
+    judge_concurrency: int = Field(4, ge=1, le=256, description="How many judge calls may run at once.")
+    judge_cache: bool = Field(True, description="Reuse the reply to an identical prompt.")
+    breaker_failures: int = Field(5, ge=1, description="Judge calls pause after this many consecutive failures.")
+    breaker_seconds: float = Field(30, gt=0, description="How long that pause lasts.")
     data_dir: Path | None = Field(
         None,
-        description="Where the spool, the spend ledger, the judge's cache and conversations' approvals are kept. "
-        "The receiver's default is `trajeval` in `$XDG_STATE_HOME` or `~/.local/state`. "
-        "Elsewhere only the ledger and the processor's approvals go there by default, and the rest is in memory.",
+        description="The folder for the spool, spend ledger, judge cache and approvals. The default is `trajeval` in "
+        "`$XDG_STATE_HOME` or `~/.local/state`. Unless you set it, most commands keep only the ledger there.",
     )
 
     @property
@@ -160,9 +164,7 @@ class SpendSettings(Strict):
 class ServiceSettings(Strict):
     """Services"""
 
-    services: dict[str, EvaluationSettings] = Field(
-        {}, description="Evaluation settings that differ for a `service.name`."
-    )
+    services: dict[str, EvaluationSettings] = Field({}, description="Evaluation settings for each `service.name`.")
 
 
 class ExportSettings(Strict):
@@ -171,29 +173,27 @@ class ExportSettings(Strict):
     emit: Literal["all", "verdicts"] = Field("all", description="Send the original spans too, or only the verdicts.")
     protocol: Literal["grpc", "http", "http/protobuf", "http/json"] | None = Field(
         None,
-        description="The backend's OTLP protocol. By default HTTP if the URL has a path or port 4318, "
-        "else `OTEL_EXPORTER_OTLP_PROTOCOL`, else gRPC.",
+        description="The backend's OTLP protocol. The default is HTTP if the URL has a path or port 4318, then "
+        "`OTEL_EXPORTER_OTLP_PROTOCOL`, then gRPC.",
     )
     export_headers: dict[str, SecretStr] = Field(
-        {},
-        description="Headers for the backend, over those of `OTEL_EXPORTER_OTLP_HEADERS`, "
-        "which go only to `OTEL_EXPORTER_OTLP_ENDPOINT`.",
+        {}, description="Headers for the backend. They override those in `OTEL_EXPORTER_OTLP_HEADERS`."
     )
     export_ca: Path | None = Field(
-        None, description="The backend's certificate authority, in place of `OTEL_EXPORTER_OTLP_CERTIFICATE`."
+        None, description="The backend's certificate authority. It overrides `OTEL_EXPORTER_OTLP_CERTIFICATE`."
     )
     export_cert: Path | None = Field(
-        None, description="Our certificate for mutual TLS, in place of `OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE`."
+        None, description="The client certificate for mutual TLS. It overrides `OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE`."
     )
-    export_key: Path | None = Field(None, description="Its private key, in place of `OTEL_EXPORTER_OTLP_CLIENT_KEY`.")
+    export_key: Path | None = Field(
+        None, description="That certificate's private key. It overrides `OTEL_EXPORTER_OTLP_CLIENT_KEY`."
+    )
     write_back: str | None = Field(
         None,
-        description="A [backend](backends.md) in whose own form the processor or the receiver also writes each "
-        "verdict, as in `phoenix+http://localhost:6006/shop`.",
+        description="A [backend](guides/backends.md) that gets live verdicts as annotations or scores, such as "
+        "`phoenix+http://localhost:6006/shop`.",
     )
-    max_export_bytes: int = Field(
-        4_000_000, ge=1024, description="Larger requests are split. gRPC servers take 4 MiB unless told otherwise."
-    )
+    max_export_bytes: int = Field(4_000_000, ge=1024, description="Larger export requests are split.")
 
 
 SecretKind = Literal["key", "token", "password", "email", "phone", "card"]
@@ -203,13 +203,14 @@ class PrivacySettings(Strict):
     """Privacy"""
 
     redact: tuple[SecretKind, ...] = Field(
-        get_args(SecretKind), description="The kinds of value that become placeholders. An empty list hides none."
+        get_args(SecretKind), description="The kinds of value to [redact](privacy.md). An empty list redacts none."
     )
     redact_patterns: dict[str, str] = Field(
         {},
-        description="Your own kinds: a name for each, and an RE2 pattern. Of its groups, the first to match is hidden.",
+        description="Your own kinds, as names with RE2 patterns. If a pattern has groups, only the first that matches "
+        "is hidden.",
     )
-    encryption_key: SecretStr | None = Field(None, description="Encrypts the content in the store and in `data_dir`.")
+    encryption_key: SecretStr | None = Field(None, description="Encrypts the content of the store and `data_dir`.")
 
     def revealed_key(self) -> str | None:
         return self.encryption_key.get_secret_value() if self.encryption_key else None
@@ -234,13 +235,13 @@ class PrivacySettings(Strict):
 class ProcessorSettings(Strict):
     """Processor"""
 
-    receiver: str | None = Field(None, description="The OTLP address of a receiver that evaluates in our place.")
-    max_buffer_bytes: int = Field(256 * MIB, ge=1, description="The most span data that the processor holds.")
-    finish_on_sigterm: bool = Field(
-        True, description="Send the last verdicts, for up to 5 s, before SIGTERM ends the application."
+    receiver: str | None = Field(
+        None, description="The OTLP address of a receiver that evaluates runs for the processor."
     )
+    max_buffer_bytes: int = Field(256 * MIB, ge=1, description="How much span data the processor may hold.")
+    finish_on_sigterm: bool = Field(True, description="On SIGTERM, spend up to 5 seconds sending the last verdicts.")
     evaluate_in: Literal["process", "thread"] = Field(
-        "process", description="Where the processor evaluates runs. A child process leaves the GIL alone."
+        "process", description="Where runs are evaluated. A child process does not compete for your application's GIL."
     )
 
 
@@ -250,7 +251,7 @@ class ReadingSettings(Strict):
     group_by: Literal["trace", "conversation"] = Field("trace", description="What counts as one run.")
     root_selector: str | None = Field(
         None,
-        description="Makes a run of each span that matches: a span name or `attribute=value`, with `*` as a wildcard.",
+        description="Treat each matching span as a run. Give a span name or `attribute=value`, with `*` as a wildcard.",
     )
 
 
@@ -262,57 +263,57 @@ class ReceiverSettings(Strict):
     forward: str | None = Field(
         None, description="The backend for spans and verdicts. By default `OTEL_EXPORTER_OTLP_ENDPOINT`, if set."
     )
-    tokens: list[SecretStr] = Field([], description="Bearer tokens, of which a sender must give one.")
-    token_file: Path | None = Field(None, description="A file of more such tokens, one on each line.")
-    tls_cert: Path | None = Field(None, description="The certificate chain with which both ports speak TLS.")
-    tls_key: Path | None = Field(None, description="Its private key.")
-    tls_client_ca: Path | None = Field(None, description="Senders must show a certificate from this authority.")
-    insecure: bool = Field(False, description="Allows listening beyond loopback with neither tokens nor TLS.")
+    tokens: list[SecretStr] = Field([], description="The bearer tokens that senders may use.")
+    token_file: Path | None = Field(None, description="A file of more tokens, one on each line.")
+    tls_cert: Path | None = Field(None, description="The TLS certificate chain for both ports.")
+    tls_key: Path | None = Field(None, description="That certificate's private key.")
+    tls_client_ca: Path | None = Field(None, description="Require client certificates from this authority.")
+    insecure: bool = Field(False, description="Allow listening beyond loopback without tokens or TLS.")
     group_issues: bool = Field(
-        True, description="With a model and a store, have the model put new failures in issues, under the same cap."
+        True, description="With a model and a store, group new failures into [issues](guides/issues.md)."
     )
-    ui: bool = Field(False, description="Serve the live page of the store too.")
-    ui_listen: str = Field("127.0.0.1:4320", description="Where to serve it.")
+    ui: bool = Field(False, description="Also serve the page.")
+    ui_listen: str = Field("127.0.0.1:4320", description="Where to serve the page.")
     max_request_bytes: int = Field(
-        64 * MIB, ge=1024, le=512 * MIB, description="The largest request that is taken, after decompression."
+        64 * MIB, ge=1024, le=512 * MIB, description="The largest request accepted, after decompression."
     )
     max_spool_bytes: int = Field(
-        4096 * MIB, ge=1024, description="Past this much in the spool, compressed, senders are told to retry."
+        4096 * MIB, ge=1024, description="The spool's compressed size at which senders are told to retry."
     )
     workers: int | None = Field(
-        None, ge=1, le=256, description="Processes that evaluate. By default one for each core, from 2 to 4."
+        None, ge=1, le=256, description="The number of evaluation processes. The default is one per core, from 2 to 4."
     )
     worker_timeout_seconds: float = Field(
-        120, gt=0, le=86_400, description="A run that takes longer than this to read and check ends as `not_evaluated`."
+        120, gt=0, le=86_400, description="A run that takes longer to read and check is `not_evaluated`."
     )
     judge_backlog_seconds: float = Field(
-        900, ge=0, description="A run that has waited this long for the model gets the deterministic checks alone."
+        900, ge=0, description="A run that waits longer for the model gets only the deterministic checks."
     )
     metrics_url: str | None = Field(
-        None, description="Where to send our own metrics by OTLP. By default `OTEL_EXPORTER_OTLP_METRICS_ENDPOINT`."
+        None,
+        description="Where to send the receiver's metrics by OTLP each minute. By default "
+        "`OTEL_EXPORTER_OTLP_METRICS_ENDPOINT`.",
     )
 
 
 class StoreSettings(Strict):
     """Store and reports"""
 
-    store: Path | None = Field(None, description="A folder in which verdicts and redacted trajectories are kept.")
+    store: Path | None = Field(None, description="The folder for verdicts and redacted runs.")
     retention_days: float = Field(
         30,
         gt=0,
         le=1_000_000,
-        description="How long they and the content in `data_dir` are kept, from when they were stored. "
-        "A store remembers the last value given. A labelled run is kept until `trajeval purge` deletes it.",
+        description="How long content stays in the store and `data_dir`. A store remembers the last value given. "
+        "Labelled runs stay until `trajeval purge` deletes them.",
     )
     trace_url: str | None = Field(
-        None, description="Links the page to traces: Jaeger's address, or any URL with `{trace_id}` in it."
+        None, description="Links runs to your backend: Jaeger's address, or any URL containing `{trace_id}`."
     )
     ui_token_file: Path | None = Field(
-        None, description="Lasting tokens for the live page, one on each line. Senders' tokens do not open it."
+        None, description="A file of permanent tokens for [the page](guides/page.md), one on each line."
     )
-    ui_hosts: tuple[str, ...] = Field(
-        (), description="More host names under which the live page is reached, such as a proxy's."
-    )
+    ui_hosts: tuple[str, ...] = Field((), description="Other host names that the page answers to, such as a proxy's.")
 
     @field_validator("trace_url")
     @classmethod
@@ -324,10 +325,10 @@ class AlertSettings(Strict):
     """Alerts"""
 
     alert_webhook: SecretStr | None = Field(
-        None, description="The webhook that is [told](alerts.md) of new and regressed issues, and of violations."
+        None, description="The webhook for [alerts](guides/alerts.md) on new issues, regressions and violations."
     )
     alert_period_seconds: float = Field(
-        3600, ge=0, le=366 * 86_400, description="The least time between two messages about one issue."
+        3600, ge=0, le=366 * 86_400, description="The minimum time between two alerts about one issue."
     )
 
     @field_validator("alert_webhook")
