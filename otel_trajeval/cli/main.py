@@ -11,8 +11,6 @@ from otel_trajeval.cli import issues, rules
 from otel_trajeval.cli.bench import bench
 from otel_trajeval.cli.diagnose import diagnose
 from otel_trajeval.cli.inspect import inspect
-from otel_trajeval.cli.issues_group import group
-from otel_trajeval.cli.issues_rules import cases, rule
 from otel_trajeval.cli.output import BAD_INPUT, complain, write
 from otel_trajeval.cli.reports import calibrate, compare, report
 from otel_trajeval.cli.serve import serve
@@ -29,9 +27,6 @@ app = typer.Typer(
 )
 for command in (diagnose, inspect, serve, ui, report, compare, label, calibrate, purge, bench):
     app.command()(command)
-issues.app.command()(group)
-issues.app.command()(rule)
-issues.app.command()(cases)
 app.add_typer(issues.app, name="issues")
 app.add_typer(rules.app, name="rules")
 

@@ -6,7 +6,7 @@ from typer import Context, Exit, Option
 
 from otel_trajeval.cli import options
 from otel_trajeval.cli.alerts import alerting
-from otel_trajeval.cli.issues import StorePath
+from otel_trajeval.cli.issues.arguments import StorePath
 from otel_trajeval.cli.output import JUDGE_FAILED, Problems, announce_cap, complain, console, progress
 from otel_trajeval.util.text import counted
 

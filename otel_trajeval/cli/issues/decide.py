@@ -1,15 +1,14 @@
-"""`trajeval issues`: the commands that read a store's issues and record what people decide about them."""
+"""The commands that record what a person decides about an issue."""
 
-import gc
 from collections.abc import Callable
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Context, Option, Typer
+from typer import Argument, Context, Option
 
 from otel_trajeval.cli import options
-from otel_trajeval.cli.output import Problems, complain, console, show, write, write_json
+from otel_trajeval.cli.issues.arguments import IssueId, StorePath, load_issues
+from otel_trajeval.cli.output import console
 from otel_trajeval.errors import ConfigError, InputError
 from otel_trajeval.util.text import counted, one_line
 
@@ -17,86 +16,7 @@ if TYPE_CHECKING:
     from otel_trajeval.issues import IssueEditor, Issues
     from otel_trajeval.store import WeightedVerdict
 
-app = Typer(
-    help="The causes behind failed runs, and what to do about each.", no_args_is_help=True, rich_markup_mode=None
-)
 
-StorePath = Annotated[Path, Argument(metavar="STORE", help="The store, which also keeps what is decided.")]
-IssueId = Annotated[str, Argument(metavar="ID", help="The issue, as `trajeval issues list` names it.")]
-
-
-class ShowFormat(StrEnum):
-    text = "text"
-    json = "json"
-    markdown = "markdown"
-
-
-def load_issues(context: Context, path: Path) -> "Issues":
-    """Return the issues of one store, with all its runs."""
-    from otel_trajeval.issues import read_issues
-
-    # Verdicts hold no cycles and live until the command ends, yet the collector would take longer than parsing.
-    gc.disable()
-    return read_issues(path, options.settings_from(context.params))
-
-
-@app.command("list")
-def list_issues(
-    context: Context,
-    path: StorePath,
-    output: options.Format = options.TextOrJson.text,
-    since: options.Since = None,
-    until: options.Until = None,
-    service: options.Service = None,
-    agent: options.Agent = None,
-    version: options.Version = None,
-    category: options.Category = None,
-    judged_by: options.JudgedBy = None,
-    config: options.Config = None,
-    assignments: options.Assignments = None,
-) -> None:
-    """List every issue, the most pressing first."""
-    from otel_trajeval.reports import for_terminal
-    from otel_trajeval.reports.issues import GROUP_HINT, list_sections
-
-    settings, wanted, problems = options.settings_from(context.params), options.filter_from(context.params), Problems()
-    issues = options.load_snapshot([path], settings, problems).issues(wanted)
-    if not issues.runs:
-        problems.exit_if_any()
-    if output is options.TextOrJson.text:
-        show(for_terminal(list_sections(issues)))
-    else:
-        for issue in issues:
-            write_json(issue.to_dict())
-        if issues.ungrouped:
-            complain(f"{counted(len(issues.ungrouped), 'ungrouped failure')}. {GROUP_HINT}")
-    problems.exit_if_any()
-
-
-@app.command("show")
-def show_issue(
-    context: Context,
-    path: StorePath,
-    issue_id: IssueId,
-    output: Annotated[ShowFormat, Option("--format", metavar="|".join(ShowFormat))] = ShowFormat.text,
-    config: options.Config = None,
-    assignments: options.Assignments = None,
-) -> None:
-    """Show one issue: its cause, its fix and its latest runs."""
-    from otel_trajeval.issues.ticket import ticket
-    from otel_trajeval.reports import for_terminal
-    from otel_trajeval.reports.issues import issue_details, issue_sections
-
-    issue = load_issues(context, path).get(issue_id)
-    if output is ShowFormat.json:
-        write_json(issue_details(issue))
-    elif output is ShowFormat.markdown:
-        write(ticket(issue, options.settings_from(context.params)))
-    else:
-        show(for_terminal(issue_sections(issue)))
-
-
-@app.command()
 def resolve(
     context: Context,
     path: StorePath,
@@ -111,7 +31,6 @@ def resolve(
     _edit(context, path, issue_id, lambda editor: editor.resolve(issue_id, fixed_in))
 
 
-@app.command()
 def ignore(
     context: Context,
     path: StorePath,
@@ -124,7 +43,6 @@ def ignore(
     _edit(context, path, issue_id, lambda editor: editor.ignore(issue_id, reason))
 
 
-@app.command()
 def reopen(
     context: Context,
     path: StorePath,
@@ -136,7 +54,6 @@ def reopen(
     _edit(context, path, issue_id, lambda editor: editor.reopen(issue_id))
 
 
-@app.command()
 def rename(
     context: Context,
     path: StorePath,
@@ -149,7 +66,6 @@ def rename(
     _edit(context, path, issue_id, lambda editor: editor.rename(issue_id, title))
 
 
-@app.command()
 def merge(
     context: Context,
     path: StorePath,
@@ -162,7 +78,6 @@ def merge(
     _edit(context, path, into, lambda editor: editor.merge(issue_id, into))
 
 
-@app.command()
 def move(
     context: Context,
     path: StorePath,

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Context, Exit, Option, confirm
 
 from otel_trajeval.cli import options
-from otel_trajeval.cli.issues import IssueId, StorePath
+from otel_trajeval.cli.issues.arguments import IssueId, StorePath
 from otel_trajeval.cli.output import GATE_FAILED, JUDGE_FAILED, announce_cap, complain, write
 from otel_trajeval.util.text import counted, printable
 
