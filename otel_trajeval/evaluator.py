@@ -12,6 +12,8 @@ from typing import Self, TypeVar
 from otel_trajeval import pipeline, revision
 from otel_trajeval.errors import InputError, TrajevalError
 from otel_trajeval.issues.accepted import AcceptedList
+from otel_trajeval.issues.editor import record_regressions
+from otel_trajeval.issues.snapshot import read_issues_of
 from otel_trajeval.judge import Judgement, Model, with_accepted
 from otel_trajeval.llm import JudgeClient, JudgeLimits
 from otel_trajeval.model import Evaluation, JudgeRun, Trace, Trajectory, Verdict
@@ -182,6 +184,9 @@ class RunEvaluator:
         if self._store:
             try:
                 self._store.save(evaluation)
+                if evaluation.verdict.outcome == "fail" and self._store.has_decisions():
+                    path, settings = self._store.path, self._store.settings
+                    record_regressions(path, settings, read_issues_of(path, settings, [evaluation.trajectory.id]).runs)
             except (TrajevalError, sqlite3.Error, OSError) as error:
                 self._on_store_error(f"the verdict on run {evaluation.trajectory.id} was not stored: {error}")
 
@@ -207,7 +212,7 @@ class RunEvaluator:
         if not (self._store and self._accepted and prepared.prompt):
             return ()
         try:
-            now = self._accepted.of(prepared.trajectory)
+            now = self._accepted.of(prepared.trajectory, prepared.fingerprints["run"])
             held = self._store.verdicts_on(prepared.trajectory.id, run=prepared.fingerprints["run"])
         except (TrajevalError, ValueError, sqlite3.Error, OSError) as error:
             self._on_store_error(f"the store could not be read: {error}")

@@ -82,7 +82,8 @@ def _show_prompt(accepted: "AcceptedList | None", run: "LoadedRun", config: "Pip
     prepared = revision.prepare_again(run.trajectory, config, run.verdicts)
     prepared = prepared if prepared.prompt else pipeline.with_prompt(prepared, config)
     if accepted and prepared.prompt:
-        prepared = replace(prepared, prompt=with_accepted(prepared.prompt, accepted.of(prepared.trajectory)))
+        lines = accepted.of(prepared.trajectory, prepared.fingerprints["run"])
+        prepared = replace(prepared, prompt=with_accepted(prepared.prompt, lines))
     assert prepared.prompt and prepared.serialized
     worst = prepared.prompt.worst_case(settings.judge_max_tokens)
     cost = judge_cost(settings, worst) if settings.uses_model else None

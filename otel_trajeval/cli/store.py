@@ -140,11 +140,11 @@ def purge(
     assignments: options.Assignments = None,
 ) -> None:
     """Delete stored runs for good, by age or by trace."""
+    from otel_trajeval.issues.erasure import purge_store
     from otel_trajeval.receiver import spool
     from otel_trajeval.reports.filters import parse_time
     from otel_trajeval.store import approvals as conversations
     from otel_trajeval.store import replies as cache
-    from otel_trajeval.store import verdicts
 
     settings = options.settings_from(context.params)
     stores = stores or ([settings.store] if settings.store else [])
@@ -160,8 +160,10 @@ def purge(
         spelling for given in trace or () for spelling in (given, given.lower() if len(given) == 32 else given)
     }
     for store in stores:
-        deleted = verdicts.purge(store, before_ns=before_ns, trace_ids=trace_ids)
+        deleted, problem = purge_store(store, settings, before_ns=before_ns, trace_ids=trace_ids)
         console().print(f"{store}: deleted {counted(deleted, 'verdict')}, with their evidence and labels.")
+        if problem:
+            complain(f"{store}: issues and other verdicts could not be read, and may quote what was purged. {problem}")
     if folder := settings.data_dir:
         replies = cache.purge(folder, before_ns=before_ns, trace_ids=trace_ids)
         records = conversations.purge(folder, before_ns=before_ns, trace_ids=trace_ids)

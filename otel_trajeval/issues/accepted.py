@@ -14,7 +14,7 @@ from otel_trajeval.issues.titles import default_wording
 from otel_trajeval.model import Trajectory, Verdict, parse
 from otel_trajeval.privacy import Redactor
 from otel_trajeval.settings import Settings
-from otel_trajeval.store import Label
+from otel_trajeval.store import Label, RunKey
 from otel_trajeval.store.decisions import records_in
 from otel_trajeval.store.verdicts import cipher_of, is_version_1
 from otel_trajeval.util.crypto import Cipher
@@ -26,8 +26,9 @@ _FINDING_CHARS, _REASON_CHARS = 120, 240
 
 _Agent = tuple[str | None, str | None]
 """A service, and an agent's name."""
-_Reason = tuple[str, str]
-"""What was found, and why it is accepted."""
+_Reason = tuple[str, str, RunKey | None]
+"""What was found, why it is accepted, and the run whose label says so."""
+_Line = tuple[str, RunKey | None]
 
 
 class AcceptedList:
@@ -47,29 +48,33 @@ class AcceptedList:
         is_fixed: bool = False,
     ) -> None:
         self._connect, self._settings, self._is_fixed = connect, settings, is_fixed
-        self._cipher = cipher_of(settings)
         self._state: object = None
-        self._lines: dict[_Agent, tuple[str, ...]] = {}
+        self._lines: dict[_Agent, list[_Line]] = {}
 
-    def of(self, run: Trajectory) -> tuple[str, ...]:
-        """Return the lines for a run's agent. Raises InputError, ValueError or sqlite3.Error for a damaged store."""
+    def of(self, run: Trajectory, content: str) -> tuple[str, ...]:
+        """Return the lines for a run's agent. The note on the run's own label is left out, as it gives the answer away.
+
+        `content` is the run's fingerprint, which tells apart chat logs that share an id.
+        Raises InputError, ValueError or sqlite3.Error for a damaged store.
+        """
         with self._connect() as database:
             if not (self._is_fixed and self._state) and (state := _state_of(database)) != self._state:
-                self._lines, self._state = self._read(database), state
-            return self._lines.get((run.service, run.agent), ())
+                self._lines, self._state = lines_in(database, self._settings), state
+            lines = self._lines.get((run.service, run.agent), ())
+        others = (line for line, key in lines if not (key and key[0] == run.id and (run.trace_id or key[1] == content)))
+        return tuple(islice(dict.fromkeys(others), MAX_LINES))
 
-    def _read(self, database: sqlite3.Connection) -> dict[_Agent, tuple[str, ...]]:
-        """Take the newest of the two kinds in turn, so that many labels do not push out an ignored issue."""
-        ignored, overturned = (
-            _by_agent(_ignored(database, self._cipher)),
-            _by_agent(_overturned(database, self._cipher)),
-        )
-        lines = {}
-        for agent in ignored.keys() | overturned.keys():
-            redactor = Redactor(self._settings.for_service(agent[0]))
-            newest = filter(None, chain.from_iterable(zip_longest(ignored[agent], overturned[agent])))
-            lines[agent] = tuple(_line(finding, reason, redactor) for finding, reason in islice(newest, MAX_LINES))
-        return lines
+
+def lines_in(database: sqlite3.Connection, settings: Settings) -> dict[_Agent, list[_Line]]:
+    """Return all lines, with the newest of the two kinds in turn, so that labels do not push out an ignored issue."""
+    cipher = cipher_of(settings)
+    ignored, overturned = _by_agent(_ignored(database, cipher)), _by_agent(_overturned(database, cipher))
+    lines = {}
+    for agent in ignored.keys() | overturned.keys():
+        redactor = Redactor(settings.for_service(agent[0]))
+        newest = filter(None, chain.from_iterable(zip_longest(ignored[agent], overturned[agent])))
+        lines[agent] = [(_line(finding, reason, redactor), key) for finding, reason, key in newest]
+    return lines
 
 
 def _state_of(database: sqlite3.Connection) -> object:
@@ -85,7 +90,7 @@ def _ignored(database: sqlite3.Connection, cipher: Cipher) -> Iterator[tuple[_Ag
     for record in sorted(records, key=lambda record: -record.decided_ns):
         if record.state == "ignored" and record.wording.reason and not record.merged_into:
             title = record.wording.title or default_wording(record)[0]
-            yield (record.service, record.agent), (title, record.wording.reason)
+            yield (record.service, record.agent), (title, record.wording.reason, None)
 
 
 def _overturned(database: sqlite3.Connection, cipher: Cipher) -> Iterator[tuple[_Agent, _Reason]]:
@@ -97,7 +102,7 @@ def _overturned(database: sqlite3.Connection, cipher: Cipher) -> Iterator[tuple[
             continue
         verdicts = (parse(Verdict, cipher.open(row[0])) for row in database.execute(query, key).fetchall())
         if verdict := next((each for each in verdicts if each.outcome == "fail"), None):
-            yield (verdict.service, verdict.agent), (_finding(verdict), label.note)
+            yield (verdict.service, verdict.agent), (_finding(verdict), label.note, (key[0], key[1]))
 
 
 def _finding(verdict: Verdict) -> str:
@@ -108,7 +113,7 @@ def _finding(verdict: Verdict) -> str:
 
 def _by_agent(reasons: Iterator[tuple[_Agent, _Reason]]) -> defaultdict[_Agent, list[_Reason]]:
     grouped = defaultdict(list)
-    for agent, reason in dict.fromkeys(reasons):
+    for agent, reason in reasons:
         grouped[agent].append(reason)
     return grouped
 

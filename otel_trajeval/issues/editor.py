@@ -11,7 +11,9 @@ from otel_trajeval.issues.issue import (
     Issue,
     Issues,
     causes_of,
+    find_issues,
     finding_digest,
+    first_stored_ns,
     issue_id_for,
     rule_record,
     run_time_ns,
@@ -29,11 +31,13 @@ from otel_trajeval.store.decisions import (
     IssueRecord,
     Wording,
     deciding,
+    read_decisions,
 )
 from otel_trajeval.util.text import one_line
 
 MAX_TITLE = 200
 MAX_TEXT = 2000
+_REGRESSIONS_KEPT = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +65,7 @@ def assign(
     issue for the same agent, no new issue is made, since it may be a duplicate. Its runs stay ungrouped.
     """
     placed: dict[RunKey, str] = {}
-    lapsed = []
+    lapsed, moved = [], []
     with deciding(store, settings) as writer:
         unseen = [] if known is None else [record for record in writer.records.values() if record.id not in known]
         outdated = {(record.service, record.agent) for record in unseen if record.source == "judge"}
@@ -78,11 +82,33 @@ def assign(
                     writer.save(record)
                 writer.place(key, record.id, finding)
                 placed[key] = record.id
+                moved.append(run)
                 lapsed += [(key, old) for old, basis in earlier.items() if basis != MOVED_OUT and old != record.id]
         # Last, since an issue that is emptied here would be gone before a later run could be put in it.
         for key, old in lapsed:
             writer.unplace(key, old)
+    record_regressions(store, settings, moved)
     return placed
+
+
+def issues_now(store: Path, settings: Settings, runs: Sequence[WeightedVerdict]) -> Issues:
+    """Return the issues of runs that were read earlier, under the decisions that have been made since."""
+    keys = {entry.key for run in runs for entry in (*run.superseded, run.entry)}
+    return find_issues(runs, read_decisions([store], settings, runs=keys))
+
+
+def record_regressions(store: Path, settings: Settings, runs: Sequence[WeightedVerdict]) -> None:
+    """Note which of these runs make an issue regress, so that it does not look mended when they have expired."""
+    resolved = [issue for issue in issues_now(store, settings, runs) if issue.record.state == "resolved"]
+    seen = set(map(first_stored_ns, runs))
+    if not any(issue.regressions or seen.intersection(issue.record.regressed_by) for issue in resolved):
+        return
+    with deciding(store, settings) as writer:
+        for issue in resolved:
+            record = writer.records.get(issue.id)
+            if record and record.resolved_ns == issue.record.resolved_ns:
+                times = sorted({*record.regressed_by} - seen | {*map(first_stored_ns, issue.regressions)})
+                writer.save(replace(record, regressed_by=tuple(times[-_REGRESSIONS_KEPT:])))
 
 
 def _record_for(target: Issue | NewIssue, run: WeightedVerdict, writer: DecisionWriter) -> IssueRecord | None:
@@ -192,12 +218,14 @@ class IssueEditor:
                 if now.follow(cause.id) == left:
                     writer.place(key, cause.id, MOVED_OUT)
             writer.place(key, target.id, MOVED_IN)
+        record_regressions(self._store, self._settings, [run])
         return target.id
 
     @contextmanager
     def _changing(self, issue: Issue) -> Iterator[tuple[DecisionWriter, IssueRecord]]:
         with deciding(self._store, self._settings) as writer:
             yield writer, replace(_current(issue.record, writer), severity=issue.severity)
+        record_regressions(self._store, self._settings, [run for run in self.issues.runs if run.failed])
 
     def _versions_before(self, version: str, record: IssueRecord) -> tuple[str, ...]:
         """List the agent's versions that ran before this one first did, where their names do not say so."""
@@ -224,7 +252,15 @@ def _current(record: IssueRecord, writer: DecisionWriter) -> IssueRecord:
 
 def _reopened(record: IssueRecord) -> IssueRecord:
     wording = replace(record.wording, reason="")
-    return replace(record, state="open", resolved_ns=None, resolved_version=None, earlier_versions=(), wording=wording)
+    return replace(
+        record,
+        state="open",
+        resolved_ns=None,
+        resolved_version=None,
+        earlier_versions=(),
+        regressed_by=(),
+        wording=wording,
+    )
 
 
 def _check_owner(name: str, service: str | None, agent: str | None, issue: Issue) -> None:

@@ -13,8 +13,8 @@ from pathlib import Path
 from pydantic import BaseModel, StrictInt
 
 from otel_trajeval.errors import ConfigError
-from otel_trajeval.issues.editor import NewIssue, assign
-from otel_trajeval.issues.issue import SEVERITIES, Issue, Issues, find_issues, root_diagnosis
+from otel_trajeval.issues.editor import NewIssue, assign, issues_now
+from otel_trajeval.issues.issue import SEVERITIES, Issue, Issues, root_diagnosis
 from otel_trajeval.issues.snapshot import read_issues, read_issues_of
 from otel_trajeval.judge import JudgeError, Model, Prompt, closed_object, parse_reply
 from otel_trajeval.llm import JudgeClient, JudgeLimits
@@ -22,7 +22,7 @@ from otel_trajeval.model import JudgeRun
 from otel_trajeval.privacy import Redactor
 from otel_trajeval.settings import Settings
 from otel_trajeval.store import WeightedVerdict
-from otel_trajeval.store.decisions import read_decisions
+from otel_trajeval.store.verdicts import require_writable
 from otel_trajeval.util.json import dumps
 from otel_trajeval.util.text import jaccard, one_line, without_numbers, words
 
@@ -115,6 +115,8 @@ def group_failures(
     if not any(settings.for_service(service).uses_model for service in (None, *settings.services)):
         raise ConfigError("grouping needs a model. Name one, as in --judge anthropic:claude-sonnet-5-5.")
     issues = read_issues(store, settings) if run_ids is None else read_issues_of(store, settings, run_ids)
+    if issues.ungrouped:
+        require_writable(store)
     by_agent = defaultdict(list)
     for run in sorted(issues.ungrouped, key=lambda run: (-(run.verdict.start_ns or 0), run.entry.key)):
         by_agent[run.verdict.service, run.verdict.agent].append(run)
@@ -128,14 +130,8 @@ def group_failures(
                 _Grouper(store, own, client, result).group(runs)
             else:
                 result.problems.append(f"the judge of the service {service} is offline")
-    result.left = len(_as_of_now(store, settings, issues.ungrouped).ungrouped)
+    result.left = len(issues_now(store, settings, issues.ungrouped).ungrouped)
     return result
-
-
-def _as_of_now(store: Path, settings: Settings, runs: Sequence[WeightedVerdict]) -> Issues:
-    """Read the decisions again, since a person or another grouping may have made some meanwhile."""
-    keys = {entry.key for run in runs for entry in (*run.superseded, run.entry)}
-    return find_issues(runs, read_decisions([store], settings, runs=keys))
 
 
 class _Grouper:
@@ -160,7 +156,7 @@ class _Grouper:
     def _group_batch(self, runs: Sequence[WeightedVerdict]) -> None:
         """Ask and save. If another grouping made an issue meanwhile, ask again about what could be its duplicate."""
         for _ in range(_TRIES):
-            now = _as_of_now(self._store, self._settings, runs)
+            now = issues_now(self._store, self._settings, runs)
             if not now.ungrouped:
                 return
             groups = self._ask(now.ungrouped, self._candidates(now))

@@ -126,7 +126,11 @@ def find_issues(runs: Sequence[WeightedVerdict], decisions: Decisions, *, whole:
     for record in records.values():
         if record.rule:
             rules[decisions.follow(record.id)].add(record.rule)
-    issues = [_issue(records[key], held, frozenset(rules[key]), whole) for key, held in members.items()]
+    # While a run that regressed is at hand, it speaks for itself, so that a label or a move can take that back.
+    deleted = {stored_ns for record in records.values() for stored_ns in record.regressed_by}
+    if deleted:
+        deleted.difference_update(map(first_stored_ns, runs))
+    issues = [_issue(records[key], held, frozenset(rules[key]), deleted, whole) for key, held in members.items()]
     issues.sort(key=lambda it: (_STATES.index(it.state), SEVERITIES.index(it.severity), -it.weight, it.title, it.id))
     return Issues({issue.id: issue for issue in issues}, ungrouped, of_run, runs, decisions)
 
@@ -196,7 +200,7 @@ def rule_record(service: str | None, agent: str | None, rule: str) -> IssueRecor
 
 def run_time_ns(run: WeightedVerdict) -> int:
     """Return when a run began, or if that is unknown or in the future, when it was first stored."""
-    stored_ns = _first_stored_ns(run)
+    stored_ns = first_stored_ns(run)
     return min(run.verdict.start_ns or stored_ns, stored_ns)
 
 
@@ -209,13 +213,14 @@ def regresses(record: IssueRecord, run: WeightedVerdict) -> bool:
             return is_later
         if version in record.earlier_versions:
             return False
-        if _first_stored_ns(run) <= record.resolved_ns:
+        if first_stored_ns(run) <= record.resolved_ns:
             # Its version was known then, and was not among the earlier ones.
             return True
     return run_time_ns(run) > record.resolved_ns
 
 
-def _first_stored_ns(run: WeightedVerdict) -> int:
+def first_stored_ns(run: WeightedVerdict) -> int:
+    """Return when a run was first stored. Neither a revision nor judging it again changes that."""
     entry = run.superseded[0] if run.superseded else run.entry
     return entry.first_stored_ns or entry.stored_ns
 
@@ -238,9 +243,11 @@ def _is_free_form(verdict: Verdict) -> bool:
     return not any(root.step_id in violation.step_ids[:1] for violation in verdict.violations)
 
 
-def _issue(record: IssueRecord, runs: list[WeightedVerdict], rules: frozenset[str], whole: Issues | None) -> Issue:
+def _issue(
+    record: IssueRecord, runs: list[WeightedVerdict], rules: frozenset[str], deleted: set[int], whole: Issues | None
+) -> Issue:
     regressions = [run for run in runs if regresses(record, run)] if record.state == "resolved" else []
-    state: State = "regressed" if regressions else record.state
+    state: State = "regressed" if regressions or deleted.intersection(record.regressed_by) else record.state
     if whole and record.id in whole.by_id:
         state = whole.by_id[record.id].state
     # A model's severity and fix speak of the root cause, and not of the other rules that its run broke.

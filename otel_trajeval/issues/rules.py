@@ -21,9 +21,11 @@ from otel_trajeval.judge import JudgeError, Model, Prompt, parse_reply
 from otel_trajeval.llm import JudgeClient, JudgeLimits
 from otel_trajeval.model import Evaluation, JudgeRun, Trajectory
 from otel_trajeval.policy import Policy, check
+from otel_trajeval.policy.expressions import TOO_MUCH_WORK
 from otel_trajeval.privacy import Redactor
 from otel_trajeval.settings import Settings
 from otel_trajeval.store import WeightedVerdict
+from otel_trajeval.store.verdicts import require_writable
 from otel_trajeval.util.json import fingerprint
 from otel_trajeval.util.text import counted, jaccard, one_line
 
@@ -132,6 +134,7 @@ def propose_rule(store: Path, settings: Settings, issue_id: str, *, model: Model
         raise InputError(f"{issue.id} is already caught by the rule {issue.record.rule}. The Guard can enforce it.")
     if not (settings.uses_model or model):
         raise ConfigError("a model proposes the rule, and none is named. Give --judge PROVIDER:MODEL.")
+    require_writable(store)
     policy = PolicyText.read(settings.policy or DEFAULT_POLICY)
     # The reply speaks of several runs, so `purge` could not find it in the cache.
     settings = settings.model_copy(update={"judge_cache": False})
@@ -159,6 +162,7 @@ def accept_rule(store: Path, settings: Settings, issue_id: str, code: str) -> tu
             f"{one_line(code, 40)} is not the rule last offered for {issue.id} and {path}. "
             "Give the same --policy as then, or ask for a rule again."
         )
+    require_writable(store)
     rule = NewRule.parse(offered)
     PolicyText.read(path).with_rule(rule).save()
     for name in rule.names:
@@ -232,6 +236,8 @@ def _try(rule: NewRule, policy: PolicyText, issue: Issue, issues: Issues, settin
         kind: Kind = "issue" if run.entry.key in own else "passing" if _passed(run) else "other"
         trial.runs[kind] += 1
         found = check(trajectory, alone)
+        if costly := next((each for each in found.unchecked if TOO_MUCH_WORK in each.reason), None):
+            raise ConfigError(f"{costly.rule} cannot be used: {TOO_MUCH_WORK}.")
         broken = [each for each in found.violations if each.rule in (names if kind == "passing" else rule.names)]
         if broken:
             step = "".join(f"step {step_id}: " for step_id in broken[0].step_ids[:1])

@@ -31,6 +31,10 @@ _CHAINS = {
 _PATHS = ("subexpression", "index_expression", "pipe")
 _ROOT = object()
 _DATE_OR_TIME = re.compile(r"\d{4}-\d\d|\d\d:\d\d")
+_MAX_WORK = 2_000_000
+"""A unit is a node visited, a value built, or 100 characters of text built."""
+_BUILDERS = {"multi_select_list", "multi_select_dict", "projection", "value_projection", "filter_projection", "flatten"}
+TOO_MUCH_WORK = "its expression takes too much work"
 
 
 class _Absent(CannotCheck):
@@ -72,6 +76,24 @@ class _Interpreter(visitor.TreeInterpreter):
         self._history, self._call, self._entry = history, call, entry
         self.compared = ""
         """The values of the last comparison."""
+        self._work = 0
+
+    def visit(self, node: Node, value: Any) -> Any:
+        """Evaluate a node, and count the work, since a few characters can double a list again and again."""
+        self._spend(1)
+        answer = super().visit(node, value)
+        if node["type"] in _BUILDERS or (node["type"] == "function_expression" and node["value"] != "result"):
+            pending = [answer]
+            while pending:
+                item = pending.pop()
+                self._spend(1 + len(item) // 100 if isinstance(item, str) else 1)
+                pending += item.values() if isinstance(item, dict) else item if isinstance(item, list) else ()
+        return answer
+
+    def _spend(self, work: int) -> None:
+        self._work += work
+        if self._work > _MAX_WORK:
+            raise CannotCheck(TOO_MUCH_WORK)
 
     def run(self, node: Node, *, may_be_absent: bool = False) -> Any:
         try:
@@ -116,6 +138,8 @@ class _Interpreter(visitor.TreeInterpreter):
                     return found
             return self.visit(children[-1], value)
         arguments = [self.visit(child, value) for child in children]
+        if node["value"] == "join":
+            self._spend(len(arguments[0]) * len(arguments[1]) // 100)
         # A value has one placeholder throughout a run, so a placeholder still finds the call that it was given to.
         if node["value"] not in ("result", "called", "keys", "values"):
             self._history.require_true(arguments)

@@ -1,6 +1,6 @@
 """What was decided about issues: their records, and which run a model or a person put in which.
 
-Counts, severity and `regressed` are not stored. `issues.find_issues` computes them from these and the verdicts.
+Counts, severity and `regressed` are not stored as such. `issues.find_issues` computes them from these and the verdicts.
 """
 
 import sqlite3
@@ -57,6 +57,8 @@ class IssueRecord:
     """The first version that has the fix."""
     earlier_versions: tuple[str, ...] = ()
     """The versions that were seen before that one. It is the only order that git hashes have."""
+    regressed_by: tuple[int, ...] = ()
+    """When the latest runs that made it regress were first stored. That keeps it regressed once they are deleted."""
     merged_into: str | None = None
     decided_ns: int = 0
     """When a person last changed it, or 0 if none has."""

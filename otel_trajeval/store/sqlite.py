@@ -104,13 +104,15 @@ def transaction(connection: sqlite3.Connection) -> Iterator[sqlite3.Connection]:
             connection.execute("ROLLBACK")
 
 
+def is_writable(path: Path) -> bool:
+    """Whether a database and its folder are meant to be written. The mode counts too, as root can write anywhere."""
+    return all(os.access(part, os.W_OK) and part.stat().st_mode & 0o222 for part in (path, path.parent))
+
+
 def _read_access(path: Path) -> str:
     """The URI parameters with which to read all of a database, creating no file where it is not meant to be written."""
     path = path.resolve()
-    # The mode is read too, since `access` lets root write anywhere.
-    if not path.exists() or all(
-        os.access(part, os.W_OK) and part.stat().st_mode & 0o222 for part in (path, path.parent)
-    ):
+    if not path.exists() or is_writable(path):
         return "mode=ro"
     log = Path(f"{path}-wal")
     if log.exists() and Path(f"{path}-shm").exists():

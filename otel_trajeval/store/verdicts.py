@@ -25,6 +25,7 @@ from otel_trajeval.store.sqlite import (
     Format,
     SharedDatabase,
     erasing,
+    is_writable,
     oldest_kept_ns,
     open_database,
     reading,
@@ -167,6 +168,12 @@ def existing_file(path: Path) -> Path:
     return store_file(path)
 
 
+def require_writable(path: Path) -> None:
+    """Raise InputError for a read-only store, before a model is paid for what could not be kept."""
+    if not is_writable(existing_file(path).resolve()):
+        raise InputError(f"{path}: the store is read-only, so the result could not be kept. Use a writable copy.")
+
+
 @contextmanager
 def opened(path: Path, *, read_only: bool = True) -> Iterator[sqlite3.Connection]:
     """Open a store that must exist. Any failure inside becomes an InputError that names the store."""
@@ -232,6 +239,7 @@ class Store:
 
     def __init__(self, settings: Settings) -> None:
         assert settings.store is not None
+        self.path, self.settings = settings.store, settings
         self._cipher = cipher_of(settings)
         self._closed = threading.Event()
         self._database = SharedDatabase(store_file(settings.store), FORMAT)
@@ -249,6 +257,11 @@ class Store:
     def connection(self) -> SharedDatabase:
         """Return the shared connection, for what reads the store's other tables."""
         return self._database
+
+    def has_decisions(self) -> bool:
+        """Whether a person has decided on any issue."""
+        with self._database as database:
+            return database.execute("SELECT 1 FROM issues WHERE decided_ns").fetchone() is not None
 
     def save(self, evaluation: Evaluation) -> None:
         """Save a verdict. It replaces one on the same run and settings, unless that has a higher revision."""
@@ -353,20 +366,29 @@ def purge(path: Path, *, before_ns: int = 0, trace_ids: Iterable[str] = ()) -> i
     which may quote that run. Age alone leaves the wording of an issue that a person decided on, so that it can regress.
     """
     with erasing(existing_file(path), FORMAT) as database:
-        old = database.execute(f"DELETE FROM verdicts WHERE stored_ns < ? OR {expired(database)}", (before_ns,))
-        had_runs = database.execute("SELECT DISTINCT issue FROM placements").fetchall()
-        named = database.executemany(
-            "DELETE FROM verdicts WHERE trajectory_id = :id"
-            " OR trajectory_id IN (SELECT trajectory_id FROM traces JOIN verdicts ON id = verdict_id"
-            " WHERE trace_id = :id)",
-            [{"id": trace_id} for trace_id in trace_ids],
-        )
-        database.executemany(
-            "UPDATE issues SET wording = NULL WHERE id = ?"
-            " AND NOT EXISTS (SELECT 1 FROM placements WHERE issue = issues.id)",
-            had_runs,
-        )
-        return old.rowcount + named.rowcount
+        return delete_verdicts(database, before_ns, verdicts_named(database, trace_ids))
+
+
+def verdicts_named(database: sqlite3.Connection, trace_ids: Iterable[str]) -> set[int]:
+    """Return the rows of the verdicts on these traces or runs."""
+    query = (
+        "SELECT id FROM verdicts WHERE trajectory_id = :id"
+        " OR trajectory_id IN (SELECT trajectory_id FROM traces JOIN verdicts ON id = verdict_id WHERE trace_id = :id)"
+    )
+    return {row for trace_id in trace_ids for (row,) in database.execute(query, {"id": trace_id})}
+
+
+def delete_verdicts(database: sqlite3.Connection, before_ns: int, rows: Iterable[int]) -> int:
+    """Do the work of `purge` inside its transaction."""
+    had_runs = database.execute("SELECT DISTINCT issue FROM placements").fetchall()
+    named = database.executemany("DELETE FROM verdicts WHERE id = ?", [(row,) for row in rows])
+    database.executemany(
+        "UPDATE issues SET wording = NULL WHERE id = ?"
+        " AND NOT EXISTS (SELECT 1 FROM placements WHERE issue = issues.id)",
+        had_runs,
+    )
+    old = database.execute(f"DELETE FROM verdicts WHERE stored_ns < ? OR {expired(database)}", (before_ns,))
+    return named.rowcount + old.rowcount
 
 
 def _completes(trajectory: Trajectory, earlier: Verdict) -> bool:

@@ -106,6 +106,13 @@ def test_a_new_reason_never_has_a_stored_run_judged_again(server, tmp_path):
     assert len(server.requests) == 2
 
 
+def test_a_run_that_is_judged_again_is_not_shown_its_own_note(server, tmp_path):
+    server.replies = [judgement(7)]
+    label(tmp_path, verdict_from(server, refund_run(), store=tmp_path), REASON)
+    assert verdict_from(server, refund_run(), store=tmp_path, budget=20_000).accepted == ()
+    assert (len(server.requests), REASON in sent(server)) == (2, False)
+
+
 def test_no_reason_waives_a_violation(server, tmp_path):
     (policy := tmp_path / "policy.yaml").write_text("tools: {issue_refund: {arguments: {amount: {maximum: 100}}}}")
     settings = {"store": tmp_path / "store", "policy": policy}

@@ -1,5 +1,6 @@
 """`trajeval issues rule`: a model proposes, code tries, and only the user changes the policy."""
 
+import json
 import os
 import pty
 import re
@@ -14,7 +15,7 @@ from otel_trajeval.issues import read_issues
 from otel_trajeval.judge import load_rubric
 from otel_trajeval.settings import Settings
 from tests.support.command import TRAJEVAL, trajeval
-from tests.support.model_server import ModelServer, Reply
+from tests.support.model_server import ModelServer, Reply, judgement
 from tests.support.refund_issue import make_issue, refund
 
 POLICY = "# Ours.\ntools:\n  refund:\n    arguments:\n      amount: {maximum: 100}  # agreed with finance\n"
@@ -146,3 +147,36 @@ def test_the_prompt_fits_the_budget_and_no_run_can_pose_as_a_part_of_it(budget):
     issue = make_issue(Path("s"), [refund(f"bad-{n}", looks=False, request=planted) for n in range(4)], title=planted)
     _, [prompt] = ask(issue, reply(GOOD), flags=("--budget", budget))
     assert len(prompt) <= budget and prompt.count("⟦# The issue⟧") == 1 and "⟦# Passing run 2⟧" in prompt
+
+
+@pytest.mark.parametrize("step", ["[@, @]", "[@, @][]", "[join(@[0], [@[0], @[0], @[0]])]"])
+def test_an_expression_that_would_never_end_is_refused(step, monkeypatch):
+    monkeypatch.setattr("otel_trajeval.policy.expressions._MAX_WORK", 10_000)
+    condition = f"length(to_string(['ab']{f' | {step}' * 60})) < `0`"
+    done, _ = ask(make_issue(Path("s")), reply(yaml.safe_dump({"tools": {"refund": {"conditions": {"c": condition}}}})))
+    assert done.returncode == 1 and "too much work" in done.stdout
+
+
+def test_a_read_only_store_is_refused_before_a_model_is_paid():
+    issue = make_issue(Path("s"))
+    evaluate(refund("ungrouped", looks=False), judge=lambda _: json.dumps(judgement(3)), store="s")
+    Path("s").chmod(0o500)
+    with ModelServer(reply(GOOD)) as model:
+        for command in (("rule", "s", issue), ("group", "s")):
+            done = trajeval("issues", *command, "--judge", "openai:m", "--judge-url", model.openai_url)
+            assert (done.returncode, model.requests) == (2, []) and "read-only" in done.stderr
+    Path("s").chmod(0o700)
+
+
+def test_an_issue_stays_regressed_when_its_runs_are_gone_until_it_is_resolved_again():
+    def state():
+        return [each.state for each in read_issues(Path("s"), Settings())]
+
+    issue = make_issue(Path("s"))
+    trajeval("issues", "rule", "s", issue, "--accept", code_in(ask(issue, reply(GOOD))[0]))
+    trajeval("issues", "resolve", "s", issue)
+    evaluate(refund("later", looks=False), policy="policy.yaml", store="s")
+    assert "deleted 7" in trajeval("purge", "s", "--older-than", "2200-01-01").stdout
+    assert state() == ["regressed"]
+    trajeval("issues", "resolve", "s", issue)
+    assert state() == ["resolved"]
