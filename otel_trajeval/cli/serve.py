@@ -24,7 +24,7 @@ def _file(description: str) -> Any:
 
 
 def _address(protocol: str, port: int) -> Any:
-    description = f"Where to take OTLP over {protocol}, or none.  [default: 127.0.0.1:{port}]"
+    description = f"Where to listen for OTLP over {protocol}, or none.  [default: 127.0.0.1:{port}]"
     return Option(metavar="HOST:PORT", help=description, show_default=False)
 
 
@@ -33,14 +33,14 @@ Http = Annotated[str | None, _address("HTTP", 4318)]
 Forward = Annotated[str | None, Option(metavar="URL", help="The OTLP backend for spans and verdicts.")]
 WriteBack = Annotated[
     str | None,
-    Option(metavar="BACKEND", help="Write verdicts to this backend in its own form, as phoenix+http://HOST:PORT/NAME."),
+    Option(metavar="BACKEND", help="Also annotate traces in this backend, such as phoenix+http://HOST:PORT/NAME."),
 ]
 Ui = Annotated[bool, Option("--ui", help="Serve the live page too, on a port of its own.")]
 UiListen = Annotated[
     str | None, Option(metavar="HOST:PORT", help="Where to serve it.  [default: 127.0.0.1:4320]", show_default=False)
 ]
 TokenFile = Annotated[Path | None, _file("Senders must give one of these bearer tokens.")]
-TlsCert = Annotated[Path | None, _file("Speak TLS on both ports, with this certificate.")]
+TlsCert = Annotated[Path | None, _file("Serve TLS on both ports with this certificate.")]
 TlsKey = Annotated[Path | None, _file("Its private key.")]
 TlsClientCa = Annotated[Path | None, _file("Senders must show a certificate from this authority.")]
 Insecure = Annotated[bool, Option("--insecure", help="Listen beyond loopback with neither tokens nor TLS.")]
@@ -82,7 +82,7 @@ def serve(
 ) -> None:
     """Receive OTLP, evaluate the agent runs, and forward both.
 
-    SIGTERM or Ctrl-C drains it. A second one stops it at once, and the next start takes up what was left.
+    On SIGTERM or Ctrl-C it finishes its work. A second signal stops it at once, and the next start resumes the work.
     """
     _run(options.settings_from(context.params))
 

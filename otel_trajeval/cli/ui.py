@@ -23,9 +23,9 @@ def ui(
     policy: options.Policy = None,
     data_dir: options.DataDir = None,
     ui_token_file: Annotated[
-        Path | None, Option("--token-file", metavar="FILE", help="These tokens open the page too, and outlast it.")
+        Path | None, Option("--token-file", metavar="FILE", help="Permanent tokens for the page, one on each line.")
     ] = None,
-    tls_cert: Annotated[Path | None, Option(metavar="FILE", help="Speak TLS, with this certificate.")] = None,
+    tls_cert: Annotated[Path | None, Option(metavar="FILE", help="Serve TLS with this certificate.")] = None,
     tls_key: Annotated[Path | None, Option(metavar="FILE", help="Its private key.")] = None,
     tls_client_ca: Annotated[
         Path | None, Option(metavar="FILE", help="Browsers must show a certificate from this authority.")

@@ -153,7 +153,7 @@ class SpendSettings(Strict):
     data_dir: Path | None = Field(
         None,
         description="The folder for the spool, spend ledger, judge cache and approvals. The default is `trajeval` in "
-        "`$XDG_STATE_HOME` or `~/.local/state`. Unless you set it, most commands keep only the ledger there.",
+        "`$XDG_STATE_HOME` or `~/.local/state`. Unless you set it, only the receiver and `--follow` cache there.",
     )
 
     @property

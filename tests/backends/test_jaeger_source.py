@@ -11,6 +11,7 @@ from otel_trajeval.otlp import Sender
 from otel_trajeval.settings import ExportSettings
 from tests.support.backend import Backend, eventually
 from tests.support.command import trajeval
+from tests.support.manual import follow_guide
 from tests.support.paths import ROOT
 from tests.support.peers import Addresses, Jaeger
 from tests.support.pulling import LOOKUP, REFUND, assert_same_as_file, diagnosed, judged, recorded_run
@@ -129,3 +130,10 @@ def test_a_wrong_service_lists_the_right_ones(jaeger):
     send(jaeger, recorded_run())
     done = trajeval("diagnose", f"jaeger+{jaeger.url}/billing")
     assert done.returncode and SERVICE in done.stderr
+
+
+def test_the_guide_can_be_followed(jaeger, tmp_path):
+    trace_id = send(jaeger, recorded_run())
+    real = {"jaeger+http://localhost:16686/refund-agent": jaeger.address, "http://localhost:4318": jaeger.otlp}
+    follow_guide("jaeger.md", tmp_path, real)
+    assert [found["traceID"] for found in jaeger.search(SERVICE, {"trajeval.outcome": "fail"})] == [trace_id]

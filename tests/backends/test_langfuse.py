@@ -11,6 +11,7 @@ from otel_trajeval.settings import Settings
 from otel_trajeval.store import read_labels
 from tests.support.command import trajeval
 from tests.support.langfuse_server import KEYS, LangfuseServer
+from tests.support.manual import follow_guide
 from tests.support.pulling import LOOKUP, REFUND, assert_same_as_file, diagnosed, judged, printed, recorded_run
 from tests.support.spans import read
 
@@ -161,3 +162,10 @@ def test_a_traces_stamp_changes_only_when_it_grows(langfuse):
     assert stamps() == before
     langfuse.ingest([late])
     assert stamps() != before
+
+
+def test_the_guide_can_be_followed(langfuse, tmp_path):
+    stored(langfuse)
+    keys = dict(zip(("pk-lf-...", "sk-lf-..."), KEYS.values(), strict=True))
+    follow_guide("langfuse.md", tmp_path, {"langfuse+https://cloud.langfuse.com": langfuse.address} | keys)
+    assert {"trajeval.outcome", "trajeval.score.goal"} <= {name for name, _ in scores(langfuse)}

@@ -13,6 +13,7 @@ from otel_trajeval.store import read_labels
 from tests.frameworks.traced_agents import environment
 from tests.support.backend import Backend
 from tests.support.command import trajeval
+from tests.support.manual import follow_guide
 from tests.support.paths import ROOT
 from tests.support.pulling import LOOKUP, REFUND, assert_same_as_file, diagnosed, judged, printed, recorded_run
 from tests.support.receiver import encoded
@@ -167,3 +168,9 @@ def test_a_wrong_experiment_lists_the_right_ones(experiment):
     done = trajeval("diagnose", f"{experiment.address}x")
     assert done.returncode and f"{experiment.name}x" in done.stderr
     assert experiment.name in done.stderr.replace(f"{experiment.name}x", "")
+
+
+def test_the_guide_can_be_followed(experiment, tmp_path):
+    experiment.send(recorded_run())
+    follow_guide("mlflow.md", tmp_path, {"mlflow+http://localhost:5000/shop": experiment.address})
+    assert {"trajeval.outcome", "trajeval.score.goal"} <= {name for name, _ in values(experiment.assessments())}

@@ -17,10 +17,10 @@ from otel_trajeval.store import read_labels
 from scripts import screenshot_phoenix
 from tests.support.backend import eventually
 from tests.support.command import TRAJEVAL, json_lines, trajeval
-from tests.support.manual import Reader, blocks
+from tests.support.manual import follow_guide
 from tests.support.model_server import ModelServer, judgement
-from tests.support.paths import ROOT
 from tests.support.phoenix import Project
+from tests.support.pulling import recorded_run
 from tests.support.scripted_phoenix import refund_trace
 
 pytestmark = pytest.mark.servers
@@ -146,9 +146,12 @@ def test_a_follower_that_is_killed_and_restarted_judges_each_run_once(project, t
 
 def test_the_guide_can_be_followed_and_the_verdict_is_found_in_phoenixs_own_page(phoenix, tmp_path):
     screenshot_phoenix.photograph(phoenix.url, tmp_path, tmp_path / "phoenix.png")
-    [commands] = [text for language, text in blocks(ROOT / "docs" / "guides" / "phoenix.md") if language == "console"]
-    with Reader(tmp_path) as reader:
-        reader.environment["ANTHROPIC_API_KEY"] = "scripted"
-        reader.addresses[int(phoenix.url.rpartition(":")[2])] = phoenix.url.removeprefix("http://")
-        reader.follow("sh", commands.replace("$ ", "").replace("http://localhost:6006", phoenix.url))
+    follow_guide("phoenix.md", tmp_path, {"http://localhost:6006": phoenix.url})
     assert set(labels(Project(phoenix.url, "shop"), "trajeval.outcome").values()) == {"pass"}
+
+
+def test_the_guide_to_backends_can_be_followed(phoenix, tmp_path):
+    project = Project(phoenix.url, f"shop-{uuid4().hex[:8]}")
+    [trace_id] = send(project, recorded_run())
+    follow_guide("backends.md", tmp_path, {"http://localhost:6006/shop": f"{phoenix.url}/{project.name}"})
+    assert labels(project, "trajeval.outcome") == {trace_id: "fail"}

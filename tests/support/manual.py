@@ -140,6 +140,17 @@ class Reader(ExitStack):
             assert server.wait(120) == 0, log.read_text()
 
 
+def follow_guide(name, folder, real):
+    """Run a backend's guide, with each address or key that it shows replaced by the `real` one."""
+    [commands] = [text for language, text in blocks(ROOT / "docs" / "guides" / name) if language == "console"]
+    for shown, own in real.items():
+        assert shown in commands
+        commands = commands.replace(shown, own)
+    with Reader(folder) as reader:
+        reader.environment["ANTHROPIC_API_KEY"] = "scripted"
+        reader.run("bash", "-e", "-c", commands.replace("$ ", ""))
+
+
 def _end(server):
     with suppress(ProcessLookupError):
         server.kill()

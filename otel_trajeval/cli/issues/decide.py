@@ -27,7 +27,7 @@ def resolve(
     config: options.Config = None,
     assignments: options.Assignments = None,
 ) -> None:
-    """Mark an issue as mended. A later run of it makes it regressed."""
+    """Mark an issue as fixed. A later run that fails the same way makes it regressed."""
     _edit(context, path, issue_id, lambda editor: editor.resolve(issue_id, fixed_in))
 
 
@@ -39,7 +39,7 @@ def ignore(
     config: options.Config = None,
     assignments: options.Assignments = None,
 ) -> None:
-    """Accept an issue. Its runs still count in rates and gates."""
+    """Ignore an issue that you accept. Its runs still count in rates and gates."""
     _edit(context, path, issue_id, lambda editor: editor.ignore(issue_id, reason))
 
 

@@ -56,7 +56,7 @@ def cases(
     context: Context,
     path: StorePath,
     issue_id: IssueId,
-    folder: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where they go.")] = Path("regressions"),
+    folder: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The output folder.")] = Path("regressions"),
     limit: Annotated[int, Option(min=1, metavar="N", help="The most cases, from the latest run.")] = 20,
     policy: options.Policy = None,
     config: options.Config = None,
