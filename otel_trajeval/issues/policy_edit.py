@@ -194,7 +194,8 @@ def _appended(text: str, node: Any, items: dict[str, Any] | list[Any]) -> str:
         end = inside[-1].end_mark.index
         if node.flow_style:
             comma = ", " if len(inside) > 1 and not isinstance(inside[-1], yaml.FlowEntryToken) else ""
-            return text[:end] + comma + _as_yaml(items, flow=True).strip()[1:-1] + text[end:]
+            added = json.dumps(items, ensure_ascii=False) if _is_json(text) else _as_yaml(items, flow=True)
+            return text[:end] + comma + added.strip()[1:-1] + text[end:]
         dashes = (token for token in inside if isinstance(token, yaml.BlockEntryToken))
         first = next(dashes) if isinstance(items, list) else node.value[0][0]
         indent = first.start_mark.column
@@ -205,6 +206,15 @@ def _appended(text: str, node: Any, items: dict[str, Any] | list[Any]) -> str:
         lines = _as_yaml(items).splitlines()
     opening = newline if text[:end].lstrip("\ufeff") and text[end - 1] not in "\r\n" else ""
     return text[:end] + opening + "".join(" " * indent + line + newline for line in lines) + text[end:]
+
+
+def _is_json(text: str) -> bool:
+    """Whether a policy is written as JSON, which other programs may need it to stay."""
+    try:
+        json.loads(text.lstrip("\ufeff"))
+    except ValueError:
+        return False
+    return True
 
 
 class _Dumper(yaml.SafeDumper):

@@ -1,6 +1,7 @@
 """A rule is added to a person's policy file, and all else in it stays."""
 
 import difflib
+import json
 
 import pytest
 
@@ -47,6 +48,12 @@ def test_the_file_only_gains_text_in_its_own_encoding(tmp_path, layout, encoding
     assert all(character in remaining for character in before)
     assert "\r\n" not in before or "\n" not in after.replace("\r\n", "")
     assert set(load_policy(path).document.rule_names(None)) == {*had, "refund.conditions.looked", "required.log"}
+
+
+def test_a_policy_in_json_stays_json(tmp_path):
+    (path := tmp_path / "policy.json").write_text(LAYOUTS[6])
+    add(path)
+    assert json.loads(path.read_text())["required"] == ["log"]
 
 
 def test_a_rule_goes_above_the_next_keys_comment(tmp_path):
