@@ -184,8 +184,8 @@ class RunEvaluator:
         if self._store:
             try:
                 self._store.save(evaluation)
-                if evaluation.verdict.outcome == "fail" and self._store.has_decisions():
-                    path, settings = self._store.path, self._store.settings
+                path, settings = self._settings.store, self._settings
+                if path and evaluation.verdict.outcome == "fail" and self._store.has_decisions():
                     record_regressions(path, settings, read_issues_of(path, settings, [evaluation.trajectory.id]).runs)
             except (TrajevalError, sqlite3.Error, OSError) as error:
                 self._on_store_error(f"the verdict on run {evaluation.trajectory.id} was not stored: {error}")

@@ -124,7 +124,10 @@ def case_files(
 
     Raises:
         ConfigError: The policy is wrong.
+        InputError: The issue has no run left.
     """
+    if not issue.runs:
+        raise InputError(f"the store no longer holds a run of {issue.id}, so there is no case to write.")
     name = f"issue_{issue.id.removeprefix('i-')}"
     path = settings.for_service(issue.record.service).policy
     policy = load_policy(path)

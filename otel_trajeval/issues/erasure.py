@@ -37,7 +37,7 @@ class Purged(NamedTuple):
 
 
 def purge_store(store: Path, settings: Settings, *, before_ns: int = 0, trace_ids: Iterable[str] = ()) -> Purged:
-    """Do what `store.verdicts.purge` does, and in the same transaction erase the copies."""
+    """Delete the verdicts stored before a time or on given traces, and in the same transaction erase the copies."""
     cipher = cipher_of(settings)
     with erasing(existing_file(store), FORMAT) as database:
         rows, deleted = verdicts_named(database, trace_ids), None

@@ -24,7 +24,6 @@ from otel_trajeval.settings import Settings
 from otel_trajeval.store.sqlite import (
     Format,
     SharedDatabase,
-    erasing,
     is_writable,
     oldest_kept_ns,
     open_database,
@@ -239,7 +238,6 @@ class Store:
 
     def __init__(self, settings: Settings) -> None:
         assert settings.store is not None
-        self.path, self.settings = settings.store, settings
         self._cipher = cipher_of(settings)
         self._closed = threading.Event()
         self._database = SharedDatabase(store_file(settings.store), FORMAT)
@@ -359,18 +357,8 @@ class Store:
                     logger.warning("expired verdicts could not be deleted, and will be tried again: %s", error)
 
 
-def purge(path: Path, *, before_ns: int = 0, trace_ids: Iterable[str] = ()) -> int:
-    """Delete the verdicts stored before a time or on given traces, with their evidence and labels. Returns how many.
-
-    A run with no trace is named by its own id. An issue that loses its last run to `trace_ids` loses its wording too,
-    which may quote that run. Age alone leaves the wording of an issue that a person decided on, so that it can regress.
-    """
-    with erasing(existing_file(path), FORMAT) as database:
-        return delete_verdicts(database, before_ns, verdicts_named(database, trace_ids))
-
-
 def verdicts_named(database: sqlite3.Connection, trace_ids: Iterable[str]) -> set[int]:
-    """Return the rows of the verdicts on these traces or runs."""
+    """Return the rows of the verdicts on these traces. A run with no trace is named by its own id."""
     query = (
         "SELECT id FROM verdicts WHERE trajectory_id = :id"
         " OR trajectory_id IN (SELECT trajectory_id FROM traces JOIN verdicts ON id = verdict_id WHERE trace_id = :id)"
@@ -379,7 +367,11 @@ def verdicts_named(database: sqlite3.Connection, trace_ids: Iterable[str]) -> se
 
 
 def delete_verdicts(database: sqlite3.Connection, before_ns: int, rows: Iterable[int]) -> int:
-    """Do the work of `purge` inside its transaction."""
+    """Delete these verdicts and those stored before a time, with their evidence and labels. Returns how many.
+
+    An issue that loses its last run to `rows` loses its wording too, which may quote that run. Age alone leaves the
+    wording of an issue that a person decided on, so that it can regress.
+    """
     had_runs = database.execute("SELECT DISTINCT issue FROM placements").fetchall()
     named = database.executemany("DELETE FROM verdicts WHERE id = ?", [(row,) for row in rows])
     database.executemany(

@@ -12,8 +12,8 @@ from otel_trajeval.issues import IssueEditor, NewIssue, assign, read_issues
 from otel_trajeval.model import Violation
 from otel_trajeval.settings import Settings
 from otel_trajeval.store import Filter
-from otel_trajeval.store.verdicts import FILE, purge
-from tests.support.verdicts import bytes_in, detected, failed, make_store, passed, violating
+from otel_trajeval.store.verdicts import FILE
+from tests.support.verdicts import bytes_in, detected, failed, make_store, passed, purge, violating
 
 SETTINGS = Settings()
 TITLE = "It refunds the lamp of Ms Okafor twice"

@@ -178,5 +178,6 @@ def test_an_issue_stays_regressed_when_its_runs_are_gone_until_it_is_resolved_ag
     evaluate(refund("later", looks=False), policy="policy.yaml", store="s")
     assert "deleted 7" in trajeval("purge", "s", "--older-than", "2200-01-01").stdout
     assert state() == ["regressed"]
+    assert "no case to write" in trajeval("issues", "cases", "s", issue).stderr
     trajeval("issues", "resolve", "s", issue)
     assert state() == ["resolved"]

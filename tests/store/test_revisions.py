@@ -11,11 +11,10 @@ from otel_trajeval.model import Evaluation
 from otel_trajeval.reports import labels_for, stored_labels
 from otel_trajeval.settings import Settings
 from otel_trajeval.store import Label, Store, labelled_runs, save_labels, stored_runs
-from otel_trajeval.store.verdicts import purge
 from tests.support.command import json_lines, trajeval
 from tests.support.paths import EXAMPLES
 from tests.support.runs import run, tool
-from tests.support.verdicts import failed, make_lines, make_store, passed, read_runs, unchecked
+from tests.support.verdicts import failed, make_lines, make_store, passed, purge, read_runs, unchecked
 
 
 def revision(make, number, *names, **fields):

@@ -12,9 +12,9 @@ from otel_trajeval.model import Evaluation, ToolDefinition
 from otel_trajeval.settings import Settings
 from otel_trajeval.store import Label, Store, read_labels, save_labels, stored_runs, verdicts
 from otel_trajeval.store.sqlite import DAY_NS
-from otel_trajeval.store.verdicts import FILE, purge
+from otel_trajeval.store.verdicts import FILE
 from tests.support.runs import refund_run
-from tests.support.verdicts import bytes_in, failed, make_store, passed, read_runs, stored_trajectories
+from tests.support.verdicts import bytes_in, failed, make_store, passed, purge, read_runs, stored_trajectories
 
 
 def sql(store, statement, *values):

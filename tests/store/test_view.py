@@ -3,8 +3,8 @@ import time
 
 from otel_trajeval.settings import Settings
 from otel_trajeval.store import StoreView
-from otel_trajeval.store.verdicts import FILE, purge
-from tests.support.verdicts import make_store, passed
+from otel_trajeval.store.verdicts import FILE
+from tests.support.verdicts import make_store, passed, purge
 
 
 def names(entries):

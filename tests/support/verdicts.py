@@ -6,6 +6,7 @@ from itertools import count
 from pathlib import Path
 
 from otel_trajeval.issues import Decisions, find_issues
+from otel_trajeval.issues.erasure import purge_store
 from otel_trajeval.model import Evaluation, FailureStep, JudgeRun, Unchecked, Verdict, Violation
 from otel_trajeval.reports import Filter, select
 from otel_trajeval.settings import Settings
@@ -58,6 +59,10 @@ def sampled(verdict, rate, *, drawn):
         return replace(verdict, judge=replace(MODEL, sample_rate=rate))
     judge = JudgeRun(MODEL.name, "not_sampled", sample_rate=rate)
     return passed(verdict.trajectory_id, outcome="no_findings", judge=judge, case_id=verdict.case_id)
+
+
+def purge(store, **which):
+    return purge_store(store, Settings(), **which).verdicts
 
 
 def as_runs(verdicts, **wanted):

@@ -1,11 +1,10 @@
 import pytest
 
 from otel_trajeval.model import Evaluation, ToolDefinition
-from otel_trajeval.store.verdicts import purge
 from tests.support.command import trajeval
 from tests.support.page_api import serving
 from tests.support.runs import llm, refund_run, run, tool, user
-from tests.support.verdicts import failed, make_store, passed, violating
+from tests.support.verdicts import failed, make_store, passed, purge, violating
 
 
 def test_what_other_writers_do_appears_without_a_restart(tmp_path):
