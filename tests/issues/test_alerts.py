@@ -266,7 +266,7 @@ def test_a_processor_alerts_from_the_application_and_from_its_forks(tmp_path, ho
         child.join(120)
         assert len(hook.texts) == 1
         call("wipe", "drop")
-    assert [text.splitlines()[0].rpartition(" ")[2] for text in hook.texts] == ["wipe.forbidden", "drop.forbidden"]
+    assert [text.splitlines()[0].split()[-1] for text in hook.texts] == ["(wipe.forbidden)", "(drop.forbidden)"]
 
 
 def test_following_a_backend_alerts_with_no_flag(store, hook, monkeypatch):
