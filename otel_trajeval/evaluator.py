@@ -119,12 +119,13 @@ class RunEvaluator:
             trajectory = self.conversations.join(trajectory)
         return revision.prepare_again(trajectory, self._configs.of(trajectory.service), earlier)
 
-    def prepare_trace(self, trace: Trace, earlier: Earlier | None = None) -> list[PreparedRun]:
-        """Prepare each run in a closed trace that needs a verdict, whether a first one or a revision.
+    def read_closed(self, trace: Trace) -> revision.ReadTrace:
+        """Read the runs in a closed trace, which is as `live.joined` returns it."""
+        return revision.read_closed(trace, self._configs.of(None).settings)
 
-        `trace` is as `live.joined` returns it.
-        """
-        return revision.prepare_trace(trace, earlier, self._configs, self.prepare)
+    def prepare_trace(self, read: revision.ReadTrace, earlier: Earlier | None = None) -> list[PreparedRun]:
+        """Prepare each run in a closed trace that needs a verdict, whether a first one or a revision."""
+        return revision.prepare_trace(read, earlier, self._configs, self.prepare)
 
     def conclude(self, prepared: PreparedRun, *, judge: bool = True) -> Evaluation:
         """Ask the model, decide and store. This is the part that waits. Without `judge`, the call is given up."""

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import cast
+from typing import NamedTuple, cast
 
 from otel_trajeval import pipeline
 from otel_trajeval.ingest import outline, read_trace, records_in, selected
@@ -31,6 +31,7 @@ from otel_trajeval.model import (
 )
 from otel_trajeval.pipeline import PipelineConfig, PipelineConfigs, PreparedRun
 from otel_trajeval.policy import Policy, matches
+from otel_trajeval.settings import ReadingSettings
 
 MAX_JUDGE_CALLS = 2
 """The limit for one run, over all its revisions."""
@@ -59,15 +60,24 @@ class Earlier:
     """Only a new violation is worth a verdict, because the earlier one is forgotten or the trace was sent again."""
 
 
-def prepare_trace(
-    trace: Trace, earlier: Earlier | None, configs: PipelineConfigs, prepare: Callable[[Trajectory], PreparedRun]
-) -> list[PreparedRun]:
-    """Prepare each run of a closed trace that needs a verdict: its first, or a revision.
+class ReadTrace(NamedTuple):
+    """A closed trace, with the runs that were read in it."""
 
-    `trace` includes the earlier spans that are in memory, as `live.joined` returns it. `prepare` checks one run.
-    """
-    settings = configs.of(None).settings
-    runs = read_trace(_with_remote_parents(trace) if trace.close_reason == "after_root" else trace, settings)
+    trace: Trace
+    runs: list[Trajectory]
+
+
+def read_closed(trace: Trace, settings: ReadingSettings) -> ReadTrace:
+    """Read a closed trace. It includes the earlier spans that are in memory, as `live.joined` returns it."""
+    whole = _with_remote_parents(trace) if trace.close_reason == "after_root" else trace
+    return ReadTrace(trace, read_trace(whole, settings))
+
+
+def prepare_trace(
+    read: ReadTrace, earlier: Earlier | None, configs: PipelineConfigs, prepare: Callable[[Trajectory], PreparedRun]
+) -> list[PreparedRun]:
+    """Prepare each run of a closed trace that needs a verdict: its first, or a revision. `prepare` checks one run."""
+    settings, (trace, runs) = configs.of(None).settings, read
     is_running = trace.close_reason == "still_running"
     if earlier is None and not is_running:
         return list(map(prepare, runs))

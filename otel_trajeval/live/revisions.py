@@ -1,7 +1,7 @@
 """Keeps the verdicts and spans of evaluated traces, so that spans which come later can revise the verdicts.
 
 The processor and the receiver call `Revisions.begin` with each trace that closes, and `Revisions.finish` when its
-verdicts are out. In between, possibly in another process, they call `joined`, `revision.prepare_trace` and `pack`.
+verdicts are out. In between, possibly in another process, they call `joined`, evaluate the trace and `pack` it.
 """
 
 import pickle

@@ -158,7 +158,8 @@ class EvaluationRunner:
             return ConversationLog(settings, is_partial=True)
 
     def _prepare_here(self, trace: Trace, earlier: Earlier | None) -> tuple[list[Run], bytes]:
-        return [*self._own_evaluator().prepare_trace(trace, earlier)], pack(trace)
+        evaluator = self._own_evaluator()
+        return [*evaluator.prepare_trace(evaluator.read_closed(trace), earlier)], pack(trace)
 
     def _prepare_in(self, worker: Worker, trace: Trace, earlier: Earlier | None) -> tuple[list[Run], bytes]:
         earlier = earlier and replace(earlier, spans=())  # the trace has them already
@@ -218,7 +219,7 @@ class _EvaluationService:
         trace = Trace(spans, logs, reason)
         runs: list[Run] = [
             PickledRun(pickle.dumps(run)) if run.prompt else self.conclude(run, judge=False)
-            for run in self._evaluator.prepare_trace(trace, earlier)
+            for run in self._evaluator.prepare_trace(self._evaluator.read_closed(trace), earlier)
         ]
         return runs, pack(trace)
 

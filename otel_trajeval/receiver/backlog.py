@@ -126,9 +126,9 @@ class Backlog:
             # A large run goes alone. It would be read, and given back, once for each run ahead of it in a bundle.
             if not queue or (bundle and size + queue[0].size > BUNDLE_BYTES):
                 break
+            # So does one that was in a crash, which may have been another's fault.
+            if bundle and (bundle[0].crashes or queue[0].crashes):
+                break
             bundle.append(heapq.heappop(queue))
             size += bundle[-1].size
-            # A bundle is read before its first answer, so this run may have taken the blame for another's crash.
-            if bundle[0].crashes:
-                break
         return bundle

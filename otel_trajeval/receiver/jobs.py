@@ -21,6 +21,7 @@ from otel_trajeval.receiver import log
 from otel_trajeval.receiver.backlog import Job
 from otel_trajeval.receiver.raw_spans import may_hold_content, notes_by_part
 from otel_trajeval.receiver.spool import EncodedVerdict, SpoolReader, TracePart, UnreadableBatch, span_key
+from otel_trajeval.revision import ReadTrace
 from otel_trajeval.settings import Settings
 from otel_trajeval.store import ConversationLog
 
@@ -177,6 +178,12 @@ def reduce_garbage_collection() -> None:
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
 
 
+class _ReadJob(NamedTuple):
+    trace: ReadTrace
+    stubs: list[SpanStub]
+    packed: bytes
+
+
 class JobService:
     """The object that a worker process serves. It never calls the model, so it needs no cache and no spend ledger."""
 
@@ -187,33 +194,44 @@ class JobService:
             offline = settings.model_copy(update=_WITHOUT_THE_MODEL)
             self._evaluator = RunEvaluator(offline, on_store_error=partial(log.warn, kind="store"))
         self._conversations = ConversationLog(settings)
-        self._pending: deque[tuple[Job, LoadedTrace]] = deque()
+        self._pending: deque[tuple[Job, _ReadJob | JobFailure]] = deque()
         reduce_garbage_collection()
 
-    def evaluate_next(self, bundle: Sequence[Job] = ()) -> JobResult:
-        """Evaluate the first job of a new bundle, or the next of the last one. A bundle's batches are read once."""
-        if bundle:
-            self._pending.clear()
-            large = {index for index, job in enumerate(bundle) if job.size > LARGE_RUN_BYTES}
-            self._pending += zip(bundle, load_traces(self._reader, [job.parts for job in bundle], large), strict=True)
-        job, loaded = self._pending.popleft()
-        if not loaded.is_whole:
-            return JobFailure("abandoned", "its spans had left the spool, to make room")
+    def read(self, bundle: Sequence[Job]) -> None:
+        """Read a bundle's jobs, for `evaluate_next`.
+
+        Each batch is then decoded once, and reading is a fifth faster while its code stays in the CPU's caches.
+        """
+        self._pending.clear()
+        large = {index for index, job in enumerate(bundle) if job.size > LARGE_RUN_BYTES}
+        traces = load_traces(self._reader, [job.parts for job in bundle], large)
+        self._pending += [(job, self._read(job, loaded)) for job, loaded in zip(bundle, traces, strict=True)]
+
+    def evaluate_next(self) -> JobResult:
+        """Evaluate the next job of the bundle that was read."""
+        job, read = self._pending.popleft()
+        if isinstance(read, JobFailure):
+            return read
         self._log_earlier_calls(job)
         try:
-            return self._evaluate(job, loaded)
+            runs = self._evaluator.prepare_trace(read.trace, job.earlier)
+            prepared = PreparedJob(runs, read.stubs, read.packed, is_revision=job.earlier is not None)
+            if any(run.prompt for run in runs):
+                return prepared
+            return conclude(job, prepared, self._evaluator, self._settings, judge=False)
+        except Exception as error:
+            return JobFailure("error", f"checking it raised {describe(error)}")
+
+    def _read(self, job: Job, loaded: LoadedTrace) -> _ReadJob | JobFailure:
+        if not loaded.is_whole:
+            return JobFailure("abandoned", "its spans had left the spool, to make room")
+        try:
+            trace = joined(Trace(tuple(loaded.spans), tuple(loaded.logs), job.reason), job.earlier)
+            trace = job.blame.or_root(trace) if job.blame else trace
+            stubs = [loaded.stubs.get((span.trace_id, span.span_id)) or SpanStub.of(span, 0) for span in trace.spans]
+            return _ReadJob(self._evaluator.read_closed(trace), stubs, pack(trace))
         except Exception as error:
             return JobFailure("error", f"reading it raised {describe(error)}")
-
-    def _evaluate(self, job: Job, loaded: LoadedTrace) -> PreparedJob | FinishedJob:
-        trace = joined(Trace(tuple(loaded.spans), tuple(loaded.logs), job.reason), job.earlier)
-        trace = job.blame.or_root(trace) if job.blame else trace
-        stubs = [loaded.stubs.get((span.trace_id, span.span_id)) or SpanStub.of(span, 0) for span in trace.spans]
-        runs = self._evaluator.prepare_trace(trace, job.earlier)
-        prepared = PreparedJob(runs, stubs, pack(trace), is_revision=job.earlier is not None)
-        if any(run.prompt for run in runs):
-            return prepared
-        return conclude(job, prepared, self._evaluator, self._settings, judge=False)
 
     def _log_earlier_calls(self, job: Job) -> None:
         """Log the calls of the conversation's earlier traces, which have the first claim on an approval.

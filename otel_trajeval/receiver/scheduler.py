@@ -42,6 +42,7 @@ REPLACE_AFTER_BYTES = 32 << 20
 """A worker is replaced after a job of this size, since a process does not give all of its memory back."""
 LINGER_SECONDS = 0.05
 MAX_UNSAVED = 256
+_CRASH = JobFailure("crash", "it crashed the process that was reading it, perhaps for lack of memory")
 
 
 class JobRunner:
@@ -87,8 +88,10 @@ class JobRunner:
         return None if self._stopping.is_set() else self._worker
 
     def _run_bundle(self, worker: Worker, bundle: Sequence[Job]) -> None:
+        if not self._read(worker, bundle):
+            return
         jobs = deque(bundle)
-        call = worker.submit("evaluate_next", bundle)
+        call = worker.submit("evaluate_next")
         while jobs:
             job = jobs.popleft()
             result = self._await_result(call, jobs)
@@ -97,13 +100,24 @@ class JobRunner:
             if jobs:
                 # The worker goes on with the next job while this one is passed on.
                 call = worker.submit("evaluate_next")
-            if isinstance(result, JobFailure) and result.cause == "crash" and job.crashes + 1 < MAX_CRASHES:
-                job.crashes += 1
-                self._backlog.put_back([job])
-            else:
-                self._on_result(job, result)
+            self._pass_on(job, result)
         if max(job.size for job in bundle) > REPLACE_AFTER_BYTES:
             worker.kill()
+
+    def _read(self, worker: Worker, bundle: Sequence[Job]) -> bool:
+        """Have the worker read a bundle. If that fails, any job may be at fault, so each is tried again alone."""
+        failure = self._await_result(worker.submit("read", bundle), deque())
+        if failure and not self._stopping.is_set():
+            for job in bundle:
+                self._pass_on(job, failure if len(bundle) == 1 else _CRASH)
+        return not failure
+
+    def _pass_on(self, job: Job, result: JobResult) -> None:
+        if result is _CRASH and job.crashes + 1 < MAX_CRASHES:
+            job.crashes += 1
+            self._backlog.put_back([job])
+        else:
+            self._on_result(job, result)
 
     def _await_result(self, call: PendingCall, rest: deque[Job]) -> JobResult:
         """Wait for one job. If it is slow or ends the worker, move the rest of its bundle back to the backlog."""
@@ -116,8 +130,7 @@ class JobRunner:
         except WorkerTimeout:
             failure = JobFailure("timeout", f"reading and checking it took over {limit:g} s (worker_timeout_seconds)")
         except TrajevalError:
-            # An error that escaped the service, such as one in reading the bundle, may be another job's fault too.
-            failure = JobFailure("crash", "it crashed the process that was reading it, perhaps for lack of memory")
+            failure = _CRASH
         self._give_back(rest)
         return failure
 

@@ -4,6 +4,8 @@ import re
 import threading
 from dataclasses import replace
 
+import pytest
+
 from benchmarks.workload import agent_trace
 from otel_trajeval.model import LogRecord, Origin, Span
 from otel_trajeval.model import span as names
@@ -24,6 +26,23 @@ def check(run):
         os._exit(1)
     if run.service == "hangs":
         time.sleep(600)
+"""
+TROUBLE_IN_READING = """
+import os, time
+from otel_trajeval import Content, Dialect, register_dialect
+
+def read(source, kind):
+    service = source.span.origin.resource["service.name"]
+    if service == "crashes":
+        os._exit(1)
+    if service == "hangs":
+        time.sleep(600)
+    return Content()
+
+register_dialect(Dialect("trouble", lambda attributes: "model" if "gen_ai.request.model" in attributes else None, read))
+
+def check(run):
+    pass
 """
 
 
@@ -84,8 +103,9 @@ def test_a_slow_judge_holds_up_neither_spans_nor_other_services_and_its_verdicts
     assert len(backend.originals) == len(slow) + 2
 
 
-def test_a_run_that_crashes_or_hangs_a_worker_is_not_evaluated_and_the_others_are(tmp_path, backend):
-    (tmp_path / "trouble.py").write_text(TROUBLE)
+@pytest.mark.parametrize("trouble", [TROUBLE, TROUBLE_IN_READING], ids=["checking", "reading"])
+def test_a_run_that_crashes_or_hangs_a_worker_is_not_evaluated_and_the_others_are(trouble, tmp_path, backend):
+    (tmp_path / "trouble.py").write_text(trouble)
     (tmp_path / "policy.yaml").write_text("python: [trouble.py:check]")
     services = ("crashes", "hangs", "sound")
     spans = [span for seed, name in enumerate(services) for span in from_service(name, agent_trace(1, seed=seed))]

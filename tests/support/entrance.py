@@ -68,7 +68,8 @@ class Entrance:
         logs = tuple(item for item in closed.items if isinstance(item, LogRecord))
         spans = tuple(item for item in closed.items if not isinstance(item, LogRecord))
         trace = joined(Trace(spans, logs, closed.reason), earlier)
-        found = list(map(self.evaluator.conclude, self.evaluator.prepare_trace(trace, earlier)))
+        runs = self.evaluator.prepare_trace(self.evaluator.read_closed(trace), earlier)
+        found = list(map(self.evaluator.conclude, runs))
         record = self.revisions.finish(closed.trace_ids, [each.verdict for each in found], pack(trace))
         self.records |= dict.fromkeys(Revisions.traces_of(record), record)
         self.evaluations += found
