@@ -20,6 +20,7 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.rel
 
 # tests/backends/test_manual.py follows the console blocks. Text blocks are pictures, records and benchmark commands.
 NOT_FOLLOWED = {
+    "README.md": "console",
     "backends.md": "console",
     "production.md": "console",
     **dict.fromkeys(("jaeger.md", "langfuse.md", "mlflow.md", "phoenix.md"), "console"),
