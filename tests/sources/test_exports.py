@@ -10,6 +10,7 @@ import pytest
 from otel_trajeval import evaluate, evaluate_many
 from otel_trajeval.otlp import spans_to_proto
 from otel_trajeval.sources.formats.base import time_of
+from otel_trajeval.sources.formats.phoenix import phoenix_spans
 from otel_trajeval.util.json import dumps
 from tests.support import exports
 from tests.support.exports import ANSWER, ANSWERED, ASKED, CALLED, COMMAND, ERROR, LABEL, REFUSED, SAMPLES, TASK, lines
@@ -318,6 +319,17 @@ def test_phoenixs_copy_of_a_prompt_gives_way_to_the_original(run_of):
     original = {"gen_ai.operation.name": "chat", "gen_ai.input.messages": json.dumps([ASKED, CALLED, REFUSED])}
     last["attributes"] = {"output.value": last["attributes"]["output.value"], **copied, **original}
     assert run_of([root, first, last]).tool_steps[0].output == ERROR
+
+
+def test_what_phoenix_made_of_a_genai_span_is_left_out_and_what_the_instrumentor_wrote_is_not():
+    def read_with(attributes):
+        [span] = phoenix_spans(exports.phoenix_rest()[0] | {"span_kind": "TOOL", "attributes": attributes})
+        return span
+
+    sent = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.call.arguments": '{"id":1}'}
+    assert read_with(sent | {"tool.parameters.id": 1}).attributes == sent
+    assert {"output.value", "openinference.span.kind"} < read_with(sent | {"output.value": "ok"}).attributes.keys()
+    assert [read_with({str(n): n for n in range(size)}).dropped_attributes for size in (126, 127)] == [0, 1]
 
 
 def test_a_sharegpt_pair_of_replies_is_not_taken_for_a_run_with_none(run_of):

@@ -11,6 +11,18 @@ from otel_trajeval.sources.formats.exports import bare_otlp_span, events_from, f
 from otel_trajeval.util.text import well_formed
 
 _KIND = "openinference.span.kind"
+# What Phoenix adds to a span in the GenAI conventions, each with the attributes that it is made from.
+_CONVERTED = {
+    "llm.input_messages": ("gen_ai.input.messages", "gen_ai.system_instructions"),
+    "llm.output_messages": ("gen_ai.output.messages",),
+    "llm.tools": ("gen_ai.tool.definitions",),
+    "input.value": ("gen_ai.input.messages", "gen_ai.retrieval.query.text"),
+    "output.value": ("gen_ai.output.messages", "gen_ai.tool.call.result"),
+    "tool.parameters": ("gen_ai.tool.call.arguments",),
+}
+_CONVERTED_KINDS = ("LLM", "TOOL", "AGENT")
+_SDK_LIMIT = 128
+"""How many attributes, and how many events, the OpenTelemetry SDK keeps on a span by default."""
 
 
 def _is_otlp(value: Any) -> bool:
@@ -25,11 +37,14 @@ def _matches(value: Any) -> bool:
 def phoenix_spans(record: Mapping[str, Any]) -> Iterator[Span]:
     """Yield the span in one of Phoenix's records, with the attributes that its instrumentor wrote."""
     span = bare_otlp_span(record) if _is_otlp(record) else _span(record)
-    attributes = _with_metadata_joined(span.attributes)
-    # Phoenix copies the GenAI conventions' messages to OpenInference's keys, which hold only one result of several.
-    if "gen_ai.input.messages" in attributes:
-        attributes = {key: value for key, value in attributes.items() if not key.startswith("llm.input_messages.")}
-    yield replace(span, attributes=attributes)
+    attributes = _as_sent(_with_metadata_joined(span.attributes))
+    # Phoenix keeps no count of what the SDK dropped, so a span that is exactly full is taken to have overflowed.
+    yield replace(
+        span,
+        attributes=attributes,
+        dropped_attributes=int(len(attributes) == _SDK_LIMIT),
+        dropped_events=int(len(span.events) == _SDK_LIMIT),
+    )
 
 
 PHOENIX = FileFormat("Phoenix's spans", _matches, span_reader("Phoenix span", phoenix_spans), wrapped=True)
@@ -58,6 +73,21 @@ def _span(record: Mapping[str, Any]) -> Span:
 
 def _id(record: Mapping[str, Any], key: str) -> Any:
     return mapping_of(record.get("context")).get(key) or first_of(record, (f"context.{key}", key)) or ""
+
+
+def _as_sent(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Take away Phoenix's own reading of a span in the GenAI conventions, which would be read in place of the span.
+
+    Content that Phoenix cannot have made shows that the instrumentor itself wrote OpenInference's attributes.
+    """
+    present = [name for name in _CONVERTED if any(key.startswith(name) for key in attributes)]
+    is_converted = all(not attributes.keys().isdisjoint(_CONVERTED[name]) for name in present)
+    if is_converted and "gen_ai.operation.name" in attributes and attributes.get(_KIND) in _CONVERTED_KINDS:
+        added: tuple[str, ...] = (_KIND, *present)
+    else:
+        # The copy holds only one tool result of several.
+        added = ("llm.input_messages.",) if "gen_ai.input.messages" in attributes else ()
+    return {key: value for key, value in attributes.items() if not key.startswith(added)}
 
 
 def _with_metadata_joined(attributes: Mapping[str, Any]) -> dict[str, Any]:
