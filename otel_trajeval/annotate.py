@@ -121,7 +121,7 @@ def markers(trajectory: Trajectory, verdict: Verdict, spans: Sequence[Span]) -> 
     return (_marker(placement, verdict) for placement in _placements(trajectory, verdict, spans))
 
 
-def stamp_late(spans: Iterable[Span], *, beside_trace: bool) -> list[Span]:
+def stamp_late(spans: Iterable[Span], *, beside_trace: bool, now_ns: int | None = None) -> list[Span]:
     """Move each summary marker to the present if its run is long over, so that Tempo's search can find it.
 
     Tempo takes a block to begin at most two minutes before its spans arrived, so a search may never reach older spans.
@@ -129,8 +129,9 @@ def stamp_late(spans: Iterable[Span], *, beside_trace: bool) -> list[Span]:
     trace, the other markers keep their times, and the id stays so that a repeat is still known as one.
 
     `beside_trace` says that we send the trace's own spans too. An old one is then a replay, which is left as it is.
+    `now_ns` stands for the present, so that a repeat can be given the time that it had before.
     """
-    now = time.time_ns()
+    now = now_ns or time.time_ns()
 
     def stamped(marker: Span) -> Span:
         age = (now - marker.end_ns) / 1e9

@@ -1,14 +1,18 @@
 """Where verdicts are sent once runs are diagnosed: the `Sink` protocol, and the sink for any OTLP backend."""
 
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Protocol
 
 from otel_trajeval.annotate import stamp_late, write_verdicts
-from otel_trajeval.errors import ConfigError
+from otel_trajeval.backends.index import TraceIndex
+from otel_trajeval.errors import ConfigError, InputError
 from otel_trajeval.model import Evaluation, Span
 from otel_trajeval.otlp import Sender, SendError
 from otel_trajeval.settings import Settings
 from otel_trajeval.sources import LoadedRun
+from otel_trajeval.store import state_dir
 
 _TIMEOUT_SECONDS = 10
 
@@ -39,6 +43,7 @@ class OtlpSink:
         self._sent: set[tuple[str, str]] = set()
         self._without_spans = 0
         self._failed = False
+        self._times: TraceIndex | None = None
 
     def write(self, run: LoadedRun, evaluation: Evaluation) -> None:
         if not run.spans:
@@ -46,7 +51,7 @@ class OtlpSink:
         elif not self._failed:
             originals, markers = write_verdicts([evaluation], run.spans, self._settings.delivery)
             sends_trace = self._settings.emit == "all"
-            spans = [*originals, *markers] if sends_trace else stamp_late(markers, beside_trace=False)
+            spans = [*originals, *markers] if sends_trace else self._stamped(markers)
             try:
                 self._sender.send_spans(self._unsent(spans), timeout=_TIMEOUT_SECONDS)
             except SendError as error:
@@ -55,9 +60,21 @@ class OtlpSink:
 
     def close(self) -> bool:
         self._sender.close()
+        if self._times:
+            self._times.close()
         if count := self._without_spans:
             self._on_problem(f"--export left out {count} of the runs: chat logs and stored runs have no spans.")
         return not self._failed
+
+    def _stamped(self, markers: list[Span]) -> list[Span]:
+        """Give a late summary the time of its first export, since a backend shows a repeat at another time as new."""
+        key, now_ns = (str(self._sender.destination()), *(marker.span_id for marker in markers)), time.time_ns()
+        # Without a place to keep the time, the verdict is still worth sending.
+        with suppress(InputError, OSError):
+            self._times = self._times or TraceIndex((self._settings.data_dir or state_dir()) / "exported.sqlite")
+            now_ns = self._times.recall(key) or now_ns
+            self._times.remember(key, now_ns)
+        return stamp_late(markers, beside_trace=False, now_ns=now_ns)
 
     def _unsent(self, spans: list[Span]) -> list[Span]:
         """Leave out the spans that were sent with another run of the trace, since a repeated span breaks backends."""

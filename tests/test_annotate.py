@@ -160,3 +160,12 @@ def test_an_exported_verdict_is_of_the_present_unless_its_trace_goes_with_it(emi
     with Backend() as backend:
         diagnosed(tmp_path / "old.pb", "--export", backend.http_url, "--emit", emit)
     assert [summary.start_ns >= began for summary in backend.verdicts] == [is_stamped]
+
+
+def test_a_repeated_export_gives_a_late_summary_the_same_time(tmp_path):
+    (tmp_path / "old.pb").write_bytes(encoded(recorded_run(days_ago=3)))
+    with Backend() as backend:
+        for _ in range(2):
+            diagnosed(tmp_path / "old.pb", "--export", backend.http_url, "--emit", "verdicts")
+    first, second = backend.verdicts
+    assert first == second

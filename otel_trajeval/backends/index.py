@@ -77,6 +77,15 @@ class TraceIndex:
     def set_judged(self, run_id: str, judged: Judged) -> None:
         self._rows("INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?)", short_hash(run_id), *judged)
 
+    def remember(self, key: tuple[str, ...], number: int) -> None:
+        """Keep one more number about a run, in a row of its own."""
+        self._rows("INSERT OR REPLACE INTO runs VALUES (?, ?, 0, NULL)", short_hash(key), number)
+
+    def recall(self, key: tuple[str, ...]) -> int | None:
+        return next(
+            (number for (number,) in self._rows("SELECT content FROM runs WHERE id = ?", short_hash(key))), None
+        )
+
     def position(self) -> Position | None:
         return next(map(Position._make, self._rows("SELECT since_ns, read_ns FROM position")), None)
 
