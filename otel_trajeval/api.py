@@ -130,7 +130,7 @@ class Evaluator:
     def _written(self, evaluated: Iterable[tuple[LoadedRun, Evaluation]]) -> Iterator[tuple[LoadedRun, Evaluation]]:
         from otel_trajeval.backends.sink import WriteBackSink
 
-        with closing(WriteBackSink(lambda line: self._on_problem(InputError(line)))) as sink:
+        with closing(WriteBackSink(lambda line: self._on_problem(InputError(line)), self._on_warning)) as sink:
             for run, evaluation in evaluated:
                 sink.write(run, evaluation)
                 yield run, evaluation

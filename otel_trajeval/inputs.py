@@ -1,12 +1,13 @@
 """Reads the runs in whatever a user names: files, stores, backends' addresses and objects in memory."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from otel_trajeval.annotate import is_marker
 from otel_trajeval.errors import ConfigError, InputError
-from otel_trajeval.model import Evaluation
+from otel_trajeval.model import APPROVAL, Evaluation, Record
 from otel_trajeval.settings import Settings
 from otel_trajeval.sources import SOURCES, LoadedRun, Objects, OnProblem, OnWarning, RunFilter, Source, is_backend
 from otel_trajeval.sources.inputs import Kinds
@@ -42,6 +43,7 @@ def read_runs(
     """Yield the wanted runs in one input or in any iterable of inputs. The callbacks are those of `Source.runs`."""
     sources: Kinds = {partial(_backend_runs, wanted): is_backend, **SOURCES}
     unmatched, timeless, others, kept = dict.fromkeys(wanted.trace_ids), 0, 0, 0
+    begun: set[str] = set()
     for run in Objects(value, settings, sources).runs(on_problem, on_warning):
         named = wanted.ids_of(run.trajectory)
         if wanted.trace_ids and not named:
@@ -55,7 +57,7 @@ def read_runs(
             others += 1
         else:
             kept += 1
-            yield run
+            yield _in_doubt(run, begun) if settings.has_policy and (wanted.since_ns or wanted.trace_ids) else run
     if timeless:
         on_warning(f"skipped {counted(timeless, 'run')} with no time, since a time range was given.")
     if others and not kept:
@@ -73,6 +75,20 @@ def with_labels_saved(
     from otel_trajeval.backends.ratings import saving_labels
 
     return saving_labels(evaluated, settings, on_problem)
+
+
+def _in_doubt(run: LoadedRun, begun: set[str]) -> LoadedRun:
+    """Keep a call from being blamed for lacking an approval that may be in a turn which the filter left out.
+
+    `begun` collects the conversations whose first turn was read. An approval with no fields leaves the rule unchecked.
+    """
+    turn = run.trajectory
+    if not turn.conversation_id or turn.conversation_id in begun or run.verdicts:
+        return run
+    if not turn.earlier_steps:
+        begun.add(turn.conversation_id)
+        return run
+    return replace(run, trajectory=replace(turn, records=(Record(APPROVAL, {}), *turn.records)))
 
 
 def _times(run: LoadedRun) -> tuple[int | None, int | None]:

@@ -53,6 +53,7 @@ class Backend(ABC):
     """The vendor's name, for messages."""
     project_noun: ClassVar[str] = "project"
     """What the last part of its address is. Empty if the address has none."""
+    lists_oldest_first: ClassVar[bool] = True
     options: ClassVar[tuple[str, ...]] = ()
     """The names that the query of its address may have."""
     key_variables: ClassVar[str] = ""
@@ -97,11 +98,14 @@ class Backend(ABC):
         """Raise ConfigError if verdicts cannot be written. It is called before any run is judged, and sends nothing."""
 
     @abstractmethod
-    def write(self, verdicts: Sequence[WriteBack]) -> None:
+    def write(self, verdicts: Sequence[WriteBack]) -> int:
         """Make the backend hold each run's scores, and none of our earlier ones on that run.
 
         Writing the same again changes nothing. Raises `NotFound` if a trace or a span has not arrived, and may then
         have written a part.
+
+        Returns:
+            How many verdicts gave way to the one that is there. See `WriteBack.gives_way_to`.
         """
 
     def close(self) -> None:

@@ -14,11 +14,12 @@ from otel_trajeval.backends.base import Backend, ListedTrace
 from otel_trajeval.backends.http import BackendError
 from otel_trajeval.backends.index import Judged, Position, TraceIndex, short_hash
 from otel_trajeval.backends.pages import NoSuchProject
+from otel_trajeval.backends.ratings import save_later_label
 from otel_trajeval.backends.scores import write_back
-from otel_trajeval.backends.sink import write
+from otel_trajeval.backends.sink import KEPT, write
 from otel_trajeval.backends.source import SECOND_NS, Reading, listing
 from otel_trajeval.errors import InputError
-from otel_trajeval.model import Evaluation, JudgeRun, Trajectory, content_fingerprint
+from otel_trajeval.model import Evaluation, JudgeRun, Trajectory, Verdict, content_fingerprint
 from otel_trajeval.settings import Settings
 from otel_trajeval.sources import LoadedRun, OnProblem, OnWarning, RunFilter
 from otel_trajeval.store import state_dir
@@ -72,6 +73,8 @@ class Follower:
         self._review_at = 0.0
         self._failures = 0
         self._told: dict[str, float] = {}
+        self._write_at: dict[str, float] = {}
+        """When to try again each run whose verdict the backend refused."""
         self._is_stopped = False
 
     @property
@@ -144,45 +147,73 @@ class Follower:
     def _judge(
         self, reading: Reading, pages: Iterable[Sequence[ListedTrace]], evaluate: Evaluate
     ) -> Iterator[Evaluated]:
-        for run, evaluation in evaluate(self._new(reading.runs(pages))):
-            content, earlier = _content(run.trajectory), self._index.judged(run.trajectory.id)
-            least = earlier.revision + (earlier.content != content) if earlier else 1
+        for run, evaluation in evaluate(self._new(reading, pages)):
+            earlier = self._index.judged(run.trajectory.id)
+            least = earlier.revision + _has_changed(run.trajectory, earlier) if earlier else 1
             verdict = replace(evaluation.verdict, revision=max(evaluation.verdict.revision, least))
             evaluation = replace(evaluation, verdict=verdict)
-            if self._writes_back and not self._write(run, evaluation):
-                reading.waiting |= {span.trace_id: span.start_ns for span in run.spans}
+            if self._writes_back and not self._write(reading, run, evaluation):
                 continue
             yield run, evaluation
-            retry_ns = time.time_ns() + int(RETRY_SECONDS * SECOND_NS) if _was_unreached(verdict.judge) else None
-            self._index.set_judged(run.trajectory.id, Judged(content, verdict.revision, retry_ns))
+            self._note(run.trajectory, verdict)
 
-    def _new(self, runs: Iterable[LoadedRun]) -> Iterator[LoadedRun]:
-        for run in runs:
+    def _new(self, reading: Reading, pages: Iterable[Sequence[ListedTrace]]) -> Iterator[LoadedRun]:
+        for run in reading.runs(pages):
             if self._is_stopped:
                 return
             earlier = self._index.judged(run.trajectory.id)
             is_due = earlier and earlier.retry_ns is not None and earlier.retry_ns <= time.time_ns()
-            if not earlier or is_due or earlier.content != _content(run.trajectory):
+            if earlier and not is_due and not _has_changed(run.trajectory, earlier):
+                self._take_label(run)
+            elif time.monotonic() < self._write_at.get(run.trajectory.id, 0):
+                reading.waiting |= {span.trace_id: span.start_ns for span in run.spans}
+            else:
                 yield run
 
-    def _write(self, run: LoadedRun, evaluation: Evaluation) -> bool:
-        """Write a verdict back, and return whether that is the end of it. If not, the next poll takes the run again."""
+    def _note(self, run: Trajectory, verdict: Verdict) -> None:
+        judge = verdict.judge
+        retry_ns = time.time_ns() + int(RETRY_SECONDS * SECOND_NS) if _was_unreached(judge) else None
+        content = _content(run, is_paid=bool(judge.calls or judge.cached) and retry_ns is None)
+        self._index.set_judged(run.id, Judged(content, verdict.revision, retry_ns))
+        if run.feedback:
+            self._index.remember(("feedback", run.id), short_hash(run.feedback))
+
+    def _take_label(self, run: LoadedRun) -> None:
+        """Store a label that a person gave after a model judged the run. The model is not paid to read it again."""
+        key, said = ("feedback", run.trajectory.id), short_hash(run.trajectory.feedback)
+        if run.trajectory.feedback and self._index.recall(key) != said:
+            save_later_label(run, self._backend.settings)
+            self._index.remember(key, said)
+
+    def _write(self, reading: Reading, run: LoadedRun, evaluation: Evaluation) -> bool:
+        """Write a verdict back, and return whether that is the end of it. If not, a later poll takes the run again."""
+        run_id = run.trajectory.id
         try:
-            write(self._backend, list(filter(None, [write_back(evaluation, run.spans)])))
+            if write(self._backend, list(filter(None, [write_back(evaluation, run.spans)]))):
+                self._on_warning(f"run {run_id} {KEPT}")
         except BackendError as error:
-            self._tell(BackendError(f"the verdict on run {run.trajectory.id} was not written: {error}", error.status))
-            return not error.may_pass
+            self._tell(BackendError(f"the verdict on run {run_id} was not written: {error}", error.status))
+            reading.waiting |= {span.trace_id: span.start_ns for span in run.spans}
+            # A reply that was of no use is not cached, so it would be paid for at each try.
+            if evaluation.verdict.judge.failed and not _was_unreached(evaluation.verdict.judge):
+                return True
+            if not error.may_pass:
+                self._write_at[run_id] = time.monotonic() + RETRY_SECONDS
+            return False
+        self._write_at.pop(run_id, None)
         return True
 
     def _tell(self, error: InputError) -> None:
         """Report a failure, and not again at each poll. One that no poll can get past is raised."""
-        if not isinstance(error, BackendError) or error.status in (401, 403) or isinstance(error, NoSuchProject):
+        # A project that has been read before may come back, as a service does after Jaeger restarts with no traces.
+        is_misnamed = isinstance(error, NoSuchProject) and not self._read_ns
+        if not isinstance(error, BackendError) or error.status in (401, 403) or is_misnamed:
             raise error
         now = time.monotonic()
         self._told = {line: when for line, when in self._told.items() if now - when < RETRY_SECONDS}
         if self._told.setdefault(str(error), now) != now:
             return
-        if error.may_pass:
+        if error.may_pass or isinstance(error, NoSuchProject):
             self._on_warning(f"{error} It will be tried again.")
         else:
             self._on_problem(error)
@@ -195,8 +226,14 @@ def _state_file(backend: Backend, writes_back: bool) -> Path:
     return (settings.data_dir or settings.store or state_dir()) / f"follow-{fingerprint(asked)}.sqlite"
 
 
-def _content(run: Trajectory) -> int:
-    return short_hash((content_fingerprint(run), run.coverage, run.steps_lost, run.error))
+def _content(run: Trajectory, *, is_paid: bool) -> int:
+    """Hash what was read of a run. Once a model has been paid for it, new feedback is no reason to judge it again."""
+    read = replace(run, feedback="") if is_paid else run
+    return short_hash((content_fingerprint(read), run.coverage, run.steps_lost, run.error, is_paid))
+
+
+def _has_changed(run: Trajectory, earlier: Judged) -> bool:
+    return all(earlier.content != _content(run, is_paid=is_paid) for is_paid in (True, False))
 
 
 def _was_unreached(judge: JudgeRun) -> bool:

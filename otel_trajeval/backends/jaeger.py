@@ -3,24 +3,31 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
+from urllib.parse import urlsplit
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from otel_trajeval.annotate import is_marker, with_revision
 from otel_trajeval.backends.base import Backend, ListedTrace
 from otel_trajeval.backends.http import BackendError, NotFound, iso_time
-from otel_trajeval.backends.scores import WriteBack
+from otel_trajeval.backends.scores import OFFLINE, WriteBack
 from otel_trajeval.errors import ConfigError
 from otel_trajeval.model import Span
 from otel_trajeval.model import span as names
 from otel_trajeval.otlp import TRACES, Sender, SendError, request_from_json, spans_from_proto
-from otel_trajeval.otlp.endpoint import variable
+from otel_trajeval.otlp.endpoint import HTTP_PORT, variable
+from otel_trajeval.util.json import dumps, loads
 
 PAGE_SIZE = 100
 ARRIVAL_SECONDS = 60.0
 """How long the first markers may take to show in Jaeger, through any Collector."""
 _SEND_SECONDS = 30
+_ASTRAY_SECONDS = 300
+_QUERY_PORT = 16686
+_BASIS = "trajeval.basis"
+"""The attribute of a summary marker that holds `WriteBack.metadata`, as JSON."""
 _MILLISECOND = 10**6
 _HOUR = 3600 * 10**9
 
@@ -32,6 +39,8 @@ class Jaeger(Backend):
     project_noun = "service"
     options = ("otlp",)
     _has_arrived = False
+    _astray = (0.0, "")
+    """Until when no more markers are sent, and why, once the first have gone elsewhere."""
 
     def projects(self) -> Iterable[str]:
         return sorted(self.api.get("/api/v3/services").get("services") or ())
@@ -61,32 +70,47 @@ class Jaeger(Backend):
     def check_writable(self) -> None:
         self._sender().close()
 
-    def write(self, verdicts: Sequence[WriteBack]) -> None:
+    def write(self, verdicts: Sequence[WriteBack]) -> int:
         """Send only the markers that Jaeger lacks, since it would show a second copy."""
-        unsent = [marker for verdict in verdicts for marker in self._unsent(verdict)]
-        if not unsent:
-            return
-        with self._sender() as sender:
-            try:
-                sender.send_spans(unsent, timeout=_SEND_SECONDS)
-            except SendError as error:
-                raise BackendError(f"the markers for Jaeger were not taken by {error}", 400) from None
-            if not self._has_arrived:
-                self._await(unsent[-1], str(sender.destination()))
+        if time.monotonic() < self._astray[0]:
+            raise BackendError(self._astray[1], 400)
+        lacking = [self._unsent(verdict) for verdict in verdicts]
+        if unsent := [marker for markers in lacking for marker in markers or ()]:
+            with self._sender() as sender:
+                try:
+                    sender.send_spans(unsent, timeout=_SEND_SECONDS)
+                except SendError as error:
+                    cause = f"the markers for Jaeger were not taken by {error} Its OTLP address is given as in"
+                    raise BackendError(f"{cause} {self._example()}.", None if error.retryable else 400) from None
+                if not self._has_arrived:
+                    self._await(unsent[-1], str(sender.destination()))
+        return lacking.count(None)
 
-    def _unsent(self, verdict: WriteBack) -> Sequence[Span]:
-        """No span can be deleted, so a verdict that differs from the one in Jaeger becomes its next revision."""
+    def _unsent(self, verdict: WriteBack) -> Sequence[Span] | None:
+        """Return the markers to send, or None if the verdict gives way to the one in Jaeger.
+
+        No span can be deleted, so a verdict that differs from that one becomes its next revision.
+        """
         trace_ids = {marker.trace_id for marker in verdict.markers}
         held = {span.span_id: span for trace_id in trace_ids for span in self._trace(trace_id)}
         if verdict.root_span_id not in held:
             raise NotFound(f"Jaeger does not have all of the trace {verdict.trace_id}.")
-        summaries = (span for span in held.values() if span.parent_id == verdict.root_span_id and is_marker(span))
-        latest = max((_revision(span) for span in summaries if names.OUTCOME in span.attributes), default=0)
+        under_root = (span for span in held.values() if span.parent_id == verdict.root_span_id and is_marker(span))
+        summary = max((span for span in under_root if names.OUTCOME in span.attributes), key=_revision, default=None)
+        if summary and verdict.gives_way_to(_metadata(summary, held.values())):
+            return None
+        latest = _revision(summary) if summary else 0
         if latest < _revision(verdict.markers[0]):
-            return [marker for marker in verdict.markers if marker.span_id not in held]
-        if all(with_revision(marker, verdict.run_id, latest).span_id in held for marker in verdict.markers):
-            return ()
-        return [with_revision(marker, verdict.run_id, latest + 1) for marker in verdict.markers]
+            unsent = [marker for marker in verdict.markers if marker.span_id not in held]
+        elif all(with_revision(marker, verdict.run_id, latest).span_id in held for marker in verdict.markers):
+            unsent = []
+        else:
+            unsent = [with_revision(marker, verdict.run_id, latest + 1) for marker in verdict.markers]
+        basis = {_BASIS: dumps(verdict.metadata)}
+        return [
+            replace(marker, attributes={**marker.attributes, **basis}) if names.OUTCOME in marker.attributes else marker
+            for marker in unsent
+        ]
 
     def _await(self, marker: Span, destination: str) -> None:
         """Make sure that the OTLP address leads to this Jaeger, before any more verdicts are sent there."""
@@ -94,18 +118,23 @@ class Jaeger(Backend):
         while all(span.span_id != marker.span_id for span in self._trace(marker.trace_id)):
             if time.monotonic() > deadline:
                 cause = f"the markers that were sent to {destination} did not reach Jaeger at {self.address.url}"
-                raise BackendError(f"{cause}. Give its own OTLP address, as in {self._example()}.", 400)
+                message = f"{cause}. Give its own OTLP address, as in {self._example()}."
+                self._astray = time.monotonic() + _ASTRAY_SECONDS, message
+                raise BackendError(message, 400)
             time.sleep(0.25)
         self._has_arrived = True
 
     def _sender(self) -> Sender:
-        """Never guess the port, since whatever listens there would be sent the verdicts."""
-        if not (url := self.address.options.get("otlp")) and not variable(TRACES, "ENDPOINT"):
+        """A Jaeger on its usual query port takes OTLP on the usual one too. No other port is guessed."""
+        url, parts = self.address.options.get("otlp"), urlsplit(self.address.url)
+        if url or variable(TRACES, "ENDPOINT"):
+            return Sender(url or None, self.settings)
+        if parts.port != _QUERY_PORT:
             raise ConfigError(
                 "Jaeger takes verdicts at its OTLP port, and the address names only its query port. "
                 f"Write it as {self._example()}, or set OTEL_EXPORTER_OTLP_ENDPOINT."
             )
-        return Sender(url or None, self.settings)
+        return Sender(f"{parts.scheme}://{parts.netloc.rpartition(':')[0]}:{HTTP_PORT}", self.settings)
 
     def _example(self) -> str:
         return f"'{self.address}?otlp=http://HOST:4318'"
@@ -144,6 +173,20 @@ def _traces(found: Mapping[str, Any]) -> dict[str, tuple[Span, ...]]:
     for span in spans_from_proto(request_from_json(found, ExportTraceServiceRequest)):
         traces[span.trace_id].setdefault(span.span_id, span)
     return {trace_id: tuple(spans.values()) for trace_id, spans in traces.items()}
+
+
+def _metadata(summary: Span, spans: Iterable[Span]) -> Mapping[str, object]:
+    """Return what a verdict in Jaeger rests on. One that the processor or the receiver sent says only a part."""
+    said = summary.attributes
+    if _BASIS in said:
+        return dict(loads(str(said[_BASIS])))
+    blames = (span.attributes for span in spans if is_marker(span) and _revision(span) == _revision(summary))
+    rules = {str(each.get(names.FAILURE_RULE)) for each in blames if each.get(names.FAILURE_SOURCE) == "policy"}
+    return {
+        "judge": said.get(names.JUDGE) if said.get(names.JUDGE_STATUS) == "ok" else OFFLINE,
+        "violated": ", ".join(sorted(rules)) or None,
+        "unchecked": said.get(names.UNCHECKED),
+    }
 
 
 def _revision(marker: Span) -> int:

@@ -41,6 +41,7 @@ class Langfuse(Backend):
 
     title = "Langfuse"
     project_noun = ""
+    lists_oldest_first = False
     key_variables = "LANGFUSE_PUBLIC_KEY and LANGFUSE_SECRET_KEY"
     address_variables = ("LANGFUSE_BASE_URL", "LANGFUSE_HOST")
 
@@ -104,7 +105,7 @@ class Langfuse(Backend):
                 time_of(score.get("updatedAt")),
             )
 
-    def write(self, verdicts: Sequence[WriteBack]) -> None:
+    def write(self, verdicts: Sequence[WriteBack]) -> int:
         trace_ids = {trace_id for verdict in verdicts for trace_id in verdict.trace_ids}
         targets: dict[tuple[str, str | None], _Json] = {}
         for place, found in self._observations(trace_ids, "core,basic").items():
@@ -112,21 +113,27 @@ class Langfuse(Backend):
             targets[place] = targets[place[0], None] = found
         wanted: dict[str, _Json] = {}
         missing = None
-        for verdict in {verdict.run_id: verdict for verdict in verdicts}.values():
+        held = [score for score in self._scores(trace_ids) if score["id"].startswith("trajeval-")]
+        for old in held:
+            # A text that looks like a number may come back as one.
+            old["metadata"] = {key: str(value) for key, value in (old.get("metadata") or {}).items()}
+        earlier = {old["metadata"].get("run"): old["metadata"] for old in held}
+        newer = [each for each in verdicts if not each.gives_way_to(earlier.get(each.metadata["run"], {}))]
+        for verdict in {verdict.run_id: verdict for verdict in newer}.values():
             for score in verdict.scores:
                 if target := targets.get((score.trace_id, score.span_id)):
                     wanted[verdict.id_of(score)] = _score(verdict, score, target)
                 else:
                     missing = score.trace_id
-        runs = {verdict.metadata["run"] for verdict in verdicts}
+        runs = {verdict.metadata["run"] for verdict in newer}
         stale = []
-        for old in self._scores(trace_ids):
+        for old in held:
             if new := wanted.get(old["id"]):
                 # Only a score with the same id and the same time replaces another.
                 new["timestamp"] = old["timestamp"]
                 if all((old.get(key) or "") == (new[key] or "") for key in ("value", "comment", "metadata")):
                     del wanted[old["id"]]
-            elif old["id"].startswith("trajeval-") and (old.get("metadata") or {}).get("run") in runs:
+            elif old["metadata"].get("run") in runs:
                 stale.append(old["id"])
         for scores in batched(wanted.values(), 100):
             self._create(scores)
@@ -134,6 +141,7 @@ class Langfuse(Backend):
             self.api.request("DELETE", f"{_API}/scores/{quote(score_id, safe='')}")
         if missing:
             raise NotFound(f"Langfuse does not have all of the trace {missing}.")
+        return len(verdicts) - len(newer)
 
     def _create(self, scores: list[_Json]) -> None:
         """Send scores as a list. Earlier releases of Langfuse 4 refuse that, and take one in each request."""

@@ -85,14 +85,20 @@ class Mlflow(Backend):
                         time_of(found.get("last_update_time")),
                     )
 
-    def write(self, verdicts: Sequence[WriteBack]) -> None:
-        infos = self._infos({trace_id for verdict in verdicts for trace_id in verdict.trace_ids})
+    def write(self, verdicts: Sequence[WriteBack]) -> int:
+        infos, kept = self._infos({trace_id for verdict in verdicts for trace_id in verdict.trace_ids}), 0
         for verdict in verdicts:
+            if missing := [trace_id for trace_id in verdict.trace_ids if trace_id not in infos]:
+                raise NotFound(f"MLflow has no trace {missing[0]} in the experiment {self.address.project}.")
+            held = (each for each in infos[verdict.trace_id].get("assessments", ()) if _is_of_run(each, verdict))
+            # One that a person overrode is never replaced, and so may be of an earlier verdict than the rest.
+            if any(verdict.gives_way_to(each["metadata"]) for each in held if each.get("valid", True)):
+                kept += 1
+                continue
             for trace_id in verdict.trace_ids:
-                if trace_id not in infos:
-                    raise NotFound(f"MLflow has no trace {trace_id} in the experiment {self.address.project}.")
                 scores = [score for score in verdict.scores if score.trace_id == trace_id]
                 self._replace(infos[trace_id], verdict, scores)
+        return kept
 
     def _replace(self, info: _Json, verdict: WriteBack, scores: Sequence[Score]) -> None:
         """Make a run's assessments on one trace equal to `scores`, and leave alone those that already are."""

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -62,20 +63,26 @@ class Phoenix(Backend):
                     time_ns=time_of(found.get("updated_at")),
                 )
 
-    def write(self, verdicts: Sequence[WriteBack]) -> None:
-        wanted = [_annotation(verdict, score) for verdict in verdicts for score in verdict.scores]
-        for target in ("trace", "span"):
-            own = {_place(each): each for each in wanted if f"{target}_id" in each}
-            self._replace(f"{target}_annotations", [verdict.key for verdict in verdicts], own)
+    def write(self, verdicts: Sequence[WriteBack]) -> int:
+        on_traces = self._held("trace_annotations", verdicts)
+        earlier = {each["identifier"]: each.get("metadata") or {} for each in on_traces}
+        newer = [verdict for verdict in verdicts if not verdict.gives_way_to(earlier.get(verdict.key, {}))]
+        keys = {verdict.key for verdict in newer}
+        wanted = [_annotation(verdict, score) for verdict in newer for score in verdict.scores]
+        on_traces = [each for each in on_traces if each["identifier"] in keys]
+        self._replace("trace_annotations", on_traces, [each for each in wanted if "trace_id" in each])
+        on_spans = self._held("span_annotations", newer)
+        self._replace("span_annotations", on_spans, [each for each in wanted if "span_id" in each])
+        return len(verdicts) - len(newer)
 
-    def _replace(self, route: str, identifiers: Sequence[str], wanted: Mapping[tuple[str, ...], Record]) -> None:
-        """Make `wanted` the only annotations of ours under these identifiers. What is there already is not sent."""
-        found = self._having(route, "identifier", identifiers)
-        held = {
-            _place(each): each
-            for each in found
-            if each["name"].startswith(PREFIX) and each["annotator_kind"] != "HUMAN"
-        }
+    def _held(self, route: str, verdicts: Sequence[WriteBack]) -> list[Record]:
+        """Return the annotations that we wrote about these runs."""
+        found = self._having(route, "identifier", (verdict.key for verdict in verdicts))
+        return [each for each in found if each["name"].startswith(PREFIX) and each["annotator_kind"] != "HUMAN"]
+
+    def _replace(self, route: str, old: Sequence[Record], new: Sequence[Record]) -> None:
+        """Put the new annotations in place of the old. What is there already is not sent."""
+        held, wanted = ({_place(each): each for each in annotations} for annotations in (old, new))
         outdated: defaultdict[tuple[str, ...], list[int]] = defaultdict(list)
         for place in held.keys() - wanted.keys():
             outdated[place[:2]].append(time_of(held[place]["created_at"]))
@@ -112,7 +119,16 @@ class Phoenix(Backend):
                 raise ValueError("the next page is the same page")
 
     def _path(self, route: str) -> str:
-        return f"/v1/projects/{quote(self.address.project, safe='')}/{route}"
+        return f"/v1/projects/{quote(self._project, safe='')}/{route}"
+
+    @cached_property
+    def _project(self) -> str:
+        """The project's name, or its id if the name has a slash, which Phoenix would take for the end of it."""
+        name = self.address.project
+        if "/" not in name:
+            return name
+        projects = (project for page in self._pages("/v1/projects", {"limit": 100}) for project in page)
+        return next((project["id"] for project in projects if project["name"] == name), name)
 
 
 def _listed(trace: Record) -> ListedTrace:

@@ -12,6 +12,7 @@ from otel_trajeval.util.json import digest
 PREFIX = "trajeval."
 """The name of each of our scores starts with this, so that none is taken for a person's."""
 FAILURE = "trajeval.failure"
+OFFLINE = "offline"
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,14 +37,31 @@ class WriteBack:
     trace_id: str
     root_span_id: str
     scores: tuple[Score, ...]
-    by_model: bool
-    """Whether a model judged the run."""
+    """The outcome comes first."""
     metadata: Mapping[str, str]
-    """The run's id and the judge, to be kept with each score."""
+    """The run's id and what the verdict rests on, to be kept with each score. `gives_way_to` reads it."""
+    has_policy: bool
     trace_ids: tuple[str, ...]
     """All the run's traces. An earlier revision may have blamed any span in them."""
     markers: tuple[Span, ...]
     """The verdict as marker spans, for a backend that has no scores."""
+
+    @property
+    def by_model(self) -> bool:
+        return self.metadata["judge"] != OFFLINE
+
+    def gives_way_to(self, held: Mapping[str, object]) -> bool:
+        """Whether the verdict that a backend holds must stay, because this one knows less. `held` is its metadata.
+
+        Only a policy takes back a violation. Without a model's answer, a verdict replaces a model's only if the run has
+        grown or a policy now finds something else.
+        """
+        own = self.metadata
+        if held.get("violated") and not self.has_policy and self.scores[0].label != "fail":
+            return True
+        has_grown = int(own["steps"]) > int(str(held.get("steps", own["steps"])))
+        policy_differs = self.has_policy and any(held.get(key) != own.get(key) for key in ("violated", "unchecked"))
+        return held.get("judge", OFFLINE) != OFFLINE and not (self.by_model or has_grown or policy_differs)
 
     @property
     def key(self) -> str:
@@ -75,11 +93,24 @@ def write_back(evaluation: Evaluation, spans: Sequence[Span] = ()) -> WriteBack 
         trace_id=summary.trace_id,
         root_span_id=summary.parent_id or "",
         scores=(*_on_run(verdict, summary.trace_id), *on_spans),
-        by_model=verdict.judge.name != "offline" and verdict.judge.status == "ok",
-        metadata={"run": attribute_text(verdict.trajectory_id), "judge": attribute_text(verdict.judge.name)},
+        metadata=_metadata(evaluation),
+        has_policy=bool(verdict.policy_rules),
         trace_ids=tuple(dict.fromkeys(span.trace_id for span in spans)),
         markers=placed,
     )
+
+
+def _metadata(evaluation: Evaluation) -> dict[str, str]:
+    verdict = evaluation.verdict
+    facts = {
+        "run": verdict.trajectory_id,
+        "judge": verdict.judge.name if verdict.judge.status == "ok" else OFFLINE,
+        "steps": str(len(evaluation.trajectory.steps)),
+        "violated": ", ".join(sorted({violation.rule for violation in verdict.violations})),
+        "unchecked": ", ".join(sorted({entry.rule for entry in verdict.unchecked})),
+    }
+    # Langfuse gives back only so much of a value.
+    return {name: attribute_text(fact if name == "run" else fact[:150]) for name, fact in facts.items() if fact}
 
 
 def _named_spans(evaluation: Evaluation) -> list[Span]:

@@ -13,9 +13,10 @@ from otel_trajeval.backends.scores import WriteBack, write_back
 from otel_trajeval.errors import ConfigError
 from otel_trajeval.model import Evaluation
 from otel_trajeval.settings import Settings
-from otel_trajeval.sources import LoadedRun, is_backend
+from otel_trajeval.sources import LoadedRun, OnWarning, is_backend
 from otel_trajeval.util.text import counted
 
+KEPT = "kept an earlier verdict in the backend, since a model or a policy gave it. Use the same again to replace it."
 _BATCH_RUNS = 50
 _BATCH_SECONDS = 2.0
 _MOST_FAILURES = 3
@@ -32,22 +33,21 @@ def check_writable(locations: Iterable[str], settings: Settings) -> None:
             backend.check_writable()
 
 
-def write(backend: Backend, verdicts: Sequence[WriteBack]) -> None:
-    """Write verdicts. Any failure is a BackendError."""
+def write(backend: Backend, verdicts: Sequence[WriteBack]) -> int:
+    """Do `Backend.write`, so that any failure is a BackendError."""
     with understood(backend):
-        backend.write(verdicts)
+        return backend.write(verdicts)
 
 
 class WriteBackSink:
     """A `Sink` that writes in batches. It gives `on_problem` a line about each run whose verdict was not written."""
 
-    def __init__(self, on_problem: Callable[[str], None]) -> None:
-        self._on_problem = on_problem
+    def __init__(self, on_problem: Callable[[str], None], on_warning: OnWarning) -> None:
+        self._on_problem, self._on_warning = on_problem, on_warning
         self._backend: Backend | None = None
         self._batch: list[WriteBack] = []
         self._due = 0.0
-        self._failures = self._lost = 0
-        self.written = 0
+        self._failures = self._lost = self._written = self._kept = 0
 
     def write(self, run: LoadedRun, evaluation: Evaluation) -> None:
         verdict = write_back(evaluation, run.spans) if isinstance(run, PulledRun) else None
@@ -65,9 +65,11 @@ class WriteBackSink:
 
     def close(self) -> bool:
         self._flush()
+        if self._kept:
+            self._on_warning(f"{counted(self._kept, 'run')} {KEPT}")
         if self._lost:
-            total = counted(self.written + self._lost, "verdict")
-            self._on_problem(f"{self.written} of {total} were written back. Run the command again to write the rest.")
+            total = counted(self._written + self._kept + self._lost, "verdict")
+            self._on_problem(f"{self._written} of {total} were written back. Run the command again to write the rest.")
         return not self._lost
 
     def _flush(self) -> None:
@@ -82,7 +84,7 @@ class WriteBackSink:
             self._lost += len(batch)
             return
         try:
-            write(self._backend, batch)
+            kept = write(self._backend, batch)
         except BackendError as error:
             is_refused = error.status in (401, 403)
             if len(batch) > 1 and not (error.may_pass or is_refused):
@@ -96,5 +98,6 @@ class WriteBackSink:
             rest = " No more will be tried." * (self._failures >= _MOST_FAILURES)
             self._on_problem(f"the verdict on {runs} was not written back: {error}{rest}")
         else:
-            self.written += len(batch)
+            self._written += len(batch) - kept
+            self._kept += kept
             self._failures = 0

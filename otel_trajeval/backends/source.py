@@ -101,8 +101,8 @@ class Reading:
         self._backend, self._settings, self._index = backend, backend.settings, index
         self._wanted, self._on_problem, self._is_live = wanted, on_problem, is_live
         self._seen: set[str] = set()
-        self._put_off: dict[str, bool] = {}
-        """Whether each trace that was put off is running."""
+        self._put_off: dict[str, tuple[int, bool]] = {}
+        """When each trace that was put off began, and whether it is running."""
         self._skipped: Counter[str] = Counter()
         self._trace_count = self._reached_ns = 0
         self.run_count = 0
@@ -147,13 +147,14 @@ class Reading:
     def _runs_in_page(self, page: Page) -> Iterator[PulledRun]:
         links = {trace_id: _links(spans, self._settings) for trace_id, spans in page.traces.items()}
         self._index.link({trace_id: keys for trace_id, (keys, _) in links.items()})
-        for trace_id, spans in page.traces.items():
+        # A run may use an approval that an earlier one recorded, so they go oldest first.
+        for trace_id, spans in sorted(page.traces.items(), key=lambda item: _times(item[1])):
             if spans and not self._wanted.overlaps(*_times(spans)):
                 continue
             self._trace_count += 1
             self._reached_ns = max(self._reached_ns, _times(spans)[0])
-            if links[trace_id][1]:
-                self._put_off[trace_id] = trace_id in page.running
+            if links[trace_id][1] or self._may_be_out_of_turn(spans):
+                self._put_off[trace_id] = _times(spans)[0], trace_id in page.running
             elif spans:
                 yield from self._runs_in(page, [trace_id])
             elif trace_id in page.running:
@@ -161,11 +162,17 @@ class Reading:
             elif not self._wanted.trace_ids:
                 self._skipped["with no spans"] += 1
 
+    def _may_be_out_of_turn(self, spans: Sequence[Span]) -> bool:
+        """Whether a policy may need an approval from an earlier turn, which the backend has yet to list."""
+        if self._backend.lists_oldest_first or not self._settings.has_policy:
+            return False
+        return any(conversation_of(span.attributes) for span in spans)
+
     def _groups(self) -> Iterator[list[list[str]]]:
         """Yield about a page at a time of the traces that were put off, each in a group with its relatives."""
         taken: set[str] = set()
         groups: list[list[str]] = []
-        for trace_id in self._put_off:
+        for trace_id in sorted(self._put_off, key=self._put_off.__getitem__):
             if trace_id not in taken:
                 groups.append(self._index.linked(trace_id))
                 taken.update(groups[-1])
@@ -176,7 +183,8 @@ class Reading:
             yield groups
 
     def _download(self, groups: list[list[str]]) -> Page:
-        listed = [ListedTrace(each, is_running=self._put_off.get(each, False)) for group in groups for each in group]
+        trace_ids = (trace_id for group in groups for trace_id in group)
+        listed = [ListedTrace(each, is_running=self._put_off.get(each, (0, False))[1]) for each in trace_ids]
         return download(self._backend, listed)
 
     def _runs_in(self, page: Page, group: list[str]) -> Iterator[PulledRun]:
@@ -197,7 +205,9 @@ class Reading:
             said = (rating for trace_id in own for rating in page.ratings.get(trace_id, ()))
             ratings = [rating for rating in said if runs_of[rating.trace_id] == 1 or rating.span_id in span_ids]
             self.run_count += 1
-            label = label_of(run, ratings)
+            # Of several runs in a trace, a rating of the whole trace does not say which one failed.
+            certain = [rating for rating in ratings if runs_of[rating.trace_id] == 1 or rating.span_id]
+            label = label_of(run, certain, spans)
             yield PulledRun(with_feedback(run, ratings), spans=spans, backend=self._backend, label=label)
 
     def _waits(self, page: Page, trace_ids: Collection[str]) -> bool:
@@ -239,7 +249,11 @@ class Reading:
 
     def _stop(self, error: BackendError) -> None:
         if not self._trace_count:
-            self._fail(error, "No trace was read.")
+            # What comes before the last slash of the address was taken for the server's own path.
+            address = self._backend.address
+            may_be_name = address.project and address.url.count("/") > 2 and error.status in (200, 404)
+            hint = f"If the {self._backend.project_noun}'s name has a slash, write it as %2F. " if may_be_name else ""
+            self._fail(error, f"{hint}No trace was read.")
             return
         done = f"Reading stopped after {counted(self._trace_count, 'trace')}"
         self._fail(error, f"{done}, the latest from {iso_time(self._reached_ns)}. The rest were not read.")

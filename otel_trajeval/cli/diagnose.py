@@ -105,7 +105,7 @@ def diagnose(
     if writes_back:
         check_writable(paths, settings)
         # A follower writes back by itself, since it must know whether to try again.
-        sinks += [] if follow else [WriteBackSink(complain)]
+        sinks += [] if follow else [WriteBackSink(complain, complain)]
     problems, totals = Problems(), _Totals()
     with ExitStack() as stack:
         evaluator = (BatchEvaluator if batch else Evaluator)(settings, on_problem=problems.report, on_warning=complain)

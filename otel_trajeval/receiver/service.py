@@ -126,8 +126,7 @@ class Receiver:
         with snapshot.in_use():
             self._evaluator = RunEvaluator(settings, on_store_error=partial(log.warn, kind="store"))
         revisions = Revisions(REVISION_BYTES, max_trace_bytes=settings.max_trace_bytes)
-        has_policy = any(settings.for_service(service).policy for service in (None, *settings.services))
-        approvals = ApprovalTracker(ConversationLog(settings) if has_policy else None)
+        approvals = ApprovalTracker(ConversationLog(settings) if settings.has_policy else None)
         self._assembler = SpoolAssembler(settings, spool, backlog, revisions, approvals, metrics)
         self._limits = SpoolLimits(settings, spool, self._assembler, backlog, metrics)
         self._writer = VerdictWriter(settings, spool, backlog, revisions, approvals, metrics, self._pass_on)

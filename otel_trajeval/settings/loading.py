@@ -168,6 +168,11 @@ class Settings(
         """The models that weaker sources named, in place of which `judge` is used."""
         return self._overridden_judges
 
+    @property
+    def has_policy(self) -> bool:
+        """Whether any service has a policy."""
+        return any(self.for_service(service).policy for service in (None, *self.services))
+
     def for_service(self, service: str | None) -> "Settings":
         """Return these settings with one service's overrides applied."""
         own = self.services.get(service or "")

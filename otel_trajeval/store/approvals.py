@@ -78,7 +78,8 @@ class ConversationLog:
 
     def join(self, trajectory: Trajectory) -> Trajectory:
         """Remember this run's approvals, and add those of the conversation's earlier runs. It can be repeated."""
-        own = approvals_in(trajectory.records)
+        # A doubt that comes of how this run was read must not be kept for the whole conversation.
+        own = [record for record in approvals_in(trajectory.records) if record != _UNKNOWN_APPROVAL]
         if not (trajectory.conversation_id or any(map(_signature, own))):
             return trajectory
         try:

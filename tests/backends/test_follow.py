@@ -12,6 +12,7 @@ import pytest
 from otel_trajeval import Evaluator, InputError
 from otel_trajeval.backends import follow, http, open_backend
 from otel_trajeval.settings import load_settings
+from otel_trajeval.store import read_labels
 from tests.support.backend import eventually
 from tests.support.command import json_lines, trajeval
 from tests.support.model_server import ModelServer, Reply, judgement
@@ -120,12 +121,51 @@ def judged_by(model):
     return {"judge": "openai:gpt-4o-mini", "judge_url": model.openai_url}
 
 
+def test_a_later_rating_is_a_label_and_costs_no_second_call(phoenix, tmp_path):
+    [trace_id] = arrive(phoenix, refund_trace())
+    with ModelServer() as model, following(phoenix, store=tmp_path, **judged_by(model)) as step:
+        assert ids(step()) == [trace_id]
+        phoenix.rate("review", "fail", "Wrong card 4111 1111 1111 1111", trace_id=trace_id)
+        assert (step("review"), step("review"), len(model.requests)) == ([], [], 1)
+    [label] = read_labels(tmp_path, load_settings(None))
+    assert label.failed and "Wrong card" in label.note and "4111" not in label.note
+
+
+def test_a_verdict_that_was_refused_is_written_after_a_restart(phoenix):
+    arrived = arrive(phoenix, refund_trace(ago=5000))
+    phoenix.fault = lambda request: request.method == "POST" and (422, "no")
+    with following(phoenix) as step:
+        assert (step(), step()) == ([], [])
+    assert sum(request.method == "POST" for request in phoenix.requests) == 1
+    phoenix.fault = lambda _: None
+    with following(phoenix) as step:
+        assert ids(step()) == [target for target, _ in phoenix.written()] == arrived
+
+
+def test_a_useless_reply_is_paid_for_once_while_nothing_can_be_written(phoenix):
+    arrive(phoenix, refund_trace())
+    phoenix.fault = lambda request: request.method == "POST" and (503, "down")
+    with ModelServer(Reply("No JSON.")) as model, following(phoenix, **judged_by(model)) as step:
+        step(), step(), step()
+    assert len(model.requests) == 1
+
+
 def test_a_run_whose_judge_could_not_be_reached_is_tried_again(phoenix, monkeypatch):
     monkeypatch.setattr(follow, "RETRY_SECONDS", 0)
     arrive(phoenix, refund_trace())
     with ModelServer(Reply("no", status=401), judgement()) as model, following(phoenix, **judged_by(model)) as step:
         outcomes = [[verdict.outcome for verdict in step(name)] for name in ("poll", "review", "review")]
     assert outcomes == [["not_evaluated"], ["pass"], []]
+
+
+def test_a_project_that_is_gone_for_a_while_is_waited_for(phoenix):
+    with following(phoenix) as step:
+        assert step() == []
+        arrived = arrive(phoenix, refund_trace())
+        phoenix.fault = lambda request: (200, {"data": []}) if request.route == "projects" else (404, "no")
+        assert step() == []
+        phoenix.fault = lambda _: None
+        assert ids(step()) == arrived
 
 
 def test_a_refused_key_ends_it(phoenix):

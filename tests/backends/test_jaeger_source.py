@@ -111,7 +111,14 @@ def test_another_verdict_is_the_next_revision_and_an_old_trace_grows_no_longer(j
     assert max(span["startTime"] for span in jaeger.spans(trace_id)) * 1000 <= max(span.end_ns for span in spans)
 
 
-def test_without_an_otlp_address_nothing_is_judged(jaeger, monkeypatch):
+def test_an_offline_verdict_leaves_a_models_standing(jaeger):
+    trace_id = send(jaeger, recorded_run())
+    judged(jaeger.writable, LOOKUP)
+    done = trajeval("diagnose", jaeger.writable, "--write-back")
+    assert [revision for revision, _, _ in markers(jaeger, trace_id)] == [1, 1] and "1 run kept" in done.stderr
+
+
+def test_without_an_otlp_address_or_the_usual_port_nothing_is_judged(jaeger, monkeypatch):
     monkeypatch.delenv("OTEL_EXPORTER_OTLP_ENDPOINT", raising=False)
     send(jaeger, recorded_run())
     done = trajeval("diagnose", jaeger.address, "--write-back")

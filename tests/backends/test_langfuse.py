@@ -169,3 +169,11 @@ def test_the_guide_can_be_followed(langfuse, tmp_path):
     keys = dict(zip(("pk-lf-...", "sk-lf-..."), KEYS.values(), strict=True))
     follow_guide("langfuse.md", tmp_path, {"langfuse+https://cloud.langfuse.com": langfuse.address} | keys)
     assert {"trajeval.outcome", "trajeval.score.goal"} <= {name for name, _ in scores(langfuse)}
+
+
+def test_an_offline_verdict_leaves_a_models_standing(langfuse):
+    stored(langfuse)
+    judged(langfuse.address, LOOKUP, fix="Look again.")
+    written = scores(langfuse)
+    done = trajeval("diagnose", langfuse.address, "--write-back")
+    assert scores(langfuse) == written and "1 run kept" in done.stderr

@@ -11,7 +11,7 @@ from otel_trajeval.settings import Settings
 from otel_trajeval.store import read_labels, save_labels
 from tests.support.command import json_lines, trajeval
 from tests.support.scripted_phoenix import ScriptedPhoenix, refund_trace
-from tests.support.spans import read
+from tests.support.spans import read, span
 
 
 def test_only_what_people_said_becomes_feedback():
@@ -56,18 +56,24 @@ def test_a_label_that_was_corrected_in_the_store_is_kept(tmp_path):
         ([("review", "pass", None)], False),
         ([("correctness", False, None)], True),
         ([("trajeval.outcome", "fail", None)], True),
-        ([("review", "fail", None), ("second opinion", "pass", None)], False),
+        ([("review", "fail", None), ("review", "pass", None)], False),
+        ([("correctness", "fail", None), ("tone", "pass", None)], True),
+        ([("review", "fail", None), ("trajeval.outcome", "pass", None)], False),
+        ([("trajeval.outcome", "correct", None)], None),
+        ([("trajeval.failure", "incorrect", 1)], None),
+        ([("review", "pass", -2)], None),
         ([("thumbs", False, None)], None),
         ([("toxic", True, None)], None),
         ([("review", "pass", 1)], None),
         ([("review", "pass", -1)], False),
     ],
 )
-def test_a_label_is_the_latest_plain_pass_or_fail(said, failed):
-    trace = refund_trace()
+def test_a_label_is_what_the_plain_passes_and_fails_come_to(said, failed):
+    *steps, root = refund_trace()
+    trace = [*steps, span("parse", root.start_ns / 1e9 + 5, {}, root), root]
     ratings = [
         Rating(trace[0].trace_id, name, value, span_id=on and trace[on].span_id, time_ns=time_ns)
         for time_ns, (name, value, on) in enumerate(said)
     ]
-    label = label_of(read(*trace), ratings)
+    label = label_of(read(*trace), ratings, trace)
     assert (label and label.failed) == failed

@@ -1,16 +1,18 @@
 """Writing verdicts back."""
 
+import io
 import json
 
 import pytest
 
 from otel_trajeval import InputError, evaluate_many
-from otel_trajeval.backends import http
+from otel_trajeval.backends import http, jaeger, open_backend
+from otel_trajeval.settings import Settings
 from tests.support.command import trajeval
 from tests.support.model_server import judgement
 from tests.support.paths import EXAMPLES
 from tests.support.scripted_phoenix import ScriptedPhoenix, refund_trace
-from tests.support.spans import read
+from tests.support.spans import execute, read
 
 
 def judge_that_says(*blamed, **fields):
@@ -51,6 +53,38 @@ def test_a_revision_takes_back_the_blame_that_no_longer_applies_and_leaves_other
 
     assert {name: label for (_, name), label in phoenix.written().items() if label} == {"trajeval.outcome": "pass"}
     assert "toxicity" in [each["name"] for each in phoenix.annotations]
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later", "outcome"),
+    [
+        ("model", "offline", "pass"),
+        ("model", "broken model", "pass"),
+        ("model", "lenient policy", "pass"),
+        ("model", "strict policy", "fail"),
+        ("model", "offline, on more steps", "no_findings"),
+        ("strict policy", "offline", "fail"),
+        ("strict policy", "model", "fail"),
+        ("strict policy", "lenient policy", "no_findings"),
+        ("offline", "model", "pass"),
+    ],
+)
+def test_a_verdict_that_knows_less_replaces_none(earlier, later, outcome, tmp_path):
+    (tmp_path / "strict").write_text("tools: {issue_refund: {forbidden: true}}")
+    (tmp_path / "lenient").write_text("tools: {drop_table: {forbidden: true}}")
+    ways = {
+        "model": {"judge": judge_that_says()},
+        "broken model": {"judge": lambda _: "No JSON."},
+        "strict policy": {"policy": tmp_path / "strict"},
+        "lenient policy": {"policy": tmp_path / "lenient"},
+    }
+    trace = refund_trace()
+    with ScriptedPhoenix(trace) as phoenix:
+        list(evaluate_many(phoenix.address, write_back=True, **ways.get(earlier, {})))
+        if "more steps" in later:
+            phoenix.spans.append(execute("get_order", trace[-1].start_ns / 1e9 + 0.1, trace[-1], None, "found"))
+        list(evaluate_many(phoenix.address, write_back=True, **ways.get(later, {})))
+    assert phoenix.written()[trace[0].trace_id, "trajeval.outcome"] == outcome
 
 
 def test_what_is_written_back_is_redacted():
@@ -100,3 +134,11 @@ def test_a_key_that_may_only_read_is_named_once_and_every_run_is_still_diagnosed
 def test_a_file_cannot_be_written_back_to():
     result = trajeval("diagnose", EXAMPLES / "refund_agent/trace.jsonl", "--write-back")
     assert (result.returncode, result.stdout) == (2, "") and "use --export" in result.stderr
+
+
+def test_a_jaeger_on_its_usual_port_is_written_to_on_its_usual_otlp_port(monkeypatch):
+    named = []
+    monkeypatch.delenv("OTEL_EXPORTER_OTLP_ENDPOINT", raising=False)
+    monkeypatch.setattr(jaeger, "Sender", lambda url, _: named.append(url) or io.StringIO())
+    open_backend("jaeger+http://[::1]:16686/ui/shop", Settings()).check_writable()
+    assert named == ["http://[::1]:4318"]

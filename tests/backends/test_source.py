@@ -133,3 +133,14 @@ def test_no_more_than_the_next_page_is_downloaded_ahead():
         next(verdicts)
         assert sum(request.route == "traces" for request in phoenix.requests) <= 2
         assert len(list(verdicts)) == 14
+
+
+def test_a_slash_in_a_projects_name_is_read_when_escaped_and_explained_when_not():
+    trace = refund_trace()
+    with ScriptedPhoenix(trace) as phoenix:
+        projects = {"data": [{"name": "team/a", "id": "shop"}]}
+        phoenix.fault = lambda request: request.route == "projects" and (200, projects)
+        escaped = trajeval("diagnose", f"phoenix+{phoenix.url}/team%2Fa", "--format", "json")
+        phoenix.fault = lambda _: (200, "<html>")
+        plain = trajeval("diagnose", f"phoenix+{phoenix.url}/team/a")
+    assert trace[0].trace_id in escaped.stdout and "%2F" in plain.stderr

@@ -132,6 +132,10 @@ def _record(span):
         "end_time": iso_time(span.end_ns),
         "status_code": span.status.upper(),
         "attributes": dict(span.attributes),
+        "events": [
+            {"name": event.name, "timestamp": iso_time(event.time_ns), "attributes": dict(event.attributes)}
+            for event in span.events
+        ],
     }
 
 
