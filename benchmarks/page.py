@@ -6,12 +6,14 @@ Each request is new to the server, so none is answered from its cache of the lat
 import sys
 import tempfile
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from functools import partial
+from itertools import count as counter
 from itertools import cycle
 from pathlib import Path
 
 from benchmarks.measure import Row, cpu_seconds, show
-from benchmarks.report import VERDICTS, fill
+from benchmarks.report import START_SECONDS, VERDICTS, fill
 from otel_trajeval.settings import Settings
 from otel_trajeval.store import StoreView
 from tests.support.page_api import serving
@@ -27,14 +29,18 @@ def measure(count: int = VERDICTS) -> Iterator[Row]:
             versions = cycle(page.get("overview")["choices"]["version"])
             page.get("runs", q="teapot")
 
-            def choose_a_version() -> None:
-                version = next(versions)
-                page.get("overview", version=version)
-                page.get("runs", version=version)
+            moments = (datetime.fromtimestamp(START_SECONDS + 60 * step, UTC).isoformat() for step in counter(1))
+
+            def choose(name: str, values: Iterator[str], screen: str = "runs") -> None:
+                wanted = {name: next(values)}
+                page.get("overview", **wanted)
+                page.get(screen, **wanted)
 
             works = {
                 "a filter on the list of runs": partial(page.get, "runs", outcome="fail", review="unlabelled"),
-                "a filter to one version in five, with all its figures": choose_a_version,
+                "a filter to one version in five": partial(choose, "version", versions),
+                "a filter that admits nearly all": partial(choose, "since", moments),
+                "the same on the screen of statistics": partial(choose, "since", moments, "statistics"),
                 "a search, after the first": partial(page.get, "runs", q="quota denied"),
                 "opening a run": lambda: page.get("run", key=next(keys)),
             }

@@ -24,6 +24,7 @@ from otel_trajeval.store.verdicts import FILE
 from tests.support.runs import refund_run
 
 VERDICTS = 100_000
+START_SECONDS = 1_797_000_000
 WORDS = ("order", "refund", "amount", "policy", "late", "denied", "missing", "address", "invalid", "quota", "empty")
 
 
@@ -54,7 +55,7 @@ def fill(folder: Path, count: int) -> None:
                 trajectory_id=trace_id,
                 trace_id=trace_id,
                 version=f"1.{number * 5 // count}",
-                start_ns=1_797_000_000 * 10**9 + number * 10**10,
+                start_ns=START_SECONDS * 10**9 + number * 10**10,
                 scores={dimension: chance.randrange(11) / 10 for dimension in DIMENSIONS},
                 judge=JudgeRun("openai:judge", calls=1, input_tokens=4000, output_tokens=300, cost_usd=0.002),
                 **(_failure(chance) if chance.random() < 0.25 else {"outcome": "pass", "failure_steps": ()}),

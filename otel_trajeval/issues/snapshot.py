@@ -11,7 +11,7 @@ from otel_trajeval.settings import Settings
 from otel_trajeval.store import Entry, Filter, Label, RunKey, by_run, read_entries, select, stored_labels
 from otel_trajeval.store.decisions import Decisions, read_decisions
 from otel_trajeval.store.queries import entries_of_runs
-from otel_trajeval.store.selection import in_category, select_among
+from otel_trajeval.store.selection import in_category, select_again, select_among
 from otel_trajeval.store.verdicts import existing_file
 
 
@@ -33,9 +33,9 @@ class StoreSnapshot:
         if wanted == Filter():
             return self.whole
         if wanted.category and wanted == Filter(category=wanted.category):
-            runs = in_category(self.whole.runs, wanted.category)
+            runs = in_category(list(self.whole.runs), wanted.category)
         else:
-            runs = select_among(self._by_run, wanted, self.labels)
+            runs = select_again(self.whole.runs, self._by_run, wanted, self.labels)
         return find_issues(runs, self.decisions, whole=self.whole)
 
     @cached_property

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import chain
 from operator import attrgetter
 from statistics import mode
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 from otel_trajeval.issues import Diagnosis, Issue, Issues, State, root_diagnosis
 from otel_trajeval.model import Efficiency, Outcome, Severity, Verdict
@@ -116,39 +116,48 @@ class Summary:
     the share that was proven."""
 
 
-def summarise(issues: Issues) -> Summary:
+def summarise(issues: Issues, *, brief: bool = False) -> Summary:
+    """Sum up runs. If `brief`, the judges, scores, efficiency and spend are left empty, which halves the time."""
     runs = issues.runs
     verdicts = [run.verdict for run in runs]
     times = _TimeRange(runs)
-    efficiencies = [verdict.efficiency for verdict in verdicts]
-    spreads = {
-        name: distribution(value for value in map(measure, efficiencies) if value is not None)
-        for name, measure in MEASURES.items()
-    }
     return Summary(
         runs=len(runs),
         first_ns=times.first_ns,
         last_ns=times.last_ns,
-        judges=_ranked(verdict.judge.name for verdict in verdicts),
         outcomes=dict.fromkeys(get_args(Outcome), 0) | _ranked(verdict.outcome for verdict in verdicts),
         not_evaluated=_ranked(unevaluated_cause(verdict) for verdict in verdicts if verdict.outcome == "not_evaluated"),
         sampled=is_sampled(runs),
         failure_rate=proportion(failures(runs)),
-        needs_review=sum(bool(verdict.review_reasons) for verdict in verdicts),
+        needs_review=sum(1 for verdict in verdicts if verdict.review_reasons),
         corrected=sum(run.corrected for run in runs if run.label),
-        categories=_ranked(filter(None, (run.category for run in runs if run.failed))),
+        categories=_ranked(filter(None, (run.category for run in runs if run.verdict.outcome == "fail"))),
         patterns=tuple(_pattern(issue, times) for issue in _largest_first(issues)),
         ungrouped=len(issues.ungrouped),
         ungrouped_examples=tuple(_example(run, root_diagnosis(run)) for run in newest(issues.ungrouped, _TOP)),
-        scores={dimension: mean(sample) for dimension, sample in scores(runs).items()},
         violations=_ranked(rule for verdict in verdicts if verdict.violations for rule in broken_rules(verdict)),
         unchecked=_ranked(
             rule for verdict in verdicts if verdict.unchecked for rule in {check.rule for check in verdict.unchecked}
         ),
-        efficiency={name: spread for name, spread in spreads.items() if spread},
-        spend=_spend(verdicts),
         lower_bound=f"{_at_least(verdicts)} {OFFLINE_NOTE}" if any(map(is_offline, verdicts)) else None,
+        **measurements(() if brief else runs),
     )
+
+
+def measurements(runs: Sequence[WeightedVerdict]) -> dict[str, Any]:
+    """The fields that a brief summary leaves empty."""
+    verdicts = [run.verdict for run in runs]
+    efficiencies = [verdict.efficiency for verdict in verdicts]
+    spreads = {
+        name: distribution([value for value in map(measure, efficiencies) if value is not None])
+        for name, measure in MEASURES.items()
+    }
+    return {
+        "judges": _ranked([verdict.judge.name for verdict in verdicts]),
+        "scores": {dimension: mean(sample) for dimension, sample in scores(runs).items()},
+        "efficiency": {name: spread for name, spread in spreads.items() if spread},
+        "spend": _spend(verdicts),
+    }
 
 
 def _at_least(verdicts: Sequence[Verdict]) -> str:
@@ -158,7 +167,7 @@ def _at_least(verdicts: Sequence[Verdict]) -> str:
 
 
 def failures(runs: Iterable[WeightedVerdict]) -> Sample:
-    return [(run.failed, run.weight) for run in runs if run.weight]
+    return [(run.verdict.outcome == "fail", run.weight) for run in runs if run.weight]
 
 
 def scores(runs: Iterable[WeightedVerdict]) -> Mapping[str, Sample]:

@@ -1,6 +1,6 @@
 """Chooses the verdicts that a report covers, corrects them by people's labels, and weighs them."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -87,10 +87,25 @@ def select_among(
     """As `select`, for entries that `by_run` has grouped. One grouping serves any number of filters."""
     chosen = _chosen(grouped, wanted)
     runs = weighed([with_label(run, labels.get(run.entry.key)) for run in chosen] if labels else list(chosen))
-    return in_category(runs, wanted.category) if wanted.category else runs
+    return in_category(runs, wanted.category)
 
 
-def in_category(runs: Iterable[WeightedVerdict], category: str) -> list[WeightedVerdict]:
+def select_again(
+    whole: Iterable[WeightedVerdict], grouped: Iterable[Sequence[Entry]], wanted: Filter, labels: Mapping[RunKey, Label]
+) -> list[WeightedVerdict]:
+    """As `select_among`, given what it chose under no filter. Only a run with several verdicts is chosen again."""
+    runs = []
+    for run, revisions in zip(whole, grouped, strict=True):
+        if len(revisions) > 1:
+            runs += select_among([revisions], replace(wanted, category=None), labels)
+        elif wanted.admits(run.entry):
+            runs.append(run)
+    return in_category(weighed(runs), wanted.category)
+
+
+def in_category(runs: list[WeightedVerdict], category: str | None) -> list[WeightedVerdict]:
+    if not category:
+        return runs
     return [run for run in runs if (run.failed or run.verdict.violations) and category in categories_of(run)]
 
 
@@ -213,23 +228,17 @@ def weighed(
     The weight is the inverse of the share actually drawn, which is the sample rate without the luck of the draw.
     A run that `counts` refuses weighs nothing.
     """
-    strata = [_stratum(run.verdict) if counts(run.verdict) else None for run in runs]
-    sizes = Counter(strata)
-    judged = Counter(stratum for stratum, run in zip(strata, runs, strict=True) if run.verdict.judge.status == "ok")
-    result = []
-    for stratum, run in zip(strata, runs, strict=True):
-        weight = float(counts(run.verdict))
-        if stratum and judged[stratum]:
-            weight = sizes[stratum] / judged[stratum] if run.verdict.judge.status == "ok" else 0.0
-        result.append(run if weight == run.weight else run._replace(weight=weight))
+    result, strata = list(runs), defaultdict(list)
+    for place, run in enumerate(runs):
+        verdict = run.verdict
+        weight = 1.0 if counts(verdict) else 0.0
+        if weight != run.weight:
+            result[place] = run._replace(weight=weight)
+        # A violation fails a run whether or not it was drawn, so such a run always counts for itself.
+        if weight and verdict.judge.sample_rate < 1 and not verdict.violations:
+            strata[verdict.judge.sample_rate, verdict.judge.name, verdict.service, verdict.version].append(place)
+    for places in strata.values():
+        judged = {place for place in places if runs[place].verdict.judge.status == "ok"}
+        for place in places if judged else ():
+            result[place] = runs[place]._replace(weight=len(places) / len(judged) if place in judged else 0.0)
     return result
-
-
-def _stratum(verdict: Verdict) -> tuple[object, ...] | None:
-    """Return the key of the runs that had the same chance of being judged, or None if this run counts for itself.
-
-    A violation fails a run whether or not it was drawn, so such a run always counts for itself.
-    """
-    if verdict.judge.sample_rate >= 1 or verdict.violations:
-        return None
-    return verdict.judge.sample_rate, verdict.judge.name, verdict.service, verdict.version

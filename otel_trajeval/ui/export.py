@@ -21,7 +21,7 @@ from otel_trajeval.settings import Settings
 from otel_trajeval.store import Filter, WeightedVerdict, with_trajectories
 from otel_trajeval.store.selection import categories_of
 from otel_trajeval.ui.assets import asset, content_policy
-from otel_trajeval.ui.overview import choices, overview
+from otel_trajeval.ui.overview import choices, overview, statistics
 from otel_trajeval.ui.scope import Scope, comparison, keys_of
 from otel_trajeval.ui.search import words_of
 from otel_trajeval.util.json import dumps
@@ -105,7 +105,12 @@ def _overviews(snapshot: StoreSnapshot, wanted: Filter, scope: Scope) -> Iterato
     sizes = Counter({unfiltered: 0})
     for values, count in Counter(map(_filter_values, scope.runs)).items():
         sizes.update(dict.fromkeys(product(*({None, *each} for each in values)), count))
-    made = {unfiltered: _packed(overview(scope.issues, snapshot, wanted) | {"choices": offered})}
+
+    def figures(narrower: Filter) -> str:
+        issues = scope.issues if narrower == wanted else snapshot.issues(narrower)
+        return _packed(overview(issues, snapshot, narrower) | {"choices": offered, "statistics": statistics(issues)})
+
+    made = {unfiltered: figures(wanted)}
     work = 0
     for chosen in sorted(sizes, key=lambda chosen: (-chosen.count(None), -sizes[chosen], dumps(chosen))):
         # A filter that leaves out no further run has the same figures.
@@ -115,8 +120,7 @@ def _overviews(snapshot: StoreSnapshot, wanted: Filter, scope: Scope) -> Iterato
         elif len(made) < MAX_OVERVIEWS and work < MAX_OVERVIEW_RUNS:
             work += sizes[chosen] + len(snapshot.entries) // 10
             given: dict[str, Any] = {name: value for name, value in zip(_FILTERS, chosen, strict=True) if value}
-            narrower = replace(wanted, **given)
-            made[chosen] = _packed(overview(snapshot.issues(narrower), snapshot, narrower) | {"choices": offered})
+            made[chosen] = figures(replace(wanted, **given))
     return ((dumps(chosen), packed) for chosen, packed in made.items())
 
 

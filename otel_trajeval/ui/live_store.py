@@ -3,7 +3,7 @@
 import secrets
 import threading
 import time
-from collections import Counter
+from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property, lru_cache
@@ -26,7 +26,7 @@ from otel_trajeval.store import (
     stored_labels,
     with_trajectories,
 )
-from otel_trajeval.ui.overview import choices, describe_issue, entries_labelled, overview
+from otel_trajeval.ui.overview import choices, describe_issue, entries_labelled, overview, statistics
 from otel_trajeval.ui.scope import Scope, UnknownRun, comparison
 from otel_trajeval.ui.search import SearchIndex, terms_in
 from otel_trajeval.util.text import one_line
@@ -46,6 +46,22 @@ class _StoreState:
         self.whole = Scope(snapshot.whole, settings)
         self.scope = lru_cache(8)(self._scope)
         self.overview = lru_cache(32)(self._overview)
+        self.statistics = lru_cache(32)(lambda wanted: statistics(self.scope(wanted).issues))
+
+    def filter_in(self, query: Query) -> Filter:
+        """Return a query's filter, with each time moved on to the next run's.
+
+        That admits the same runs, and an age such as 7d then finds the answers that were kept a moment ago.
+        """
+        wanted = parse_filter(dict(query))
+        since_ns, until_ns = (
+            at if at is None else self._times[bisect_left(self._times, at)] for at in (wanted.since_ns, wanted.until_ns)
+        )
+        return replace(wanted, since_ns=since_ns, until_ns=until_ns)
+
+    @cached_property
+    def _times(self) -> list[int]:
+        return sorted([2**64, *(entry.verdict.start_ns or entry.stored_ns for entry in self._snapshot.entries)])
 
     def _scope(self, wanted: Filter) -> Scope:
         return self.whole if wanted == Filter() else Scope(self._snapshot.issues(wanted), self._settings)
@@ -80,7 +96,8 @@ class LiveStore:
         """Answer a GET of `api/NAME`. Raises TrajevalError with a sentence for the reader."""
         answers: dict[str, Callable[[_StoreState, Query], Any]] = {
             "state": self._state,
-            "overview": lambda held, query: held.overview(parse_filter(dict(query))),
+            "overview": lambda held, query: held.overview(held.filter_in(query)),
+            "statistics": lambda held, query: held.statistics(held.filter_in(query)),
             "issue": self._issue,
             "runs": self._runs,
             "run": self._run,
@@ -139,13 +156,13 @@ class LiveStore:
         }
 
     def _issue(self, held: _StoreState, query: Query) -> dict[str, Any]:
-        issue, wanted = held.whole.issues.get(query.get("id", "")), parse_filter(dict(query))
+        issue, wanted = held.whole.issues.get(query.get("id", "")), held.filter_in(query)
         listed = {described["id"]: described for described in held.overview(wanted)["issues"]}
         described = listed.get(issue.id) or describe_issue(replace(issue, runs=(), regressions=()), None)
         return {**described, "markdown": ticket(issue, self._settings)}
 
     def _runs(self, held: _StoreState, query: Query) -> dict[str, Any]:
-        scope = held.scope(parse_filter(dict(query)))
+        scope = held.scope(held.filter_in(query))
         runs = self._searched(scope.narrowed(query), query.get("q", ""))
         offset = _number(query, "offset", 0)
         shown = runs[offset : offset + min(_number(query, "limit", 50), MAX_ROWS)]
@@ -153,7 +170,6 @@ class LiveStore:
         return {
             "total": len(runs),
             "offset": offset,
-            "outcomes": Counter(run.verdict.outcome for run in runs),
             "runs": [scope.row(run, trajectory) for run, (_, trajectory) in zip(shown, trajectories, strict=True)],
         }
 

@@ -4,12 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from datetime import UTC, datetime
+from operator import itemgetter
 from typing import Any
 
 from otel_trajeval.issues import Issue, Issues, StoreSnapshot, run_time_ns, version_key
 from otel_trajeval.reports import proportion, summarise
 from otel_trajeval.reports.calibration import calibrate
-from otel_trajeval.reports.summary import FailurePattern, failures
+from otel_trajeval.reports.summary import FailurePattern, failures, measurements
 from otel_trajeval.store import Entry, Filter, Label, WeightedVerdict, select
 from otel_trajeval.store.selection import categories_of
 
@@ -23,23 +24,26 @@ _PERIOD_SECONDS = (
 
 def overview(issues: Issues, snapshot: StoreSnapshot, wanted: Filter) -> dict[str, Any]:
     """Sum up the runs that a filter admits. `issues` are the snapshot's under that filter."""
-    summary = summarise(issues)
+    summary = summarise(issues, brief=True)
     patterns = {pattern.id: pattern for pattern in summary.patterns}
     # Agreement is with what the judge said, and not with what a label made of it.
     judged = select(entries_labelled(snapshot.entries, snapshot.labels.values()), wanted)
     agreement = calibrate(judged, [label for run in judged if (label := snapshot.labels.get(run.entry.key))])
     return {
-        "summary": _without(summary, "patterns"),
+        "summary": _without(summary, "patterns", *measurements(())),
         "issues": [describe_issue(issue, patterns.get(issue.id)) for issue in issues],
-        "ungrouped": len(issues.ungrouped),
         "chart": _chart(issues.runs),
-        "versions": _versions(issues.runs),
         "review": {
             "waiting": sum(1 for run in issues.runs if run.verdict.review_reasons and not run.label),
             "labelled": sum(1 for run in issues.runs if run.label),
             "agreement": _without(agreement, "disagreements"),
         },
     }
+
+
+def statistics(issues: Issues) -> dict[str, Any]:
+    """The figures that only their own screen shows, and that the others need not wait for."""
+    return measurements(issues.runs) | {"versions": _versions(issues.runs)}
 
 
 def entries_labelled(entries: Iterable[Entry], labels: Iterable[Label]) -> list[Entry]:
@@ -88,9 +92,9 @@ def _chart(runs: Sequence[WeightedVerdict]) -> dict[str, Any]:
     timed = [(start_ns // 10**9, run.verdict.outcome) for run in runs if (start_ns := run.verdict.start_ns)]
     periods = []
     if timed:
-        first, last = min(timed)[0], max(timed)[0]
+        first, last = min(timed, key=itemgetter(0))[0], max(timed, key=itemgetter(0))[0]
         length = next(seconds for seconds in _PERIOD_SECONDS if (last - first) // seconds < _MAX_PERIODS)
-        counts = Counter((second - second % length, outcome) for second, outcome in timed)
+        counts = Counter([(second - second % length, outcome) for second, outcome in timed])
         for start in range(first - first % length, last + 1, length):
             periods.append(
                 {
@@ -126,5 +130,5 @@ def _iso(second: int) -> str:
     return datetime.fromtimestamp(second, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def _without(value: Any, left_out: str) -> dict[str, Any]:
-    return {field.name: getattr(value, field.name) for field in fields(value) if field.name != left_out}
+def _without(value: Any, *left_out: str) -> dict[str, Any]:
+    return {field.name: getattr(value, field.name) for field in fields(value) if field.name not in left_out}

@@ -81,7 +81,8 @@ def test_the_overview_is_what_the_commands_print(store, page, wanted):
 
     shown = page.get("overview", **wanted)
 
-    assert shown["summary"] == report and report["runs"]
+    figures = shown["summary"] | page.get("statistics", **wanted)
+    assert figures == report | {"versions": figures["versions"]} and report["runs"]
     fields = ("id", "title", "state", "severity", "fix", "runs")
     assert [[each[name] for name in fields] for each in shown["issues"]] == [
         [each[name] for name in fields] for each in issues
@@ -104,7 +105,7 @@ def test_each_count_leads_to_a_list_of_that_many_runs(store, page, wanted):
         **{("outcome", name): count for name, count in summary["outcomes"].items()},
         **{("rule", name): count for name, count in summary["violations"].items()},
         **{("unchecked", name): count for name, count in summary["unchecked"].items()},
-        ("issue", "ungrouped"): shown["ungrouped"],
+        ("issue", "ungrouped"): summary["ungrouped"],
         ("time", "none"): shown["chart"]["untimed"],
         ("review", "marked"): summary["needs_review"],
         ("review", "corrected"): summary["corrected"],
@@ -121,10 +122,10 @@ def test_each_count_leads_to_a_list_of_that_many_runs(store, page, wanted):
 
 
 def test_versions_are_in_natural_order_with_the_commands_rates(store, page):
-    shown = page.get("overview")
+    versions = page.get("statistics")["versions"]
 
-    assert shown["choices"]["version"] == [each["version"] for each in shown["versions"]] == ["1.9", "1.10"]
-    for each in shown["versions"]:
+    assert page.get("overview")["choices"]["version"] == [each["version"] for each in versions] == ["1.9", "1.10"]
+    for each in versions:
         [report] = printed("report", store, wanted={"version": each["version"]})
         assert (each["runs"], each["fail"]) == (report["runs"], report["outcomes"]["fail"])
         assert each["failure_rate"] == pytest.approx(report["failure_rate"])
@@ -135,5 +136,6 @@ def test_the_export_has_the_live_pages_figures_and_rows(page, export, wanted):
     key = json.dumps([wanted.get(name) for name in ("service", "agent", "version", "category")], separators=(",", ":"))
     tags = {f"{name}={value}" for name, value in wanted.items()}
 
-    assert unpacked(export["overviews"][key]) | {"choices": 0} == page.get("overview", **wanted) | {"choices": 0}
+    live = page.get("overview", **wanted) | {"statistics": page.get("statistics", **wanted)}
+    assert unpacked(export["overviews"][key]) | {"choices": 0} == live | {"choices": 0}
     assert [row["id"] for row in unpacked(export["rows"]) if tags <= set(row["tags"])] == page.ids(**wanted)

@@ -25,6 +25,8 @@ const exported = {
     return packed ? unpack(packed) : null;
   },
 
+  statistics: async (params) => (await exported.overview(params)).statistics,
+
   async issue({ id, ...params }) {
     const issue = (await exported.overview(params))?.issues.find((one) => one.id === id);
     if (!issue) throw new Error(`This export has no issue ${id} under these filters.`);

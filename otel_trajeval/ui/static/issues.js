@@ -129,7 +129,7 @@ async function issuesScreen(params, overview) {
         : note(`No issue is ${chosen}.`),
       issues.length > limit &&
         html("p", {}, link(changed({ limit: issues.length }), `Show all ${figure(issues.length)}`)),
-      overview.ungrouped > 0 && ungroupedOf(overview.ungrouped),
+      overview.summary.ungrouped > 0 && ungroupedOf(overview.summary.ungrouped),
     ),
   ];
 }

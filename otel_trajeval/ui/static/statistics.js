@@ -22,7 +22,7 @@ function versionsCard(versions, isLowerBound) {
         ? `at least ${percent(rate.value)}`
         : [percent(rate.value), " ", html("small", {}, interval(rate))];
   const row = ({ version, runs, fail, failure_rate: rate }) => [
-    version ? link(to("runs", { version }), words(version)) : "None",
+    link(to("runs", { version }), words(version)),
     figure(runs),
     figure(fail),
     rateOf(rate),
@@ -46,9 +46,9 @@ function efficiencyCard(efficiency) {
 
 async function statisticsScreen(params, overview) {
   if (!overview) return () => [titleBar("Statistics"), noFigures()];
-  const { summary, versions, choices } = overview;
-  const { spend } = summary;
-  const scores = Object.entries(summary.scores).map(([name, score]) => ({
+  const { summary, choices } = overview;
+  const { versions, judges, scores: means, efficiency, spend } = await get("statistics", scope());
+  const scores = Object.entries(means).map(([name, score]) => ({
     name: titled(name),
     value: score.toFixed(2),
     share: score,
@@ -65,12 +65,12 @@ async function statisticsScreen(params, overview) {
       countsCard("Rules that could not be checked", summary.unchecked, { tone: "warning", filter: "unchecked" }),
       countsCard("Why runs were not evaluated", summary.not_evaluated, { tone: "warning", nameOf: titled }),
       scores.length > 0 && card("Mean scores", bars(scores, "accent")),
-      efficiencyCard(summary.efficiency),
+      efficiencyCard(efficiency),
       card(
         "Judges",
         table(
           ["Judge", "Runs"],
-          Object.entries(summary.judges).map(([name, count]) => [words(name), figure(count)]),
+          Object.entries(judges).map(([name, count]) => [words(name), figure(count)]),
         ),
         facts({
           "Model calls": figure(spend.calls),
