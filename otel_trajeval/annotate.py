@@ -188,6 +188,7 @@ def _placements(trajectory: Trajectory, verdict: Verdict, spans: Sequence[Span])
     if trajectory.service and not verdict.service:
         verdict = replace(verdict, service=trajectory.service)
     by_id = {_key(span): span for span in spans}
+    # In a run of several traces, the summary goes to the run's own trace and each finding to that of its step.
     trace_id = trajectory.trace_id or spans[0].trace_id
     root = by_id.get((trace_id, trajectory.root_span_id or "")) or _outermost(spans, trace_id)
     error = (verdict.root_cause or verdict.reason) if verdict.outcome == "fail" else None

@@ -1,4 +1,9 @@
-"""The offline judge: runs every detector on a marked trajectory, then ranks the findings. It needs no model."""
+"""The offline judge: runs every detector on a marked trajectory, then ranks the findings. It needs no model.
+
+No detector blames a reply for being followed by a repeated instruction, for lacking the instruction's words or for
+saying little that is new, since such replies are hardly nearer to labelled steps than others are. Nor does one blame a
+skipped confirmation, or a refused write that another write made good, since successful runs often have both.
+"""
 
 from collections.abc import Collection, Iterable, Sequence
 

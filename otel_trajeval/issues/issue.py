@@ -257,6 +257,7 @@ def _issue(
         if (run.verdict.severity or run.verdict.fix)
         and (record.source == "judge" or any(step.rule in rules for step in run.verdict.failure_steps[:1]))
     ]
+    # An issue is as severe as the worst of its runs.
     given = {verdict.severity for verdict in advised}
     if record.source == "policy":
         given.add("high")

@@ -86,6 +86,7 @@ def read_reply(text: str, trajectory: Trajectory, shown: Serialized, rubric: Rub
         raise JudgeError("invalid_reply", "the only JSON in the reply is a quote from the run")
     extra = _checked_fields(given, own_fields(rubric))
     reply = _validated(_JudgeReply, {name: value for name, value in given.items() if name not in extra})
+    # A cited step that does not exist is dropped, and the reply stands if another one is real.
     real: dict[int, _ReplyStep] = {}
     for blame in sorted(reply.failure_steps, key=lambda blame: blame.role != "root_cause"):
         if trajectory.step(blame.step_id):

@@ -15,6 +15,7 @@ from otel_trajeval.util.log import RateLimitedLog
 RETRY_SECONDS = 600.0
 """How long a verdict waits for its trace, or for a backend that is down."""
 MAX_BYTES = 32 << 20
+"""The memory for verdicts that wait to be written."""
 MAX_BATCH = 50
 _SCORE_BYTES = 400
 _LOST = "a verdict was not written back"

@@ -19,6 +19,7 @@ from otel_trajeval.util.yaml import YamlFile, explain
 
 NEARLY_EVERYTHING = 0.8
 MIN_BYTES_PER_SECOND = 2_000_000
+"""A slower rule is refused, since it would run on every output of every run."""
 EXAMPLES = 3
 EXAMPLE_CHARACTERS = 200
 

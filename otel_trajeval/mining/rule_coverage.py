@@ -54,6 +54,7 @@ def unlike_share(corpus: Corpus, mined_on: MinedOn) -> float:
 
 
 def _hashed(tokens: Tokens) -> Tokens:
+    """Hash each token. Mined profiles store the result, as docs/formats.md describes, so it must not change."""
     return as_tokens(f"{zlib.crc32(token.encode(errors='replace')):08x}"[:_DIGITS] for token in tokens)
 
 

@@ -121,6 +121,7 @@ class Trace:
 # The names that we write into traces. People search by them, so they change only with SCHEMA.
 
 SCHEMA = "1"
+"""The version of these names. It changes if the meaning of one does."""
 SERVICE = "trajeval"
 """The service of the receiver's own metrics, and of the markers that earlier releases wrote."""
 SCOPE = "otel_trajeval"

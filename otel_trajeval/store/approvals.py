@@ -63,7 +63,8 @@ class ConversationLog:
 
     An entry is filed under a topic: the digest of its conversation's id. Those of a signed approval are filed under
     the digest of its signature as well, so that it cannot be used again in another conversation. The oldest entries
-    go first, so an approval is never kept longer than the record of its use.
+    go first, so an approval is never kept longer than the record of its use. Of two runs that use one approval, the one
+    that is evaluated second is blamed.
 
     It is kept in `folder`, or else in `data_dir`, or else in memory. `is_partial` says that other processes may have
     approvals that it lacks, so that no call in a conversation can be blamed for having none.

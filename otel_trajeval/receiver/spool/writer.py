@@ -32,6 +32,7 @@ ROW_BYTES = 100
 DISK_RESERVE_BYTES = 64 << 20
 """How much of the disk is left free, for verdicts and for other programs."""
 MAX_JUDGED, MAX_RECORDS = 500_000, 100_000
+"""How many judged traces and revisable verdicts are kept. A forgotten trace's late span is a new run."""
 RECORDS_AT_A_TIME = 2000
 SPARE_PAGES, PAGES_AT_A_TIME = 128, 4096
 

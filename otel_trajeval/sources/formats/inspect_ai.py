@@ -75,6 +75,7 @@ def _run(sample: _Fields, name: str, task: str | None) -> Trajectory:
         placed = [(index + 1, items[index])] if index >= 0 else []
         for position, item in (*placed, *((None, item) for item in missing[index])):
             messages += [item] if isinstance(item, Message) else _messages(attachments.resolved(item), position)
+    # A retried sample keeps only its last attempt's messages, though the earlier calls took effect.
     retried = (event for retry in sample.get("error_retries") or () for event in retry.get("events") or ())
     if any(event.get("event") == "tool" for event in retried):
         messages.append(unread_message("an earlier attempt at the sample"))
