@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any, Literal, get_args
 
-from otel_trajeval.ingest.values import first_of, label_of, list_of, mapping_of, structure_of
+from otel_trajeval.ingest.values import first_of, label_of, list_of, mapping_of, objects_in
 from otel_trajeval.model import Attributes
 
 Sign = Literal["tool", "model", "messages", "agent"]
@@ -174,7 +174,7 @@ def tools_named_in(value: Any) -> Iterator[str]:
     """Yield the tool's name for each object in a JSON value that has the shape of a call. It may be empty."""
     if isinstance(value, str) and '"arg' not in value and '"input"' not in value:
         return
-    for key, item in _objects_in(value):
+    for key, item in objects_in(value, _result_keys):
         name = first_of(item, ("name", "toolName", "tool_name", "tool"))
         if item.keys().isdisjoint(("arguments", "args", "input")):
             continue
@@ -193,7 +193,7 @@ def holds_messages(value: Any) -> bool:
 
 def messages_in(value: Any) -> list[Any]:
     """List the objects in a JSON value that have the shape of a chat message."""
-    return [item for _, item in _objects_in(value) if item.get("role") in _ROLES]
+    return [item for _, item in objects_in(value, _result_keys) if item.get("role") in _ROLES]
 
 
 def _has_words(message: Mapping[str, Any]) -> bool:
@@ -201,14 +201,6 @@ def _has_words(message: Mapping[str, Any]) -> bool:
     return bool(message.get("content")) or any(first_of(part, ("content", "text")) for part in parts)
 
 
-def _objects_in(value: Any) -> Iterator[tuple[str, Mapping[str, Any]]]:
-    """Yield each object in a JSON value with the key above it. What a tool returned is data, and is left out."""
-    pending = [("", structure_of(value))]
-    while pending:
-        key, item = pending.pop()
-        if isinstance(item, Mapping):
-            yield key, item
-            is_result = not item.keys().isdisjoint(("id", "name", "type", "toolCallId"))
-            pending += [(str(k), inner) for k, inner in item.items() if not (is_result and k in _RESULT_KEYS)]
-        elif isinstance(item, (list, tuple)):
-            pending += [(key, inner) for inner in item]
+def _result_keys(item: Mapping[str, Any]) -> tuple[str, ...]:
+    """Return the keys that may hold what a tool returned. That is data, so no call or message is looked for in it."""
+    return () if item.keys().isdisjoint(("id", "name", "type", "toolCallId")) else _RESULT_KEYS

@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from otel_trajeval.ingest.values import first_of, label_of, structure_of
+from otel_trajeval.ingest.values import first_of, label_of, objects_in
 from otel_trajeval.model import Step, Trajectory, is_scrubbed
 from otel_trajeval.util.text import one_line, well_formed
 
@@ -92,7 +92,7 @@ def names_work(label: str) -> bool:
 
 def looks_like_work(value: Any) -> bool:
     """Whether a value holds, at any depth, something that is shaped or typed like a tool call or its result."""
-    return any(map(_is_work, _objects(value)))
+    return any(_is_work(fields) for _, fields in objects_in(value))
 
 
 def _is_work(fields: Mapping[str, Any]) -> bool:
@@ -127,7 +127,7 @@ def unknown_keys(fields: Mapping[str, Any], known: Collection[str], calls: Colle
 
 def called_names(value: Any) -> set[str]:
     """Return the name in everything, at any depth of a value, that is shaped like a call."""
-    return {name for fields in _objects(value) if (name := _called(fields))}
+    return {name for _, fields in objects_in(value) if (name := _called(fields))}
 
 
 def described(value: Any, noun: str) -> str:
@@ -146,13 +146,3 @@ def _called(fields: Mapping[str, Any]) -> str | None:
         return None
     name = next((name for key in NAME_KEYS if isinstance(name := fields.get(key), str)), None)
     return name if first_of(fields, ARGUMENT_KEYS) is not None else None
-
-
-def _objects(value: Any) -> Iterator[Mapping[str, Any]]:
-    stack = [structure_of(value) if isinstance(value, str) and value.startswith(("{", "[")) else value]
-    while stack:
-        if isinstance(value := stack.pop(), (dict, Mapping)):
-            yield value
-            stack += value.values()
-        elif isinstance(value, (list, tuple)):
-            stack += value

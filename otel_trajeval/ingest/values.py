@@ -6,7 +6,7 @@ repr. They also drop a provider's private thinking, wherever it turns up.
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -86,6 +86,24 @@ def list_of(value: Any) -> list[Any]:
 def structure_of(value: Any) -> Any:
     """Parse text as a JSON object or array, or give None. A value that is not text is unchanged."""
     return parse_or_none(value) if isinstance(value, str) else value
+
+
+def objects_in(
+    value: Any, skipped_keys: Callable[[Mapping[str, Any]], Collection[str]] = lambda _: ()
+) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """Yield each object at any depth of a value or its JSON, with the key above it.
+
+    `skipped_keys` gives the keys of an object that are not to be looked into.
+    """
+    pending = [("", structure_of(value))]
+    while pending:
+        key, item = pending.pop()
+        if isinstance(item, (dict, Mapping)):
+            yield key, item
+            skipped = skipped_keys(item)
+            pending += [(str(name), inner) for name, inner in item.items() if name not in skipped]
+        elif isinstance(item, (list, tuple)):
+            pending += [(key, inner) for inner in item]
 
 
 def salvage(text: str) -> Any:

@@ -24,6 +24,7 @@ from otel_trajeval.llm.responses import ServerFault
 from otel_trajeval.llm.spend import Reservation
 from otel_trajeval.model import JudgeRun
 from otel_trajeval.settings import Settings
+from otel_trajeval.util.iterables import batched_by_size
 from otel_trajeval.util.json import digest, dumps
 
 PRICE_SHARE = 0.5
@@ -117,7 +118,7 @@ class BatchClient(JudgeClient):
         for name in held.keys() - self._watched.keys():
             self._watched[name] = _Watch()
             self._report(f"taking up {held[name]:,} of the requests in batch {name}, which was begun earlier.")
-        for keys in self._within_size(unsent):
+        for keys in batched_by_size(unsent, self._bytes_of, MAX_BATCH_BYTES):
             count, reservation, refusal = self._reserve(keys)
             if count:
                 self._create(keys[:count], reservation)
@@ -158,18 +159,8 @@ class BatchClient(JudgeClient):
         sent = self._settings.judge, self._model.address, self._api.model.request(prompt), attempt
         return digest(dumps(sent))[:40]
 
-    def _within_size(self, keys: Iterable[str]) -> Iterator[list[str]]:
-        group: list[str] = []
-        total = 0
-        for key in keys:
-            size = len(dumps(self._wanted[key].body).encode())
-            if group and total + size > MAX_BATCH_BYTES:
-                yield group
-                group, total = [], 0
-            group.append(key)
-            total += size
-        if group:
-            yield group
+    def _bytes_of(self, key: str) -> int:
+        return len(dumps(self._wanted[key].body).encode())
 
     def _reserve(self, keys: list[str]) -> tuple[int, Reservation | None, JudgeError | None]:
         """Reserve the worst case of as many requests as fit, in one entry. Also return why the rest do not."""

@@ -1,7 +1,7 @@
 """Proposes rules for clusters of outputs: drafts made from their words, or rules that a model writes."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from itertools import groupby, islice
 from typing import Any, get_args
@@ -13,6 +13,7 @@ from otel_trajeval.llm import JudgeClient
 from otel_trajeval.mining.admission import ProfileBuilder
 from otel_trajeval.mining.clusters import ALARM, Cluster
 from otel_trajeval.model import JudgeRun, StepType
+from otel_trajeval.util.iterables import batched_by_size
 from otel_trajeval.util.json import digest, dumps
 from otel_trajeval.util.text import ELLIPSIS, clip, escape_json_controls, words
 
@@ -139,7 +140,8 @@ def synthesise(
     ordered = sorted(clusters, key=lambda found: found.alarming_line is None)
     calls: list[JudgeRun] = []
     unread = len(ordered)
-    for lines in islice(_chunks(ordered, chunk_tokens * BYTES_PER_TOKEN), max_calls):
+    chunks = batched_by_size(map(_line, ordered), lambda line: len(line.encode()) + 1, chunk_tokens * BYTES_PER_TOKEN)
+    for lines in islice(chunks, max_calls):
         text, call = client.ask(_prompt(lines, builder), check=_proposals)
         calls.append(call)
         on_call()
@@ -150,21 +152,10 @@ def synthesise(
     return calls, unread
 
 
-def _chunks(clusters: Sequence[Cluster], limit: int) -> Iterator[list[str]]:
-    lines: list[str] = []
-    size = 0
-    for found in clusters:
-        example = found.example
-        group = {"support": found.support, "types": found.types, "name": clip(example.name, 60), "output": found.sample}
-        line = escape_json_controls(dumps(group))
-        length = len(line.encode()) + 1
-        if lines and size + length > limit:
-            yield lines
-            lines, size = [], 0
-        lines.append(line)
-        size += length
-    if lines:
-        yield lines
+def _line(found: Cluster) -> str:
+    name = clip(found.example.name, 60)
+    group = {"support": found.support, "types": found.types, "name": name, "output": found.sample}
+    return escape_json_controls(dumps(group))
 
 
 def _prompt(groups: Sequence[str], builder: ProfileBuilder) -> Prompt:
