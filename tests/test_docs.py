@@ -18,7 +18,7 @@ from tests.support.paths import ROOT
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
-# tests/backends/test_manual.py follows the console blocks. Text blocks are pictures, records and benchmark commands.
+# tests/collector/test_manual.py follows the console blocks. Text blocks are pictures, records and benchmark commands.
 NOT_FOLLOWED = {
     "README.md": "console",
     "backends.md": "console",

@@ -9,12 +9,15 @@ import typer
 
 from otel_trajeval.cli import issues, rules
 from otel_trajeval.cli.bench import bench
+from otel_trajeval.cli.calibrate import calibrate
+from otel_trajeval.cli.compare import compare
 from otel_trajeval.cli.diagnose import diagnose
 from otel_trajeval.cli.inspect import inspect
+from otel_trajeval.cli.label import label
 from otel_trajeval.cli.output import BAD_INPUT, complain, write
-from otel_trajeval.cli.reports import calibrate, compare, report
+from otel_trajeval.cli.purge import purge
+from otel_trajeval.cli.report import report
 from otel_trajeval.cli.serve import serve
-from otel_trajeval.cli.store import label, purge
 from otel_trajeval.cli.ui import ui
 from otel_trajeval.errors import TrajevalError
 

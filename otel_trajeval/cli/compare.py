@@ -1,0 +1,60 @@
+"""`trajeval compare`: the gate between two versions of an agent."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Context, Exit, Option
+
+from otel_trajeval.cli import options
+from otel_trajeval.cli.output import GATE_FAILED, Problems, show, write_file, write_json
+from otel_trajeval.errors import InputError
+
+
+def compare(
+    context: Context,
+    base: Annotated[
+        Path, Argument(metavar="BASE", help="A store, a file of JSON verdict lines, or a folder of either.")
+    ],
+    candidate: Annotated[Path, Argument(metavar="CANDIDATE", help="The same, for the version under test.")],
+    output: options.Format = options.TextOrJson.text,
+    markdown: Annotated[Path | None, Option(metavar="FILE", help="Also write a comment for a pull request.")] = None,
+    junit: Annotated[Path | None, Option(metavar="FILE", help="Also write JUnit XML.")] = None,
+    max_unevaluated: Annotated[
+        float, Option(metavar="SHARE", min=0, max=1, help="The gate fails if the judge missed more of either side.")
+    ] = 0.1,
+    base_version: Annotated[str | None, Option(metavar="NAME", help="Only this version's runs in BASE.")] = None,
+    candidate_version: Annotated[str | None, Option(metavar="NAME", help="The same, in CANDIDATE.")] = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    service: options.Service = None,
+    agent: options.Agent = None,
+    judged_by: options.JudgedBy = None,
+    config: options.Config = None,
+    assignments: options.Assignments = None,
+) -> None:
+    """Compare two versions, and exit 1 if the candidate is worse."""
+    from otel_trajeval.reports import as_junit, as_markdown, comparison, comparison_sections, for_terminal, select
+
+    wanted = options.filter_from(context.params)
+    settings, problems = options.settings_from(context.params), Problems()
+    snapshots = {path: options.load_snapshot([path], settings, problems) for path in dict.fromkeys((base, candidate))}
+    sides = []
+    for path, version in ((base, base_version), (candidate, candidate_version)):
+        sides.append(select(snapshots[path].entries, replace(wanted, version=version), snapshots[path].labels))
+        if not sides[-1]:
+            problems.exit_if_any()
+            raise InputError(f"{path}: no verdict to compare. Check the path and the filters.")
+    decisions = snapshots[base].decisions | snapshots[candidate].decisions
+    result = comparison.compare(*sides, max_unevaluated=max_unevaluated, all_read=not problems.any, decisions=decisions)
+    if markdown:
+        write_file(markdown, as_markdown(comparison_sections(result)))
+    if junit:
+        write_file(junit, as_junit(result))
+    if output is options.TextOrJson.json:
+        write_json(result)
+    else:
+        show(for_terminal(comparison_sections(result)))
+    problems.exit_if_any()
+    if not result.passed:
+        raise Exit(GATE_FAILED)
