@@ -14,17 +14,20 @@ from otel_trajeval.errors import InputError
 def compare(
     context: Context,
     base: Annotated[
-        Path, Argument(metavar="BASE", help="A store, a file of JSON verdict lines, or a folder of either.")
+        Path, Argument(metavar="BASE", help="The verdicts to compare with: a store, a file of JSON lines, or a folder.")
     ],
-    candidate: Annotated[Path, Argument(metavar="CANDIDATE", help="The same, for the version under test.")],
+    candidate: Annotated[Path, Argument(metavar="CANDIDATE", help="The verdicts of the version under test.")],
     output: options.Format = options.TextOrJson.text,
     markdown: Annotated[Path | None, Option(metavar="FILE", help="Also write a comment for a pull request.")] = None,
     junit: Annotated[Path | None, Option(metavar="FILE", help="Also write JUnit XML.")] = None,
     max_unevaluated: Annotated[
-        float, Option(metavar="SHARE", min=0, max=1, help="The gate fails if the judge missed more of either side.")
+        float,
+        Option(metavar="SHARE", min=0, max=1, help="Fail if a larger share of either side's runs was not judged."),
     ] = 0.1,
     base_version: Annotated[str | None, Option(metavar="NAME", help="Only this version's runs in BASE.")] = None,
-    candidate_version: Annotated[str | None, Option(metavar="NAME", help="The same, in CANDIDATE.")] = None,
+    candidate_version: Annotated[
+        str | None, Option(metavar="NAME", help="Only this version's runs in CANDIDATE.")
+    ] = None,
     since: options.Since = None,
     until: options.Until = None,
     service: options.Service = None,

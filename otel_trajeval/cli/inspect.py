@@ -34,7 +34,9 @@ def inspect(
     rules: options.Rules = None,
     rubric: options.Rubric = None,
     group_by: options.GroupBy = None,
-    store: Annotated[Path | None, Option(metavar="DIR", help="With --prompt, add what this store accepts.")] = None,
+    store: Annotated[
+        Path | None, Option(metavar="DIR", help="With --prompt, include this store's notes on false alarms.")
+    ] = None,
     config: options.Config = None,
     assignments: options.Assignments = None,
 ) -> None:

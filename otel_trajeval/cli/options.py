@@ -42,19 +42,25 @@ Paths = Annotated[
 Format = Annotated[TextOrJson, Option("--format", metavar="text|json", help="json prints one object per line.")]
 Config = Annotated[Path | None, _flag("--config", "FILE", "The settings file.  [default: trajeval.yaml]")]
 Assignments = Annotated[
-    list[str] | None, _flag("--set", "KEY=VALUE", "Any setting in docs/configuration.md. May be repeated.")
+    list[str] | None, _flag("--set", "KEY=VALUE", "Set any setting in docs/configuration.md. May be repeated.")
 ]
 
 _JUDGES = "offline (the default), or PROVIDER:MODEL with anthropic, openai, bedrock, vertex, azure or ollama."
 Judge = Annotated[str | None, _flag("--judge", "SPEC", _JUDGES)]
-JudgeUrl = Annotated[str | None, _flag("--judge-url", "URL", "The base URL of a compatible server.")]
-Policy = Annotated[Path | None, _flag("--policy", "FILE", "Hard rules that no score can waive.")]
+JudgeUrl = Annotated[
+    str | None, _flag("--judge-url", "URL", "The base URL of the judge's server, if not the provider's.")
+]
+Policy = Annotated[Path | None, _flag("--policy", "FILE", "A policy: rules that fail any run that breaks them.")]
 Rules = Annotated[str | None, _flag("--rules", "FILE", "A rule profile, or the name of a shipped one.")]
 Rubric = Annotated[Path | None, _flag("--rubric", "FILE", "Replaces the judge's rubric, or adds questions.")]
-Budget = Annotated[int | None, _flag("--budget", "CHARS", "How much of a run the judge sees.  [default: 50000]")]
+Budget = Annotated[
+    int | None, _flag("--budget", "CHARS", "How many characters of a run the judge sees.  [default: 50000]")
+]
 SecondLook = Annotated[bool, Option("--second-look", help="Judge a short text first, and ask again only if needed.")]
 Sampling = Annotated[str | None, _flag("--sampling", "all|share|suspicious", "Which runs go to the model.")]
-SampleShare = Annotated[float | None, _flag("--sample-share", "SHARE", "The sampled share.  [default: 0.1]")]
+SampleShare = Annotated[
+    float | None, _flag("--sample-share", "SHARE", "The share of runs to sample, from 0 to 1.  [default: 0.1]")
+]
 MaxUsd = Annotated[float | None, _flag("--max-usd-per-day", "USD", "A hard cap on the judge's cost.")]
 MaxTokens = Annotated[int | None, _flag("--max-tokens-per-day", "N", "A hard cap on the judge's tokens.")]
 GroupBy = Annotated[str | None, _flag("--group-by", "trace|conversation", "What counts as one run.")]
@@ -78,9 +84,7 @@ Service = Annotated[str | None, Option(metavar="NAME", help="Runs of this servic
 Agent = Annotated[str | None, Option(metavar="NAME", help="Runs of this agent.")]
 Version = Annotated[str | None, Option(metavar="NAME", help="Runs of this version of the agent.")]
 Category = Annotated[str | None, Option(metavar="NAME", help="Runs whose root cause is in this category.")]
-JudgedBy = Annotated[
-    str | None, Option("--judge", metavar="SPEC", help="This judge's verdicts, where a run has several.")
-]
+JudgedBy = Annotated[str | None, Option("--judge", metavar="SPEC", help="Use only this judge's verdicts.")]
 
 
 def settings_from(params: Mapping[str, Any]) -> "Settings":

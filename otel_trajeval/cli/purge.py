@@ -17,9 +17,11 @@ def purge(
         list[Path] | None, Argument(metavar="STORE", help="The stores.  [default: the store setting]")
     ] = None,
     older_than: Annotated[
-        str | None, Option(metavar="TIME", help="What was stored before: an age such as 7d, or a date.")
+        str | None, Option(metavar="TIME", help="Delete what is older than an age such as 7d, or a date.")
     ] = None,
-    trace: Annotated[list[str] | None, Option(metavar="ID", help="A trace's id, or a run's. May be repeated.")] = None,
+    trace: Annotated[
+        list[str] | None, Option(metavar="ID", help="Delete the trace or run with this id. May be repeated.")
+    ] = None,
     data_dir: options.DataDir = None,
     config: options.Config = None,
     assignments: options.Assignments = None,

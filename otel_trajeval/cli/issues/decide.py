@@ -35,7 +35,7 @@ def ignore(
     context: Context,
     path: StorePath,
     issue_id: IssueId,
-    reason: Annotated[str, Option(metavar="TEXT", help="Why your team accepts this. The judge is told.")],
+    reason: Annotated[str, Option(metavar="TEXT", help="Why your team accepts this. Later judge prompts include it.")],
     config: options.Config = None,
     assignments: options.Assignments = None,
 ) -> None:
@@ -74,7 +74,7 @@ def merge(
     config: options.Config = None,
     assignments: options.Assignments = None,
 ) -> None:
-    """Merge an issue into another. Its id then leads there."""
+    """Merge an issue into another. Its id then refers to the other issue."""
     _edit(context, path, into, lambda editor: editor.merge(issue_id, into))
 
 

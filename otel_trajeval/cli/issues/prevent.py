@@ -57,7 +57,7 @@ def cases(
     path: StorePath,
     issue_id: IssueId,
     folder: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The output folder.")] = Path("regressions"),
-    limit: Annotated[int, Option(min=1, metavar="N", help="The most cases, from the latest run.")] = 20,
+    limit: Annotated[int, Option(min=1, metavar="N", help="How many of the latest runs to write as cases.")] = 20,
     policy: options.Policy = None,
     config: options.Config = None,
     assignments: options.Assignments = None,

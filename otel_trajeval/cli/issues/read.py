@@ -53,7 +53,9 @@ def show_issue(
     context: Context,
     path: StorePath,
     issue_id: IssueId,
-    output: Annotated[ShowFormat, Option("--format", metavar="|".join(ShowFormat))] = ShowFormat.text,
+    output: Annotated[
+        ShowFormat, Option("--format", metavar="|".join(ShowFormat), help="markdown suits a ticket or a coding agent.")
+    ] = ShowFormat.text,
     config: options.Config = None,
     assignments: options.Assignments = None,
 ) -> None:
