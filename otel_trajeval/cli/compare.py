@@ -1,14 +1,18 @@
 """`trajeval compare`: the gate between two versions of an agent."""
 
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Exit, Option
 
 from otel_trajeval.cli import options
 from otel_trajeval.cli.output import GATE_FAILED, Problems, show, write_file, write_json
 from otel_trajeval.errors import InputError
+
+if TYPE_CHECKING:
+    from otel_trajeval.reports import WeightedVerdict
 
 
 def compare(
@@ -42,10 +46,17 @@ def compare(
     wanted = options.filter_from(context.params)
     settings, problems = options.settings_from(context.params), Problems()
     snapshots = {path: options.load_snapshot([path], settings, problems) for path in dict.fromkeys((base, candidate))}
-    sides = []
-    for path, version in ((base, base_version), (candidate, candidate_version)):
-        sides.append(select(snapshots[path].entries, replace(wanted, version=version), snapshots[path].labels))
-        if not sides[-1]:
+    before, after = (
+        select(snapshots[path].entries, replace(wanted, version=version), snapshots[path].labels)
+        for path, version in ((base, base_version), (candidate, candidate_version))
+    )
+    if base_version is None and candidate_version is not None:
+        before = _without(before, after)
+    elif candidate_version is None and base_version is not None:
+        after = _without(after, before)
+    sides = before, after
+    for path, side in zip((base, candidate), sides, strict=True):
+        if not side:
             problems.exit_if_any()
             raise InputError(f"{path}: no verdict to compare. Check the path and the filters.")
     decisions = snapshots[base].decisions | snapshots[candidate].decisions
@@ -61,3 +72,10 @@ def compare(
     problems.exit_if_any()
     if not result.passed:
         raise Exit(GATE_FAILED)
+
+
+def _without(runs: "list[WeightedVerdict]", others: "list[WeightedVerdict]") -> "list[WeightedVerdict]":
+    """Leave out the other side's runs, where one store holds both. On both sides, a new violation would look old."""
+    resolved = cache(Path.resolve)
+    taken = {(resolved(run.entry.source), run.entry.key) for run in others}
+    return [run for run in runs if (resolved(run.entry.source), run.entry.key) not in taken]

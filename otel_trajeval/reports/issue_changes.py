@@ -64,7 +64,8 @@ def _change(
         return "gone" if _would_show(issue, candidate) else None
     if issue.record.state == "resolved" and (not before or candidate.by_id[issue.id].regressions):
         return "back"
-    return None if before or (issue.record.source == "judge" and base.ungrouped) else "new"
+    # The gate counts a violation as new even if the base was not checked for it.
+    return "new" if not before and (issue.record.source == "policy" or _would_show(issue, base)) else None
 
 
 def _would_show(issue: Issue, side: Issues) -> bool:

@@ -7,6 +7,7 @@ import json
 import pytest
 
 from otel_trajeval.judge import STEPS_LOST
+from otel_trajeval.model import JudgeRun
 from otel_trajeval.settings import Settings
 from otel_trajeval.store import Label, save_labels
 from tests.support.command import json_lines, trajeval
@@ -169,3 +170,21 @@ def test_the_list_takes_a_folder_of_stores_and_does_not_pass_over_a_damaged_one(
     result = trajeval("issues", "list", tmp_path, "--format", "json")
 
     assert (result.returncode, [issue["run_ids"] for issue in json_lines(result.stdout)]) == (2, [["a", "b"]])
+
+
+@pytest.mark.parametrize("flag", ["--base-version=1", "--candidate-version=2"])
+def test_one_version_of_a_store_is_compared_with_the_rest_and_never_with_itself(tmp_path, flag):
+    before = [passed(version="1", case_id=case) for case in "abc"]
+    make_store(tmp_path, *before, violating("cap", version="2", case_id="a"), passed(version="2", case_id="b"))
+
+    [found] = as_json("compare", tmp_path, tmp_path, flag)
+
+    assert (found["passed"], found["base"]["evaluated"], found["candidate"]["evaluated"]) == (False, 3, 2)
+
+
+def test_an_issue_is_not_new_because_the_base_had_another_judge(tmp_path):
+    base = make_lines(tmp_path / "a.jsonl", passed())
+    offline_base = make_lines(tmp_path / "b.jsonl", passed(outcome="no_findings", judge=JudgeRun("offline")))
+    candidate = make_lines(tmp_path / "c.jsonl", detected(judge=JudgeRun("offline")))
+
+    assert [list(changes(side, candidate).values()) for side in (base, offline_base)] == [[None], ["new"]]
