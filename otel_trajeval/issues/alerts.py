@@ -27,7 +27,7 @@ RETRY_SECONDS = 3600.0
 MAX_SEPARATE = 5
 """More alerts than this at once share one message."""
 BURST, BURST_SECONDS, SPACING_SECONDS = 20, 600.0, 60.0
-"""After so many messages in so long, the next are spaced, and each holds all that is due."""
+"""After BURST messages in BURST_SECONDS, messages are SPACING_SECONDS apart, and each holds all that is due."""
 _MAX_LINES = 20
 _READ_AT_ONCE = 500
 _LOST = "an alert was not sent"
@@ -35,7 +35,7 @@ _LOST = "an alert was not sent"
 
 @dataclass(frozen=True, slots=True)
 class Alert:
-    """What may be said of one issue. Whether it is said depends on what was said before."""
+    """A possible message about one issue. Whether it is sent depends on the issue's last alert."""
 
     issue_id: str
     title: str
@@ -97,6 +97,11 @@ class Alerts(BackgroundDelivery):
         """Open the store on first use, since a forked application makes its `Alerts` on the thread of a request."""
         self._opened = self._opened or AlertLog(self._store, self._settings)
         return self._opened
+
+    @property
+    def were_on_before(self) -> bool:
+        """Whether an earlier process already sent alerts for this store."""
+        return not self._history().is_first
 
     @property
     def waiting(self) -> int:
@@ -178,7 +183,7 @@ class Alerts(BackgroundDelivery):
             "What happened": shown(issue.diagnosis(run).explanation),
             "Fix": shown(issue.fix),
             "Trace": escaped(link or ""),
-            "Note": "To ignore an issue does not waive its rule. Change the policy." * (issue.state == "ignored"),
+            "Note": "Ignoring an issue does not waive its rule. Change the policy." * (issue.state == "ignored"),
         }
         return Alert(
             issue_id=issue.id,

@@ -24,6 +24,8 @@ _SCHEME = re.compile(r"(?i):(?=//)|(?<=mailto):|(?<=\btel):")
 
 
 class WebhookError(TrajevalError):
+    """A message was not accepted. `may_pass` says whether another attempt could succeed."""
+
     def __init__(self, message: str, *, may_pass: bool, retry_after: float | None = None) -> None:
         super().__init__(message)
         self.may_pass, self.retry_after = may_pass, retry_after
@@ -50,7 +52,7 @@ class _NoRedirects(HTTPRedirectHandler):
 
 
 class Webhook:
-    """It uses urllib, because urllib3 writes each request's path to the application's debug log."""
+    """Posts to one address. It uses urllib, since urllib3 would write the secret path to the debug log."""
 
     def __init__(self, address: SecretStr) -> None:
         self._address = address

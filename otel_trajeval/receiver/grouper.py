@@ -16,9 +16,9 @@ from otel_trajeval.store.queries import recently_unplaced
 
 BATCH = 100
 QUIET_SECONDS, GATHER_SECONDS = 2.0, 10.0
-"""A batch that is not full waits until no failure has come for the first, or for the second in all."""
+"""A batch that is not full is sent after QUIET_SECONDS with no new failure, or after GATHER_SECONDS in all."""
 SMALL_CALLS, SMALL_CALL_SECONDS = 5, 60.0
-"""After so many calls in a row, such a batch is sent only once in this time."""
+"""After SMALL_CALLS calls in a row, such a batch is sent only once in every SMALL_CALL_SECONDS."""
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 5.0, 1800.0
 MAX_WAITING = 50_000
 MAX_ATTEMPTS = 10
@@ -35,7 +35,7 @@ class GroupingSchedule:
         self._first_at = self._last_at = self._not_before = self._pause = 0.0
         self._was_full = False
         self._credit_at = float("-inf")
-        """When the allowance of small calls is whole again."""
+        """When SMALL_CALLS small batches may be sent in a row again."""
 
     def add(self, run_id: str, now: float) -> bool:
         """Queue a run. Return False if there is no room."""
@@ -55,7 +55,7 @@ class GroupingSchedule:
         return {run_id: self._attempts.pop(run_id) for run_id in list(islice(self._attempts, BATCH))}
 
     def finish(self, taken: dict[str, int], left: Iterable[str], now: float) -> int:
-        """Queue last the runs that are still ungrouped, and back off if all are. Return how many are given up."""
+        """Queue the still ungrouped runs again, and back off if none was grouped. Return how many are given up."""
         tried = {run_id: taken[run_id] + 1 for run_id in left}
         again = {run_id: attempts for run_id, attempts in tried.items() if attempts < MAX_ATTEMPTS}
         self._attempts |= again
@@ -73,14 +73,25 @@ class GroupingSchedule:
 
 
 class BackgroundGrouper:
-    """A thread that makes those calls, and reads only the runs in them. `on_grouped` takes the new runs' ids."""
+    """A thread that makes the calls that a `GroupingSchedule` asks for, and reads only the runs in them.
 
-    def __init__(self, settings: Settings, metrics: Metrics, on_grouped: Callable[[Iterable[str]], None]) -> None:
+    `on_grouped` takes the ids of the runs that were put in issues. Runs from before this start are among them only with
+    `reports_earlier`.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        metrics: Metrics,
+        on_grouped: Callable[[Iterable[str]], None],
+        *,
+        reports_earlier: bool,
+    ) -> None:
         assert settings.store is not None
         self._settings, self._store, self._metrics, self._on_grouped = settings, settings.store, metrics, on_grouped
         self._schedule, self._lock = GroupingSchedule(), threading.Lock()
-        self._old: set[str] = set()
-        """The runs from before this start, about which nobody is alerted."""
+        self._reports_earlier = reports_earlier
+        self._unreported: set[str] = set()
         self._started_ns = time.time_ns()
         self._stopping = threading.Event()
 
@@ -97,7 +108,8 @@ class BackgroundGrouper:
             since_ns = self._started_ns - CATCH_UP_SECONDS * 10**9
             found = recently_unplaced(self._store, self._settings, since_ns, self._started_ns)
             for verdict in islice(filter(_needs_grouping, found), CATCH_UP_RUNS):
-                self._old.add(verdict.trajectory_id)
+                if not self._reports_earlier:
+                    self._unreported.add(verdict.trajectory_id)
                 self.add(verdict)
         while not self._stopping.wait(TICK_SECONDS):
             with self._lock:
@@ -123,7 +135,7 @@ class BackgroundGrouper:
                 log.count("failures could not be grouped, and will be tried again", cause=problem)
             ungrouped = read_issues_of(self._store, self._settings, run_ids).ungrouped if result.left else ()
             left &= {run.verdict.trajectory_id for run in ungrouped}
-            self._on_grouped(run_ids.keys() - left - self._old)
+            self._on_grouped(run_ids.keys() - left - self._unreported)
         return left
 
 

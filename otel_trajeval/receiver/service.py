@@ -136,7 +136,11 @@ class Receiver:
         self._deliveries = metrics.deliveries = [part for part in (self._alerts, self._write_backs) if part]
         uses_model = any(own.uses_model for own in (settings, *settings.services.values()))
         wants_grouping = uses_model and settings.store and settings.group_issues
-        self._groupers = [BackgroundGrouper(settings, metrics, self._alert)] if wants_grouping else []
+        # A failure that was still ungrouped at the last shutdown has not had its alert.
+        resumes = bool(self._alerts and self._alerts.were_on_before)
+        self._groupers = (
+            [BackgroundGrouper(settings, metrics, self._alert, reports_earlier=resumes)] if wants_grouping else []
+        )
         self._judge_queue = JudgeQueue(settings, self._evaluator, spool, backlog, metrics, self._writer.take)
         self._runners = [
             JobRunner(settings, snapshot, spool, backlog, self._judge_queue.take) for _ in range(config.workers)

@@ -22,7 +22,7 @@ class LastAlert(NamedTuple):
 
 
 class AlertLog:
-    """The first to open it on a store notes what the store held, since none of that is news.
+    """The first to open it on a store notes what the store held, since no alert is due for that.
 
     Raises:
         InputError: The store cannot be opened. Later failures are sqlite3.Error.
@@ -33,7 +33,8 @@ class AlertLog:
         self._database = SharedDatabase(store_file(store), FORMAT)
         with self._database as database, transaction(database):
             first = "INSERT OR IGNORE INTO properties SELECT 'alerts_unread_rows', coalesce(max(id), 0) FROM verdicts"
-            if database.execute(first).rowcount:
+            self.is_first = bool(database.execute(first).rowcount)
+            if self.is_first:
                 database.execute("INSERT OR IGNORE INTO alerts SELECT id, 0, NULL FROM issues")
 
     @contextmanager

@@ -6,6 +6,7 @@ from itertools import pairwise
 from otel_trajeval.issues import read_issues
 from otel_trajeval.receiver.grouper import MAX_ATTEMPTS, GroupingSchedule
 from otel_trajeval.settings import Settings
+from otel_trajeval.store.alerts import AlertLog
 from tests.support.backend import eventually
 from tests.support.model_server import ModelServer, judgement
 from tests.support.receiver import Receiver
@@ -66,3 +67,17 @@ def test_a_new_failure_becomes_an_issue_and_an_alert_and_an_earlier_one_only_an_
     assert [text.splitlines()[0].partition(": ")[2] for text in hook.texts] == ["It refunds unasked"]
     assert len(server.requests) == 3
     assert "secret" not in receiver.log
+
+
+def test_a_failure_that_was_ungrouped_at_shutdown_gets_its_alert_after_the_restart(tmp_path):
+    store = make_store(tmp_path / "store")
+    AlertLog(store, Settings()).close()
+    make_store(store, failed("last"))
+    reply = {"issues": [{"title": "It invents the amount", "failures": [1]}]}
+
+    with ModelServer(lambda _: reply) as server, WebhookServer() as hook:
+        flags = "--store", store, "--judge", "openai:judge", "--judge-url", server.openai_url
+        with Receiver(tmp_path, *flags, alert_webhook=hook.url):
+            eventually(lambda: hook.texts)
+
+    assert [text.splitlines()[0].partition(": ")[2] for text in hook.texts] == ["It invents the amount"]
