@@ -8,7 +8,7 @@ from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 from grpc import StatusCode
 
-from otel_trajeval.otlp.endpoint import Cause, OtlpEndpoint, SendError
+from otel_trajeval.otlp.endpoint import GRPC_PORT, Cause, OtlpEndpoint, SendError
 
 STATUS_DETAILS = "grpc-status-details-bin"
 
@@ -26,6 +26,10 @@ _CAUSES: dict[StatusCode, Cause] = {
     StatusCode.UNKNOWN: "failed",
     StatusCode.RESOURCE_EXHAUSTED: "failed",
 }
+_MAY_BE_HTTP = (
+    "Check that it is running, and its address and TLS. "
+    "If this is an HTTP port, add --protocol http, or set `protocol` to http."
+)
 _OPTIONS = (
     # By default gRPC would go on failing for up to two minutes after the backend came back.
     ("grpc.initial_reconnect_backoff_ms", 200),
@@ -66,6 +70,8 @@ class GrpcTransport:
         elif code == StatusCode.UNAVAILABLE and "failed to connect" in details:
             answer = "the TLS handshake failed" if "handshake" in details.lower() else "cannot connect"
         advice = self._endpoint.access_advice if cause == "denied" else None
+        if answer == "cannot connect" and self._endpoint.port != GRPC_PORT:
+            advice = _MAY_BE_HTTP
         return SendError(str(self._endpoint), cause, answer, delay, advice=advice)
 
 

@@ -61,6 +61,14 @@ def test_the_protocol_setting_outranks_the_url():
     assert Sender("host:4318", ExportSettings(protocol="grpc")).destination().protocol == "grpc"
 
 
+def test_grpc_to_an_http_port_says_how_to_choose_http(backend):
+    address = backend.url("http").removesuffix("/v1/traces")
+    with pytest.raises(SendError, match=r"\(gRPC\): cannot connect.*--protocol http"):
+        send(address, spans(1), timeout=1)
+    send(address, spans(1), protocol="http")
+    assert backend.spans == spans(1)
+
+
 @pytest.mark.parametrize("url", ["ftp://host", "http://", "host:port", "host:99999", "a b", "https://me:secret@host"])
 def test_a_bad_url_is_refused_at_once(url):
     with pytest.raises(ConfigError) as caught:
