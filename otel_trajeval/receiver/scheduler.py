@@ -270,6 +270,6 @@ class VerdictWriter:
         if self._logs_every_verdict or not self._has_logged_a_verdict:
             self._has_logged_a_verdict = True
             blamed = "".join(f" at step {step.step_id}, {step.category}" for step in verdict.failure_steps[:1])
-            rest = "" if self._logs_every_verdict else ". Later verdicts go only to the backend."
+            rest = "" if self._logs_every_verdict else ". Later verdicts are not logged."
             revision = f" (revision {verdict.revision})" if verdict.revision > 1 else ""
             logger.info("trace %s: %s%s%s%s", verdict.trace_id, verdict.outcome, blamed, revision, rest)
