@@ -227,16 +227,15 @@ class _Totals:
         if self._unchecked or (gates and self._lacking):
             rules = unchecked_reason(list(self._unchecked.values()))
             complain(f"on {self._lacking} of the runs, the trace lacks the evidence for a full check. {rules}".strip())
-        if self._outcomes.total() < 2:
-            return
-        if self._judge_errors:
+        several = self._outcomes.total() > 1
+        if several and self._judge_errors:
             complain(f"the judge failed on {self._judge_errors.total()} of the runs: {_listed(self._judge_errors)}.")
-        if not as_json:
+        if several and not as_json:
             cost = f"${self._cost:.4f}" + (f" and {self._unpriced} of unknown cost" if self._unpriced else "")
             spend = f" Judge calls: {self._calls}, for {cost}." if self._calls else ""
             console().print(f"{self._outcomes.total()} runs: {self._counts()}.{spend}", style="bold")
-            if self._offline:
-                console().print(OFFLINE_NOTE, markup=False)
+        if self._offline and not as_json:
+            console().print(OFFLINE_NOTE, markup=False)
 
     def _counts(self) -> str:
         """List the outcomes. With no model, the failures that were found are only a floor."""

@@ -1,7 +1,8 @@
 """`trajeval inspect`: shows runs as they were read, or the prompt that a judge would get."""
 
+from collections.abc import Callable
 from dataclasses import fields, replace
-from functools import partial
+from functools import cache, partial
 from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,15 +10,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Context, Option
 
 from otel_trajeval.cli import options
-from otel_trajeval.cli.output import Problems, complain, show, write, write_json
+from otel_trajeval.cli.output import Problems, complain, console, show, write, write_json
 from otel_trajeval.util.text import printable
 
 if TYPE_CHECKING:
     from otel_trajeval.issues.accepted import AcceptedList
-    from otel_trajeval.model import Trajectory
+    from otel_trajeval.model import Trajectory, Verdict
     from otel_trajeval.pipeline import PipelineConfig
     from otel_trajeval.settings import Settings
     from otel_trajeval.sources import LoadedRun
+    from otel_trajeval.store.labels import Label
+    from otel_trajeval.store.queries import RunKey
 
 
 def inspect(
@@ -40,28 +43,57 @@ def inspect(
     config: options.Config = None,
     assignments: options.Assignments = None,
 ) -> None:
-    """Show each run as it was read, and a stored run with its verdict. Calls no model."""
+    """Show each run as it was read.
+
+    A stored run comes with its verdict, and with its label if a person gave one. No model is called.
+    """
     from otel_trajeval.pipeline import PipelineConfigs
+    from otel_trajeval.reports import OFFLINE_NOTE
+    from otel_trajeval.store.selection import is_offline
 
     settings = options.settings_from(context.params)
     configs = PipelineConfigs(settings)
     problems = Problems()
-    show_run = partial(_show_prompt, _accepted_list(paths, settings)) if prompt else _show_trajectory
+    as_json, offline = output is options.TextOrJson.json, False
+    if prompt:
+        show_run = partial(_show_prompt, _accepted_list(paths, settings))
+    else:
+        show_run = partial(_show_trajectory, cache(partial(_labels_in, settings)))
     for run in options.load_runs(paths, settings, problems, options.run_filter_from(context.params)):
-        show_run(run, configs.of(run.trajectory.service), output is options.TextOrJson.json)
+        show_run(run, configs.of(run.trajectory.service), as_json)
+        offline |= bool((verdict := _latest_verdict(run)) and is_offline(verdict))
+    if offline and not (prompt or as_json):
+        console().print(OFFLINE_NOTE, markup=False)
     problems.exit_if_any()
 
 
-def _show_trajectory(run: "LoadedRun", config: "PipelineConfig", as_json: bool) -> None:
+def _latest_verdict(run: "LoadedRun") -> "Verdict | None":
+    return max(reversed(run.verdicts), key=attrgetter("revision"), default=None)
+
+
+def _labels_in(settings: "Settings", store: Path) -> "dict[RunKey, Label]":
+    """Return the store's labels, each on its run's latest revision."""
+    from otel_trajeval.store.queries import stored_entries
+    from otel_trajeval.store.run_labels import stored_labels
+    from otel_trajeval.store.selection import Filter, select
+
+    return stored_labels(select(stored_entries(store, settings, labelled=True), Filter()), [store], settings)
+
+
+def _show_trajectory(
+    labels_in: "Callable[[Path], dict[RunKey, Label]]", run: "LoadedRun", config: "PipelineConfig", as_json: bool
+) -> None:
     from otel_trajeval.reports import render_timeline
     from otel_trajeval.signals import mark
 
     marked = mark(run.trajectory, config.profile, config.policy.effect_of)
-    verdict = max(reversed(run.verdicts), key=attrgetter("revision"), default=None)
+    verdict, label = _latest_verdict(run), None
+    if verdict and run.path:
+        label = labels_in(run.path).get((verdict.trajectory_id, verdict.fingerprints.get("run")))
     if as_json:
-        write_json(_document(marked) | ({"verdict": verdict} if verdict else {}))
+        write_json(_document(marked) | ({"verdict": verdict} if verdict else {}) | ({"label": label} if label else {}))
     elif verdict:
-        show(render_timeline(run.trajectory, verdict), "")
+        show(render_timeline(run.trajectory, verdict, label), "")
     else:
         show(render_timeline(marked), "")
 

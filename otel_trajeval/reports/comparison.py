@@ -124,8 +124,7 @@ def _for_gate(run: WeightedVerdict) -> WeightedVerdict:
 def _lower_bound(base: Sequence[WeightedVerdict], candidate: Sequence[WeightedVerdict]) -> str | None:
     if not any(is_offline(run.verdict) for run in (*base, *candidate)):
         return None
-    before, after = _tally(base).failed, _tally(candidate).failed
-    return f"In the base at least {before:,} failed, and in the candidate at least {after:,}. {OFFLINE_NOTE}"
+    return f"More runs may have failed than were counted. {OFFLINE_NOTE}"
 
 
 def _scored(dimension: str, runs: Sequence[WeightedVerdict]) -> Sample:

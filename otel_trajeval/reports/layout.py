@@ -19,8 +19,8 @@ from otel_trajeval.util.text import one_line
 
 _LINE_CHARS = 400
 OFFLINE_NOTE = (
-    "With no model, wrong reasoning, wrong choices and wrong answers were not looked for. "
-    "To add one, run diagnose with --judge PROVIDER:MODEL."
+    "The offline judge uses no model, so it cannot find mistakes in reasoning, choices or answers. "
+    "To look for those, run diagnose with --judge PROVIDER:MODEL."
 )
 """Goes with every count of failures that no model had a part in, since such a count is only a lower bound."""
 

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from otel_trajeval.model import FailureStep, JudgeRun, Step, Trajectory, Verdict
 from otel_trajeval.reports.layout import OFFLINE_NOTE, Unpadded
+from otel_trajeval.store.labels import Label
 from otel_trajeval.store.selection import is_offline
 from otel_trajeval.util.text import counted, one_line
 
@@ -22,15 +23,20 @@ _ROLES = {"contender": "may be the cause", "symptom": "where it showed"}
 _STATUS_MARKS = {"ok": (" ", ""), "warning": ("?", "yellow"), "error": ("!", "yellow")}
 
 
-def render_timeline(trajectory: Trajectory, verdict: Verdict | None = None) -> RenderableType:
-    """Return the run's title, task, steps and findings, for Rich to print. Trace content stays text."""
+def render_timeline(
+    trajectory: Trajectory, verdict: Verdict | None = None, label: Label | None = None
+) -> RenderableType:
+    """Return the run's title, task, steps and findings, for Rich to print. Trace content stays text.
+
+    The caller adds OFFLINE_NOTE, once for all the runs that it shows.
+    """
     return Group(
         _title(trajectory, verdict),
-        _facts(_before(trajectory)),
+        _facts(_before(trajectory, label)),
         Text(),
         _steps(trajectory, verdict),
         Text(),
-        _facts(_after(trajectory, verdict)),
+        _facts(_after(trajectory, verdict, label)),
     )
 
 
@@ -49,6 +55,8 @@ def _recorded(trajectory: Trajectory, verdict: Verdict) -> Console:
     # In a notebook, Rich would otherwise display the text itself.
     console = Console(file=StringIO(), width=120, record=True, force_jupyter=False)
     console.print(Unpadded(render_timeline(trajectory, verdict)))
+    if is_offline(verdict):
+        console.print(Unpadded(Text(f"\n{OFFLINE_NOTE}")))
     return console
 
 
@@ -72,14 +80,23 @@ def _facts(facts: Iterator[tuple[str, str]]) -> Table:
     return table
 
 
-def _before(trajectory: Trajectory) -> Iterator[tuple[str, str]]:
+def _before(trajectory: Trajectory, label: Label | None) -> Iterator[tuple[str, str]]:
+    if label:
+        yield "Label", f"{_labelled(label)} (this overrides the judge)"
+        yield "Note", label.note
     yield "Task", one_line(trajectory.task, _LINE)
     yield "Expected", one_line(trajectory.expected, _LINE)
     if trajectory.earlier_steps:
         yield "Context", f"{counted(len(trajectory.earlier_steps), 'step')} of earlier turns"
 
 
-def _after(trajectory: Trajectory, verdict: Verdict | None) -> Iterator[tuple[str, str]]:
+def _labelled(label: Label) -> str:
+    steps = f" at step {', '.join(map(str, label.step_ids))}" if label.step_ids else ""
+    category = f" · {label.category}" if label.category else ""
+    return f"fail{steps}{category}" if label.failed else "pass"
+
+
+def _after(trajectory: Trajectory, verdict: Verdict | None, label: Label | None) -> Iterator[tuple[str, str]]:
     yield "Answer", one_line(trajectory.final_output, _LINE)
     yield from (("Warning", warning) for warning in trajectory.warnings)
     if verdict is None:
@@ -96,9 +113,10 @@ def _after(trajectory: Trajectory, verdict: Verdict | None) -> Iterator[tuple[st
     yield from (("State", f"{diff.path} is {diff.actual!r}, not {diff.expected!r}") for diff in verdict.state_diff[:10])
     yield from (("Question", f"{given.question}: {given.answer}. {given.explanation}") for given in verdict.answers)
     yield from (("Noted", observation) for observation in verdict.observations[:10])
-    yield from (("Review", reason) for reason in verdict.review_reasons[:10])
+    if label is None:
+        yield from (("Review", reason) for reason in verdict.review_reasons[:10])
     yield "Scores", " · ".join(f"{name} {score:.2f}" for name, score in verdict.scores.items() if score is not None)
-    yield "Judge", f"offline. {OFFLINE_NOTE}" if is_offline(verdict) else _judge(verdict.judge)
+    yield "Judge", "offline, with no model" if is_offline(verdict) else _judge(verdict.judge)
 
 
 def _judge(judge: JudgeRun) -> str:

@@ -45,8 +45,10 @@ def test_with_no_model_every_format_gives_a_lower_bound_and_no_rate():
     text = as_markdown(summary_sections(summary))
 
     assert "Failure rate" not in text
-    for shown in (text, summary.lower_bound, as_markdown(comparison_sections(comparison)), as_junit(comparison)):
-        assert "at least 1 failed" in shown and "were not looked for" in shown
+    for shown in (text, summary.lower_bound):
+        assert "at least 1 failed" in shown and shown.count("uses no model") == 1
+    for shown in (as_markdown(comparison_sections(comparison)), as_junit(comparison)):
+        assert "More runs may have failed" in shown and shown.count("uses no model") == 1
     assert OFFLINE_NOTE in runs_as_csv(issues)
     assert summary_of([failed(), passed()]).lower_bound is None
 
