@@ -117,7 +117,7 @@ def case_files(
 
     Args:
         issue: The issue.
-        issues: Those of its store, whose other runs lend results for the tools that a run did not call.
+        issues: Those of its store, whose other runs supply results for the tools that a run did not call.
         settings: They give the encryption key, and the policy that holds the issue's rules.
         folder: Where the files will be, from which the cases find the policy.
         limit: The most cases.
@@ -132,7 +132,7 @@ def case_files(
     path = settings.for_service(issue.record.service).policy
     policy = load_policy(path)
     place = Path(os.path.relpath(path.resolve(), (folder / name).resolve())).as_posix() if path else None
-    lent = _results_by_tool(issue, issues, settings)
+    from_other_runs = _results_by_tool(issue, issues, settings)
     texts, without_rule = {f"test_{name}.py": _TEST_FILE}, 0
     for run, trajectory in islice(with_evidence(reversed(issue.runs), settings), limit):
         calls = tuple(_calls(trajectory))
@@ -142,7 +142,7 @@ def case_files(
             must_not=_must_not(issue, run, trajectory, policy, place),
             user_turns=tuple(step.output for step in trajectory.steps if step.type == "user") or (trajectory.task,),
             calls=calls,
-            other_calls=tuple(call for tool, call in lent.items() if tool not in succeeded),
+            other_calls=tuple(call for tool, call in from_other_runs.items() if tool not in succeeded),
             earlier_steps=trajectory.earlier_steps,
             system=trajectory.system,
             tools=trajectory.tools,

@@ -166,7 +166,7 @@ class IssueEditor:
             writer.save(replace(record, wording=replace(record.wording, proposal=proposal)))
 
     def merge(self, issue_id: str, into: str) -> None:
-        """Give an issue's runs, past and future, to another, whose title and state stay. The old id leads there."""
+        """Give an issue's runs, past and future, to another, whose title and state stay. The old id refers to it."""
         issue, target = self.issues.get(issue_id), self.issues.get(into)
         _check_owner(issue.id, issue.record.service, issue.record.agent, target)
         with self._changing(target) as (writer, kept):

@@ -1,4 +1,4 @@
-"""Purges runs together with the copies of their words: in issues, and in the accepted lists of other verdicts."""
+"""Purges runs together with the text copied from them into issues and into other verdicts' accepted lists."""
 
 import re
 import sqlite3

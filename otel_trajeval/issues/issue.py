@@ -126,7 +126,7 @@ def find_issues(runs: Sequence[WeightedVerdict], decisions: Decisions, *, whole:
     for record in records.values():
         if record.rule:
             rules[decisions.follow(record.id)].add(record.rule)
-    # While a run that regressed is at hand, it speaks for itself, so that a label or a move can take that back.
+    # `regressed_by` counts only for deleted runs, so that a label or a move can undo a stored run's regression.
     deleted = {stored_ns for record in records.values() for stored_ns in record.regressed_by}
     if deleted:
         deleted.difference_update(map(first_stored_ns, runs))
@@ -167,7 +167,7 @@ def own_causes(verdict: Verdict) -> tuple[list[IssueRecord], bool]:
 
 
 def placements_of(run: WeightedVerdict, decisions: Decisions) -> dict[str, str]:
-    """Return a run's placements on all its revisions. The later revision's count."""
+    """Return a run's placements on all its revisions. Where they differ, the later revision wins."""
     keys = (entry.key for entry in (*run.superseded, run.entry))
     return {issue_id: basis for key in keys for issue_id, basis in decisions.placements.get(key, {}).items()}
 

@@ -42,7 +42,7 @@ class NewRule:
 
     @classmethod
     def parse(cls, text: str) -> "NewRule":
-        """Read a rule that nobody vouches for. Raises ConfigError."""
+        """Read an untrusted rule. Raises ConfigError."""
         file = YamlFile.of(Path("the rule"), text.encode())
         try:
             as_json = json.dumps(file.data, ensure_ascii=False, allow_nan=False)
@@ -86,7 +86,7 @@ def violation_names(document: PolicyFile) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class PolicyText:
-    """A policy file as it is spelt. One that does not exist is empty."""
+    """A policy file's exact text, and what it says. One that does not exist is empty."""
 
     path: Path
     text: str

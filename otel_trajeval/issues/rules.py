@@ -77,7 +77,7 @@ class Backtest:
 
 @dataclass(frozen=True)
 class RuleProposal:
-    """What came of asking for a rule. Only one whose `status` is `offered` has a rule, a trial, a diff and a code."""
+    """The result of asking for a rule. It has a rule, a backtest, a diff and a code only if `status` is `offered`."""
 
     status: Literal["offered", "refused", "inexpressible", "judge_failed"]
     judge: JudgeRun
@@ -88,7 +88,7 @@ class RuleProposal:
     question: str = ""
     """A question for the judge's rubric, for when there is no rule."""
     rule: str = ""
-    trial: Backtest | None = None
+    backtest: Backtest | None = None
     diff: str = ""
 
     @property
@@ -101,8 +101,8 @@ class RuleProposal:
         lines = [f"A reply was refused: {refusal}" for refusal in self.refusals]
         if self.reasoning:
             lines.append(f"The model says: {self.reasoning}")
-        if self.trial:
-            lines += ["The rule was tried on the stored runs.", *self.trial.lines()]
+        if self.backtest:
+            lines += ["The rule was tried on the stored runs.", *self.backtest.lines()]
         elif self.status == "judge_failed":
             lines.append(f"The model gave no answer: {one_line(self.judge.error or self.judge.status, 500)}")
         else:
@@ -194,14 +194,14 @@ def _ask(client: JudgeClient, issue: Issue, issues: Issues, policy: PolicyText, 
                 return replace(result, status="inexpressible", reasoning=reasoning)
             rule = NewRule.parse(reply.rule)
             edited = policy.with_rule(rule)
-            trial = _try(rule, policy, issue, issues, settings)
-            _require_catches(rule, trial)
+            backtest = _try(rule, policy, issue, issues, settings)
+            _require_catches(rule, backtest)
         except (JudgeError, ConfigError) as error:
             result = replace(result, refusals=(*result.refusals, one_line(str(error), 1000)))
             prompt = sent_back(first, reply.rule, Redactor(settings).text(str(error)))
         else:
             diff = policy.diff_to(edited)
-            return replace(result, status="offered", reasoning=reasoning, rule=rule.text, trial=trial, diff=diff)
+            return replace(result, status="offered", reasoning=reasoning, rule=rule.text, backtest=backtest, diff=diff)
     return result
 
 
@@ -231,30 +231,30 @@ def _try(rule: NewRule, policy: PolicyText, issue: Issue, issues: Issues, settin
     alone = Policy(rule.document.model_copy(update=context), "")
     # A tool's first entry also turns on the check of its arguments against its definition.
     names = {*rule.names, "schema"}
-    own, trial = {run.entry.key for run in issue.runs}, Backtest()
+    own, backtest = {run.entry.key for run in issue.runs}, Backtest()
     for run, trajectory in with_evidence(issues.runs, settings):
         kind: Kind = "issue" if run.entry.key in own else "passing" if _passed(run) else "other"
-        trial.runs[kind] += 1
+        backtest.runs[kind] += 1
         found = check(trajectory, alone)
         if costly := next((each for each in found.unchecked if TOO_MUCH_WORK in each.reason), None):
             raise ConfigError(f"{costly.rule} cannot be used: {TOO_MUCH_WORK}.")
         broken = [each for each in found.violations if each.rule in (names if kind == "passing" else rule.names)]
         if broken:
             step = "".join(f"step {step_id}: " for step_id in broken[0].step_ids[:1])
-            trial.broken.append(RunResult(trajectory.id, kind, broken[0].rule, step + broken[0].explanation))
-            trial.catching.update(each.rule for each in broken if kind == "issue")
+            backtest.broken.append(RunResult(trajectory.id, kind, broken[0].rule, step + broken[0].explanation))
+            backtest.catching.update(each.rule for each in broken if kind == "issue")
         elif unchecked := next((each for each in found.unchecked if each.rule in names), None):
-            trial.unchecked.append(RunResult(trajectory.id, kind, unchecked.rule, unchecked.reason))
-    return trial
+            backtest.unchecked.append(RunResult(trajectory.id, kind, unchecked.rule, unchecked.reason))
+    return backtest
 
 
-def _require_catches(rule: NewRule, trial: Backtest) -> None:
+def _require_catches(rule: NewRule, backtest: Backtest) -> None:
     """Refuse a rule with a part that catches nothing, since only the issue justifies a change to the policy."""
     for name in rule.names:
-        if name not in trial.catching:
-            reasons = [each.explanation for each in trial.unchecked if (each.kind, each.rule) == ("issue", name)]
+        if name not in backtest.catching:
+            reasons = [each.explanation for each in backtest.unchecked if (each.kind, each.rule) == ("issue", name)]
             why = f" It could not be checked in {len(reasons):,}: {reasons[0]}." if reasons else ""
-            raise ConfigError(f"{name} catches none of the issue's {counted(trial.runs['issue'], 'run')}.{why}")
+            raise ConfigError(f"{name} catches none of the issue's {counted(backtest.runs['issue'], 'run')}.{why}")
 
 
 def _passed(run: WeightedVerdict) -> bool:

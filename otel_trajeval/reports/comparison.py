@@ -94,11 +94,11 @@ def compare(
     if not all_read:
         checks += (Check("input", False, "Some verdicts could not be read, so the comparison is incomplete."),)
     flipped = list(_flipped_cases(pairing))
-    patterns, doubts = issue_changes(pairing, decisions or Decisions())
+    patterns, issue_warnings = issue_changes(pairing, decisions or Decisions())
     return Comparison(
         passed=all(check.passed for check in checks),
         checks=checks,
-        warnings=(*_warnings(pairing), *doubts),
+        warnings=(*_warnings(pairing), *issue_warnings),
         base=_tally(base),
         candidate=_tally(candidate),
         paired_cases=len(pairing.cases),

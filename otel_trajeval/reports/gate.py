@@ -87,7 +87,7 @@ class RuleChange:
 
     rule: str
     base: int
-    """How many runs broke it, as is `candidate`."""
+    """How many of the base's runs broke it. `candidate` is the same count for the other side."""
     candidate: int
     new_cases: tuple[str, ...]
     """Where it is newly broken. Empty for a rule that the base breaks now and then, which is held to its rate."""

@@ -26,7 +26,7 @@ class PatternChange:
     base: int
     candidate: int
     difference: float
-    """In its share of the evaluated runs."""
+    """The change in its share of the evaluated runs."""
 
 
 def issue_changes(pairing: Pairing, decisions: Decisions) -> tuple[tuple[PatternChange, ...], list[str]]:
@@ -50,7 +50,7 @@ def issue_changes(pairing: Pairing, decisions: Decisions) -> tuple[tuple[Pattern
                 )
             )
     changes.sort(key=lambda found: -found.difference)
-    return tuple(changes), list(_doubts(changes, base, candidate))
+    return tuple(changes), list(_warnings(changes, base, candidate))
 
 
 def _weight(runs: Sequence[WeightedVerdict]) -> float:
@@ -81,7 +81,7 @@ def _would_show(issue: Issue, side: Issues) -> bool:
     return any(each.policy_rules is None or issue.record.rule in each.policy_rules for each in verdicts)
 
 
-def _doubts(changes: Sequence[PatternChange], base: Issues, candidate: Issues) -> Iterator[str]:
+def _warnings(changes: Sequence[PatternChange], base: Issues, candidate: Issues) -> Iterator[str]:
     if base.ungrouped or candidate.ungrouped:
         yield (
             f"Ungrouped failures, {len(base.ungrouped):,} in the base and {len(candidate.ungrouped):,} in the "

@@ -55,7 +55,7 @@ class FailurePattern:
     """The issue's title."""
     state: State
     category: str
-    """The commonest among its latest runs, as is `tool`."""
+    """The commonest category among its latest runs. `tool` is chosen in the same way."""
     tool: str | None
     rule: str | None
     evidence: str | None

@@ -22,7 +22,7 @@ from otel_trajeval.util.crypto import Cipher
 from otel_trajeval.util.json import dumps
 
 MOVED_IN, MOVED_OUT = "in", "out"
-"""The bases of a person's placements. That of a model's is the digest of the finding that it read."""
+"""Why a run is in an issue or not, when a person moved it. For a model's grouping it is the finding's digest."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +71,7 @@ class Decisions:
 
     records: Mapping[str, IssueRecord] = field(default_factory=dict)
     placements: Mapping[RunKey, Mapping[str, str]] = field(default_factory=dict)
-    """For each run, the basis of its placement by issue id."""
+    """For each run, by issue id: `MOVED_IN`, `MOVED_OUT`, or the digest of the finding that a model grouped."""
 
     def __or__(self, other: "Decisions") -> "Decisions":
         """Join two stores' decisions. Where both have a record of one issue, the one decided later counts."""

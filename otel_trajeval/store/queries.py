@@ -172,7 +172,7 @@ def recently_unplaced(path: Path, settings: Settings, since_ns: int, until_ns: i
 
 
 def verdicts_found_by(source: FindingSource, stored: Iterable[bytes], cipher: Cipher) -> Iterator[Verdict]:
-    """Parse only the verdicts that blame a step on the word of this source, since most of a store passes."""
+    """Parse only the verdicts that hold a finding from this source, since most of a store passes."""
     sign = f'"source":"{source}"'.encode()
     for sealed in stored:
         with suppress(ValueError):  # Readers report a damaged verdict.

@@ -48,9 +48,9 @@ class WeightedVerdict(NamedTuple):
     """The verdict that was chosen for a run, with its weight in rates."""
 
     verdict: Verdict
-    """As its label corrects it. The judge's own word is `entry.verdict`."""
+    """The verdict as its label corrects it. The judge's original is `entry.verdict`."""
     weight: float
-    """How many runs it stands for in a rate. 0 if it was not evaluated, or if a sample speaks for it."""
+    """How many runs it stands for in a rate. 0 if it was not evaluated, or if sampling left it out."""
     entry: Entry
     superseded: Sequence[Entry] = ()
     """Its entries with other content than `entry`, from the lowest revision. A label may have been given on one."""
@@ -110,7 +110,7 @@ def in_category(runs: list[WeightedVerdict], category: str | None) -> list[Weigh
 
 
 def with_label(run: WeightedVerdict, label: Label | None) -> WeightedVerdict:
-    """Put a person's word in place of the judge's, or with None take it back. Weigh the runs again afterwards."""
+    """Apply a label to a run's verdict, or with None remove it. Weigh the runs again afterwards."""
     if label is run.label:
         return run
     return run._replace(verdict=_corrected(run.entry.verdict, label) if label else run.entry.verdict, label=label)

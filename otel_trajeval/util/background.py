@@ -1,4 +1,4 @@
-"""A thread that delivers what it is given to another service, so that whoever gives it never waits."""
+"""A background thread that delivers items to another service, so that the caller never waits."""
 
 import threading
 import time
