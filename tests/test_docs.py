@@ -57,10 +57,16 @@ def the_installed_dialect_is_read(reader):
     assert (step["name"], step["output"]) == ("weigh", "3 kg")
 
 
+def the_saved_run_has_its_case_and_version(reader):
+    verdict = json.loads(reader.run("trajeval", "diagnose", "1.6.json", "--format", "json"))
+    assert (verdict["case_id"], verdict["version"], verdict["outcome"]) == ("teapot", "1.6", "fail")
+
+
 # Neither the processor nor a dialect ever raises, so an exit code alone would not show that they broke.
 ENDINGS = {
     ROOT / "docs" / "guides" / "production.md": the_receiver_with_a_token_marks_the_violation,
     ROOT / "README.md": the_receiver_marks_the_example,
+    ROOT / "docs" / "guides" / "gate.md": the_saved_run_has_its_case_and_version,
     GETTING_STARTED: both_ways_mark_the_example,
     ROOT / "docs" / "frameworks.md": the_installed_dialect_is_read,
 }

@@ -141,6 +141,6 @@ def test_a_wrong_service_lists_the_right_ones(jaeger):
 
 def test_the_guide_can_be_followed(jaeger, tmp_path):
     trace_id = send(jaeger, recorded_run())
-    real = {"jaeger+http://localhost:16686/refund-agent": jaeger.address, "http://localhost:4318": jaeger.otlp}
+    real = {"jaeger+http://localhost:16686/refund-agent": jaeger.address, "http://127.0.0.1:24317": jaeger.otlp}
     follow_guide("jaeger.md", tmp_path, real)
     assert [found["traceID"] for found in jaeger.search(SERVICE, {"trajeval.outcome": "fail"})] == [trace_id]
