@@ -12,6 +12,7 @@ from otel_trajeval.cli.bench import bench
 from otel_trajeval.cli.calibrate import calibrate
 from otel_trajeval.cli.compare import compare
 from otel_trajeval.cli.diagnose import diagnose
+from otel_trajeval.cli.help import PlainCommand
 from otel_trajeval.cli.inspect import inspect
 from otel_trajeval.cli.label import label
 from otel_trajeval.cli.output import BAD_INPUT, complain, write
@@ -29,7 +30,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command in (diagnose, inspect, serve, ui, report, compare, label, calibrate, purge, bench):
-    app.command()(command)
+    app.command(cls=PlainCommand)(command)
 app.add_typer(issues.app, name="issues")
 app.add_typer(rules.app, name="rules")
 

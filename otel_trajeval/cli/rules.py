@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Context, Exit, Option, Typer
 
 from otel_trajeval.cli import options
+from otel_trajeval.cli.help import PlainCommand
 from otel_trajeval.cli.output import (
     JUDGE_FAILED,
     Problems,
@@ -32,7 +33,7 @@ MaxCalls = Annotated[int, Option(min=1, metavar="N", help="The most model calls 
 ChunkTokens = Annotated[int, Option(min=1000, metavar="N", help="About how many tokens of outputs go in one call.")]
 
 
-@app.command()
+@app.command(cls=PlainCommand)
 def mine(
     context: Context,
     paths: options.Paths,
@@ -45,7 +46,10 @@ def mine(
     config: options.Config = None,
     assignments: options.Assignments = None,
 ) -> None:
-    """Group the runs' outputs, and add rules for their failures to a profile. With no model, draft them."""
+    """Add rules to a profile for the failures in past runs.
+
+    The runs' outputs are grouped first. With no model, the rules are only drafted.
+    """
     from otel_trajeval.mining import ProfileBuilder, RuleTrial, cluster, draft, profile_text, remember, starting_point
     from otel_trajeval.signals import load_profile
 
@@ -73,7 +77,7 @@ def mine(
         raise Exit(JUDGE_FAILED)
 
 
-@app.command()
+@app.command(cls=PlainCommand)
 def check(
     context: Context,
     paths: options.Paths,
@@ -82,7 +86,10 @@ def check(
     config: options.Config = None,
     assignments: options.Assignments = None,
 ) -> None:
-    """Show what a profile matches, and how much of the traffic is unlike what it was mined on."""
+    """Show what a profile matches.
+
+    It also shows how much of the traffic is unlike what the profile was mined on.
+    """
     from otel_trajeval.mining import coverage, coverage_sections
     from otel_trajeval.reports import for_terminal
     from otel_trajeval.signals import load_profile

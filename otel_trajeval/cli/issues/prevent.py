@@ -30,7 +30,10 @@ def rule(
     config: options.Config = None,
     assignments: options.Assignments = None,
 ) -> None:
-    """Have a model propose a policy rule, try it on the stored runs, and offer it as a diff."""
+    """Have a model propose a policy rule for an issue.
+
+    The rule is tried on the stored runs, and offered as a diff.
+    """
     from otel_trajeval.issues.rules import accept_rule, propose_rule
 
     settings = options.settings_from(context.params)
