@@ -1,16 +1,16 @@
 """Reads the runs in whatever a user names: files, stores, backends' addresses and objects in memory."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from otel_trajeval.annotate import is_marker
 from otel_trajeval.errors import ConfigError, InputError
-from otel_trajeval.model import APPROVAL, Evaluation, Record
+from otel_trajeval.model import Evaluation
 from otel_trajeval.settings import Settings
 from otel_trajeval.sources import SOURCES, LoadedRun, Objects, OnProblem, OnWarning, RunFilter, Source, is_backend
 from otel_trajeval.sources.inputs import Kinds
+from otel_trajeval.sources.turns import in_doubt, looking_back
 from otel_trajeval.util.text import counted
 
 if TYPE_CHECKING:
@@ -43,21 +43,24 @@ def read_runs(
     """Yield the wanted runs in one input or in any iterable of inputs. The callbacks are those of `Source.runs`."""
     sources: Kinds = {partial(_backend_runs, wanted): is_backend, **SOURCES}
     unmatched, timeless, others, kept = dict.fromkeys(wanted.trace_ids), 0, 0, 0
-    begun: set[str] = set()
+    whole: dict[str, bool] = {}
     for run in Objects(value, settings, sources).runs(on_problem, on_warning):
-        named = wanted.ids_of(run.trajectory)
-        if wanted.trace_ids and not named:
-            continue
+        named, (start_ns, end_ns) = wanted.ids_of(run.trajectory), _times(run)
         for each in named:
             unmatched.pop(each, None)
-        start_ns, end_ns = _times(run)
-        if start_ns is None and wanted.has_range:
-            timeless += 1
-        elif start_ns is not None and not wanted.overlaps(start_ns, end_ns or start_ns):
-            others += 1
-        else:
+        is_named = bool(named) or not wanted.trace_ids
+        is_in_range = not wanted.has_range if start_ns is None else wanted.overlaps(start_ns, end_ns or start_ns)
+        checked = run
+        if settings.has_policy and (wanted.since_ns or wanted.trace_ids):
+            # A backend that is asked for a trace by its id shows nothing of the turns before it.
+            is_alone = bool(wanted.trace_ids) and hasattr(run, "backend")
+            checked = in_doubt(run, whole.setdefault, may_begin=is_named and is_in_range and not is_alone)
+        if is_named and is_in_range:
             kept += 1
-            yield _in_doubt(run, begun) if settings.has_policy and (wanted.since_ns or wanted.trace_ids) else run
+            yield checked
+        elif is_named:
+            timeless += start_ns is None
+            others += start_ns is not None
     if timeless:
         on_warning(f"skipped {counted(timeless, 'run')} with no time, since a time range was given.")
     if others and not kept:
@@ -77,20 +80,6 @@ def with_labels_saved(
     return saving_labels(evaluated, settings, on_problem)
 
 
-def _in_doubt(run: LoadedRun, begun: set[str]) -> LoadedRun:
-    """Keep a call from being blamed for lacking an approval that may be in a turn which the filter left out.
-
-    `begun` collects the conversations whose first turn was read. An approval with no fields leaves the rule unchecked.
-    """
-    turn = run.trajectory
-    if not turn.conversation_id or turn.conversation_id in begun or run.verdicts:
-        return run
-    if not turn.earlier_steps:
-        begun.add(turn.conversation_id)
-        return run
-    return replace(run, trajectory=replace(turn, records=(Record(APPROVAL, {}), *turn.records)))
-
-
 def _times(run: LoadedRun) -> tuple[int | None, int | None]:
     """Return when a run began and ended. Its spans may reach further than its steps do."""
     if spans := [span for span in run.spans if not is_marker(span)]:
@@ -101,4 +90,4 @@ def _times(run: LoadedRun) -> tuple[int | None, int | None]:
 def _backend_runs(wanted: RunFilter, locations: Iterable[str], settings: Settings) -> Source:
     from otel_trajeval.backends.source import BackendRuns
 
-    return BackendRuns(list(locations), settings, wanted)
+    return BackendRuns(list(locations), settings, looking_back(wanted, settings))

@@ -12,7 +12,7 @@ from otel_trajeval.model import Evaluation, Span
 from otel_trajeval.otlp import Sender, SendError
 from otel_trajeval.settings import Settings
 from otel_trajeval.sources import LoadedRun
-from otel_trajeval.store import state_dir
+from otel_trajeval.store import oldest_kept_ns, state_dir
 
 _TIMEOUT_SECONDS = 10
 
@@ -71,9 +71,10 @@ class OtlpSink:
         key, now_ns = (str(self._sender.destination()), *(marker.span_id for marker in markers)), time.time_ns()
         # Without a place to keep the time, the verdict is still worth sending.
         with suppress(InputError, OSError):
-            self._times = self._times or TraceIndex((self._settings.data_dir or state_dir()) / "exported.sqlite")
-            now_ns = self._times.recall(key) or now_ns
-            self._times.remember(key, now_ns)
+            if not self._times:
+                self._times = TraceIndex((self._settings.data_dir or state_dir()) / "exported.sqlite")
+                self._times.forget_below(oldest_kept_ns(self._settings.retention_days))
+            now_ns = self._times.keep_first(key, now_ns)
         return stamp_late(markers, beside_trace=False, now_ns=now_ns)
 
     def _unsent(self, spans: list[Span]) -> list[Span]:

@@ -7,21 +7,22 @@ range, a page at a time. It finds what a poll cannot: a trace that came or grew 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice, takewhile
 from pathlib import Path
 
 from otel_trajeval.backends.base import Backend, ListedTrace
 from otel_trajeval.backends.http import BackendError
 from otel_trajeval.backends.index import Judged, Position, TraceIndex, short_hash
 from otel_trajeval.backends.pages import NoSuchProject
-from otel_trajeval.backends.ratings import save_later_label
+from otel_trajeval.backends.ratings import save_later_ratings
 from otel_trajeval.backends.scores import write_back
 from otel_trajeval.backends.sink import KEPT, write
-from otel_trajeval.backends.source import SECOND_NS, Reading, listing
+from otel_trajeval.backends.source import SECOND_NS, Reading, listing, span_times
 from otel_trajeval.errors import InputError
 from otel_trajeval.model import Evaluation, JudgeRun, Trajectory, Verdict, content_fingerprint
 from otel_trajeval.settings import Settings
 from otel_trajeval.sources import LoadedRun, OnProblem, OnWarning, RunFilter
+from otel_trajeval.sources.turns import in_doubt, looking_back
 from otel_trajeval.store import state_dir
 from otel_trajeval.util.json import fingerprint
 
@@ -38,8 +39,12 @@ Evaluate = Callable[[Iterable[LoadedRun]], Iterator[Evaluated]]
 
 
 def for_following(settings: Settings) -> Settings:
-    """Give the judge's replies somewhere to be kept, so that a run is not paid for again after a kill."""
-    return settings if settings.data_dir or settings.store else settings.model_copy(update={"data_dir": state_dir()})
+    """Give the judge's replies and the approvals somewhere to be kept, so that a restart loses neither."""
+    if settings.data_dir or (settings.store and not settings.has_policy):
+        return settings
+    # A store has the verdicts, and so the replies need no second place.
+    caches = settings.judge_cache and not settings.store
+    return settings.model_copy(update={"data_dir": state_dir(), "judge_cache": caches})
 
 
 class Follower:
@@ -67,7 +72,8 @@ class Follower:
         if (earlier := self._index.position()) and earlier.since_ns <= since_ns:
             self._read_ns = earlier.read_ns
             since_ns = min(since_ns, max(earlier.since_ns, earlier.read_ns - self._overlap_ns))
-        self._wanted = RunFilter(since_ns)
+        self._since_ns = since_ns
+        self._wanted = looking_back(RunFilter(since_ns), backend.settings)
         self._stamps: dict[str, str] = {}
         self._review: Iterator[Sequence[ListedTrace]] | None = None
         self._review_at = 0.0
@@ -75,6 +81,8 @@ class Follower:
         self._told: dict[str, float] = {}
         self._write_at: dict[str, float] = {}
         """When to try again each run whose verdict the backend refused."""
+        self._useless: dict[tuple[str, int], Evaluation] = {}
+        """The unwritten verdicts whose judge's reply was of no use. No cache has those, so they would be paid again."""
         self._is_stopped = False
 
     @property
@@ -117,7 +125,7 @@ class Follower:
         self._failures = self._failures + 1 if reading.unread else 0
         if not 0 < self._failures <= _MOST_FAILURES:
             self._read_ns = max(min([began_ns, *reading.waiting.values()]), 1)
-            self._index.set_position(Position(self._wanted.since_ns or 0, self._read_ns))
+            self._index.set_position(Position(self._since_ns, self._read_ns))
 
     def review(self, evaluate: Evaluate) -> Iterator[Evaluated]:
         """Judge what is new in the next page of the whole range."""
@@ -147,7 +155,16 @@ class Follower:
     def _judge(
         self, reading: Reading, pages: Iterable[Sequence[ListedTrace]], evaluate: Evaluate
     ) -> Iterator[Evaluated]:
-        for run, evaluation in evaluate(self._new(reading, pages)):
+        paid: list[Evaluated] = []
+
+        def unpaid() -> Iterator[LoadedRun]:
+            for run in self._new(reading, pages):
+                if evaluation := self._useless.get(_key(run.trajectory)):
+                    paid.append((run, evaluation))
+                else:
+                    yield run
+
+        for run, evaluation in chain(evaluate(unpaid()), paid):
             earlier = self._index.judged(run.trajectory.id)
             least = earlier.revision + _has_changed(run.trajectory, earlier) if earlier else 1
             verdict = replace(evaluation.verdict, revision=max(evaluation.verdict.revision, least))
@@ -158,17 +175,27 @@ class Follower:
             self._note(run.trajectory, verdict)
 
     def _new(self, reading: Reading, pages: Iterable[Sequence[ListedTrace]]) -> Iterator[LoadedRun]:
-        for run in reading.runs(pages):
-            if self._is_stopped:
-                return
+        for run in self._in_range(reading.runs(pages)):
             earlier = self._index.judged(run.trajectory.id)
             is_due = earlier and earlier.retry_ns is not None and earlier.retry_ns <= time.time_ns()
             if earlier and not is_due and not _has_changed(run.trajectory, earlier):
-                self._take_label(run)
+                self._take_ratings(run)
             elif time.monotonic() < self._write_at.get(run.trajectory.id, 0):
-                reading.waiting |= {span.trace_id: span.start_ns for span in run.spans}
+                reading.wait_for(run.spans)
             else:
                 yield run
+
+    def _in_range(self, runs: Iterable[LoadedRun]) -> Iterator[LoadedRun]:
+        """Leave out the runs before the range, which are read only to see which conversations it cuts."""
+
+        def is_whole(conversation_id: str, answer: bool) -> bool:
+            return bool(self._index.keep_first(("whole", conversation_id), answer or not self._since_ns))
+
+        for run in takewhile(lambda _: not self._is_stopped, runs):
+            is_wanted = span_times(run.spans)[1] >= self._since_ns
+            checked = in_doubt(run, is_whole, may_begin=is_wanted) if self._backend.settings.has_policy else run
+            if is_wanted:
+                yield checked
 
     def _note(self, run: Trajectory, verdict: Verdict) -> None:
         judge = verdict.judge
@@ -178,11 +205,11 @@ class Follower:
         if run.feedback:
             self._index.remember(("feedback", run.id), short_hash(run.feedback))
 
-    def _take_label(self, run: LoadedRun) -> None:
-        """Store a label that a person gave after a model judged the run. The model is not paid to read it again."""
+    def _take_ratings(self, run: LoadedRun) -> None:
+        """Store what people said after a model judged the run. The model is not paid to read it again."""
         key, said = ("feedback", run.trajectory.id), short_hash(run.trajectory.feedback)
         if run.trajectory.feedback and self._index.recall(key) != said:
-            save_later_label(run, self._backend.settings)
+            save_later_ratings(run, self._backend.settings)
             self._index.remember(key, said)
 
     def _write(self, reading: Reading, run: LoadedRun, evaluation: Evaluation) -> bool:
@@ -193,14 +220,14 @@ class Follower:
                 self._on_warning(f"run {run_id} {KEPT}")
         except BackendError as error:
             self._tell(BackendError(f"the verdict on run {run_id} was not written: {error}", error.status))
-            reading.waiting |= {span.trace_id: span.start_ns for span in run.spans}
-            # A reply that was of no use is not cached, so it would be paid for at each try.
+            reading.wait_for(run.spans)
             if evaluation.verdict.judge.failed and not _was_unreached(evaluation.verdict.judge):
-                return True
+                self._useless[_key(run.trajectory)] = evaluation
             if not error.may_pass:
                 self._write_at[run_id] = time.monotonic() + RETRY_SECONDS
             return False
         self._write_at.pop(run_id, None)
+        self._useless.pop(_key(run.trajectory), None)
         return True
 
     def _tell(self, error: InputError) -> None:
@@ -223,13 +250,17 @@ def _state_file(backend: Backend, writes_back: bool) -> Path:
     """Name the file after what is asked for, so that another judge or destination starts afresh."""
     settings = backend.settings
     asked = [str(backend.address), settings.judge, settings.store and str(settings.store.resolve()), writes_back]
-    return (settings.data_dir or settings.store or state_dir()) / f"follow-{fingerprint(asked)}.sqlite"
+    return (settings.store or settings.data_dir or state_dir()) / f"follow-{fingerprint(asked)}.sqlite"
 
 
 def _content(run: Trajectory, *, is_paid: bool) -> int:
     """Hash what was read of a run. Once a model has been paid for it, new feedback is no reason to judge it again."""
     read = replace(run, feedback="") if is_paid else run
     return short_hash((content_fingerprint(read), run.coverage, run.steps_lost, run.error, is_paid))
+
+
+def _key(run: Trajectory) -> tuple[str, int]:
+    return run.id, _content(run, is_paid=False)
 
 
 def _has_changed(run: Trajectory, earlier: Judged) -> bool:

@@ -86,6 +86,17 @@ class TraceIndex:
             (number for (number,) in self._rows("SELECT content FROM runs WHERE id = ?", short_hash(key))), None
         )
 
+    def keep_first(self, key: tuple[str, ...], number: int) -> int:
+        """Return the number that is kept under a key, which is this one if there was none."""
+        if (kept := self.recall(key)) is not None:
+            return kept
+        self.remember(key, number)
+        return number
+
+    def forget_below(self, number: int) -> None:
+        """Delete the smaller numbers, from a file that keeps only times."""
+        self._rows("DELETE FROM runs WHERE content < ?", number)
+
     def position(self) -> Position | None:
         return next(map(Position._make, self._rows("SELECT since_ns, read_ns FROM position")), None)
 

@@ -83,14 +83,15 @@ def saving_labels(
         yield run, evaluation
 
 
-def save_later_label(run: LoadedRun, settings: Settings) -> None:
-    """Put a run's label on the verdict that the store has from before the run was rated. Raises InputError."""
-    if settings.store and isinstance(run, PulledRun) and run.label:
-        with closing(Store(settings)) as store:
-            verdicts = store.verdicts_on(run.trajectory.id)
-        if latest := max(reversed(verdicts), key=lambda verdict: verdict.revision, default=None):
-            redacted = Redactor(settings.for_service(run.trajectory.service)).redact(run.trajectory).trajectory
-            _save(run, latest.fingerprints["run"], redacted.feedback, settings)
+def save_later_ratings(run: LoadedRun, settings: Settings) -> None:
+    """Put a run's feedback and label with the verdict that was stored before it was rated. Raises InputError."""
+    if not settings.store:
+        return
+    feedback = Redactor(settings.for_service(run.trajectory.service)).redact(run.trajectory).trajectory.feedback
+    with closing(Store(settings)) as store:
+        latest = store.set_feedback(run.trajectory.id, feedback)
+    if latest and isinstance(run, PulledRun) and run.label:
+        _save(run, latest.fingerprints["run"], feedback, settings)
 
 
 def _save(run: PulledRun, content: str, redacted_feedback: str, settings: Settings) -> None:

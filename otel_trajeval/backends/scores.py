@@ -53,11 +53,12 @@ class WriteBack:
     def gives_way_to(self, held: Mapping[str, object]) -> bool:
         """Whether the verdict that a backend holds must stay, because this one knows less. `held` is its metadata.
 
-        Only a policy takes back a violation. Without a model's answer, a verdict replaces a model's only if the run has
-        grown or a policy now finds something else.
+        Only a policy that could check the rule takes back a violation. Without a model's answer, a verdict replaces a
+        model's only if the run has grown or a policy now finds something else.
         """
         own = self.metadata
-        if held.get("violated") and not self.has_policy and self.scores[0].label != "fail":
+        cleared = _rules(held.get("violated")) - _rules(own.get("violated"))
+        if cleared and (not self.has_policy or cleared & _rules(own.get("unchecked"))):
             return True
         has_grown = int(own["steps"]) > int(str(held.get("steps", own["steps"])))
         policy_differs = self.has_policy and any(held.get(key) != own.get(key) for key in ("violated", "unchecked"))
@@ -111,6 +112,10 @@ def _metadata(evaluation: Evaluation) -> dict[str, str]:
     }
     # Langfuse gives back only so much of a value.
     return {name: attribute_text(fact if name == "run" else fact[:150]) for name, fact in facts.items() if fact}
+
+
+def _rules(listed: object) -> set[str]:
+    return set(str(listed).split(", ")) if listed else set()
 
 
 def _named_spans(evaluation: Evaluation) -> list[Span]:

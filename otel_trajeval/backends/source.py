@@ -134,6 +134,10 @@ class Reading:
             self.is_cut_short = True
             self._fail(error, f"Some of the {len(self._put_off)} traces that are parts of longer runs were not read.")
 
+    def wait_for(self, spans: Sequence[Span]) -> None:
+        """Note that the traces of these spans must be read again."""
+        self.waiting |= dict.fromkeys((span.trace_id for span in spans), span_times(spans)[0])
+
     def left_out(self) -> str:
         """Say which traces were read and are no runs."""
         parts = (f"{counted(count, 'trace')} {reason}" for reason, count in self._skipped.items())
@@ -148,13 +152,14 @@ class Reading:
         links = {trace_id: _links(spans, self._settings) for trace_id, spans in page.traces.items()}
         self._index.link({trace_id: keys for trace_id, (keys, _) in links.items()})
         # A run may use an approval that an earlier one recorded, so they go oldest first.
-        for trace_id, spans in sorted(page.traces.items(), key=lambda item: _times(item[1])):
-            if spans and not self._wanted.overlaps(*_times(spans)):
+        for trace_id, spans in sorted(page.traces.items(), key=lambda item: span_times(item[1])):
+            start_ns, end_ns = span_times(spans)
+            if spans and not self._wanted.overlaps(start_ns, end_ns):
                 continue
             self._trace_count += 1
-            self._reached_ns = max(self._reached_ns, _times(spans)[0])
+            self._reached_ns = max(self._reached_ns, start_ns)
             if links[trace_id][1] or self._may_be_out_of_turn(spans):
-                self._put_off[trace_id] = _times(spans)[0], trace_id in page.running
+                self._put_off[trace_id] = start_ns, trace_id in page.running
             elif spans:
                 yield from self._runs_in(page, [trace_id])
             elif trace_id in page.running:
@@ -189,7 +194,7 @@ class Reading:
 
     def _runs_in(self, page: Page, group: list[str]) -> Iterator[PulledRun]:
         """Read traces together. The first was listed, and the others may be here only to complete a run."""
-        traces = sorted((page.traces[trace_id] for trace_id in group), key=_times)
+        traces = sorted((page.traces[trace_id] for trace_id in group), key=span_times)
         found = list(runs_with_spans([span for spans in traces for span in spans], (), self._settings))
         if not found and not self._waits(page, group[:1]):
             self._skipped["with no agent's steps"] += 1
@@ -212,13 +217,14 @@ class Reading:
 
     def _waits(self, page: Page, trace_ids: Collection[str]) -> bool:
         """Whether a run may yet grow, going by its latest trace. If so, its traces are noted as waiting."""
-        latest = max(trace_ids, key=lambda trace_id: _times(page.traces[trace_id])[1])
+        latest = max(trace_ids, key=lambda trace_id: span_times(page.traces[trace_id])[1])
         spans = page.traces[latest]
         # A clock that is far ahead must not make a run wait for ever.
-        quiet = abs(time.time_ns() - _times(spans)[1]) / SECOND_NS
+        quiet = abs(time.time_ns() - span_times(spans)[1]) / SECOND_NS
         if quiet >= self._patience(spans, is_running=latest in page.running):
             return False
-        self.waiting |= {trace_id: _times(page.traces[trace_id])[0] for trace_id in trace_ids}
+        for trace_id in trace_ids:
+            self.wait_for(page.traces[trace_id])
         return True
 
     def _patience(self, spans: Sequence[Span], *, is_running: bool) -> float:
@@ -263,7 +269,8 @@ class Reading:
         self._on_problem(error)
 
 
-def _times(spans: Sequence[Span]) -> tuple[int, int]:
+def span_times(spans: Sequence[Span]) -> tuple[int, int]:
+    """Return when the spans began and ended, leaving out our markers."""
     own = [span for span in spans if not is_marker(span)]
     return min((span.start_ns for span in own), default=0), max((span.end_ns for span in own), default=0)
 

@@ -314,6 +314,22 @@ class Store:
             held = self._read(database, trajectory_id, run, f"NOT {expired(database)}")
         return [restated(found.verdict) for found in held]
 
+    def set_feedback(self, trajectory_id: str, feedback: str) -> Verdict | None:
+        """Keep redacted feedback with a run that was judged without it. Returns its latest verdict, which stands."""
+        verdicts = self.verdicts_on(trajectory_id)
+        if not (latest := max(reversed(verdicts), key=lambda verdict: verdict.revision, default=None)):
+            return None
+        key = well_formed(trajectory_id), latest.fingerprints["run"], latest.fingerprints["evaluation"]
+        try:
+            with self._database as database:
+                [row] = database.execute(f"SELECT max(id) FROM verdicts WHERE {_SAME_VERDICT}", key).fetchone()
+                trajectory = EvidenceReader(database, self._cipher).trajectory(row)
+            if trajectory:
+                self.save(Evaluation(replace(trajectory, feedback=feedback), latest))
+        except (sqlite3.Error, ValueError) as error:
+            raise InputError(f"the feedback on run {trajectory_id} was not stored ({error}).") from None
+        return latest
+
     def bring_forward(self, trajectory_id: str, *, run: str, evaluation: str) -> None:
         """Mark a reused verdict as its run's latest. It expires with the verdict that was the latest."""
         key = well_formed(trajectory_id), run, evaluation

@@ -12,7 +12,7 @@ import pytest
 from otel_trajeval import Evaluator, InputError
 from otel_trajeval.backends import follow, http, open_backend
 from otel_trajeval.settings import load_settings
-from otel_trajeval.store import read_labels
+from otel_trajeval.store import read_labels, stored_runs
 from tests.support.backend import eventually
 from tests.support.command import json_lines, trajeval
 from tests.support.model_server import ModelServer, Reply, judgement
@@ -131,6 +131,17 @@ def test_a_later_rating_is_a_label_and_costs_no_second_call(phoenix, tmp_path):
     assert label.failed and "Wrong card" in label.note and "4111" not in label.note
 
 
+def test_a_later_thumbs_down_is_kept_with_the_stored_run_and_costs_no_second_call(phoenix, tmp_path):
+    [trace_id] = arrive(phoenix, refund_trace())
+    with ModelServer() as model, following(phoenix, store=tmp_path, **judged_by(model)) as step:
+        [judged] = step()
+        phoenix.rate("user_feedback", "negative", "Not 4111 1111 1111 1111", trace_id=trace_id)
+        assert (step("review"), step("review"), len(model.requests)) == ([], [], 1)
+    [(run, verdicts)] = stored_runs(tmp_path, load_settings(None))
+    assert run.feedback.startswith("user_feedback: negative. Not [card") and list(verdicts) == [judged]
+    assert read_labels(tmp_path, load_settings(None)) == []
+
+
 def test_a_verdict_that_was_refused_is_written_after_a_restart(phoenix):
     arrived = arrive(phoenix, refund_trace(ago=5000))
     phoenix.fault = lambda request: request.method == "POST" and (422, "no")
@@ -142,12 +153,14 @@ def test_a_verdict_that_was_refused_is_written_after_a_restart(phoenix):
         assert ids(step()) == [target for target, _ in phoenix.written()] == arrived
 
 
-def test_a_useless_reply_is_paid_for_once_while_nothing_can_be_written(phoenix):
-    arrive(phoenix, refund_trace())
+def test_a_useless_reply_is_paid_for_once_and_written_when_the_backend_is_back(phoenix):
+    [trace_id] = arrive(phoenix, refund_trace())
     phoenix.fault = lambda request: request.method == "POST" and (503, "down")
     with ModelServer(Reply("No JSON.")) as model, following(phoenix, **judged_by(model)) as step:
-        step(), step(), step()
-    assert len(model.requests) == 1
+        assert (step(), step()) == ([], [])
+        phoenix.fault = lambda _: None
+        assert (ids(step()), step()) == ([trace_id], [])
+    assert (len(model.requests), phoenix.written()) == (1, {(trace_id, "trajeval.outcome"): "not_evaluated"})
 
 
 def test_a_run_whose_judge_could_not_be_reached_is_tried_again(phoenix, monkeypatch):

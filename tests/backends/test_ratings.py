@@ -6,12 +6,12 @@ import pytest
 
 from otel_trajeval import evaluate_many
 from otel_trajeval.backends import Rating
-from otel_trajeval.backends.ratings import label_of
+from otel_trajeval.backends.ratings import label_of, with_feedback
 from otel_trajeval.settings import Settings
 from otel_trajeval.store import read_labels, save_labels
 from tests.support.command import json_lines, trajeval
 from tests.support.scripted_phoenix import ScriptedPhoenix, refund_trace
-from tests.support.spans import read, span
+from tests.support.spans import agent, chat, read, said, span
 
 
 def test_only_what_people_said_becomes_feedback():
@@ -24,6 +24,23 @@ def test_only_what_people_said_becomes_feedback():
         [run] = json_lines(trajeval("inspect", phoenix.address, "--format", "json").stdout)
 
     assert run["feedback"] == "helpful on step 3: 0\nuser_feedback: negative. That is too much!"
+
+
+def test_a_yes_is_a_thumbs_up_only_under_a_name_that_says_so():
+    ratings = [Rating("a", "toxic", True), Rating("a", "user_feedback", True)]
+    assert with_feedback(read(*refund_trace()), ratings).feedback == "toxic: yes\nuser_feedback: yes (thumbs up)"
+
+
+def test_a_rating_of_a_trace_with_several_runs_labels_none_and_one_of_a_run_labels_that(tmp_path):
+    agents = [agent("clerk", at) for at in (10, 400)]
+    chats = [chat(top.start_ns / 1e9, top, [said("user", top.span_id)], said("assistant", "Hi.")) for top in agents]
+    with ScriptedPhoenix([*chats, *agents]) as phoenix:
+        phoenix.rate("review", "fail", trace_id=agents[0].trace_id)
+        _, second = evaluate_many(phoenix.address, store=tmp_path, root_selector="invoke_agent clerk")
+        assert read_labels(tmp_path, Settings()) == []
+        phoenix.rate("review", "fail", span_id=agents[1].span_id)
+        list(evaluate_many(phoenix.address, store=tmp_path, root_selector="invoke_agent clerk"))
+    assert [label.trajectory_id for label in read_labels(tmp_path, Settings())] == [second.trajectory_id]
 
 
 def test_a_persons_fail_is_a_redacted_label_and_our_own_outcome_never_is(tmp_path):

@@ -2,12 +2,15 @@
 
 import io
 import json
+import time
 
 import pytest
 
-from otel_trajeval import InputError, evaluate_many
+from otel_trajeval import Evaluator, InputError, evaluate_many
 from otel_trajeval.backends import http, jaeger, open_backend
+from otel_trajeval.backends.scores import write_back
 from otel_trajeval.settings import Settings
+from tests.support.backend import Answer, Backend
 from tests.support.command import trajeval
 from tests.support.model_server import judgement
 from tests.support.paths import EXAMPLES
@@ -87,6 +90,16 @@ def test_a_verdict_that_knows_less_replaces_none(earlier, later, outcome, tmp_pa
     assert phoenix.written()[trace[0].trace_id, "trajeval.outcome"] == outcome
 
 
+def test_a_models_fail_and_then_its_pass_leave_a_violation_standing(tmp_path):
+    (tmp_path / "policy").write_text("tools: {issue_refund: {forbidden: true}}")
+    with ScriptedPhoenix(refund_trace()) as phoenix:
+        list(evaluate_many(phoenix.address, write_back=True, policy=tmp_path / "policy"))
+        violated = phoenix.written()
+        for judge in (judge_that_says(4), judge_that_says()):
+            list(evaluate_many(phoenix.address, write_back=True, judge=judge))
+    assert phoenix.written() == violated and "policy_violation" in violated.values()
+
+
 def test_what_is_written_back_is_redacted():
     secret = "sk-ant-api03-" + "Zx9Qw8Er7Ty6Ui5Op4As3Df2Gh1Jk0Lz" * 2
 
@@ -142,3 +155,38 @@ def test_a_jaeger_on_its_usual_port_is_written_to_on_its_usual_otlp_port(monkeyp
     monkeypatch.setattr(jaeger, "Sender", lambda url, _: named.append(url) or io.StringIO())
     open_backend("jaeger+http://[::1]:16686/ui/shop", Settings()).check_writable()
     assert named == ["http://[::1]:4318"]
+
+
+@pytest.fixture
+def to_jaeger(monkeypatch):
+    """An OTLP backend, and a function that writes a verdict there for a Jaeger that never shows it."""
+    trace = refund_trace()
+    monkeypatch.setattr(jaeger.Jaeger, "_trace", lambda *_: trace)
+    monkeypatch.setattr(jaeger, "ARRIVAL_SECONDS", 0)
+    with ScriptedPhoenix(trace) as source, Backend() as otlp, Evaluator() as evaluator:
+        [(_, evaluation)] = evaluator.evaluations(evaluator.read(source.address))
+        backend = open_backend(f"jaeger+{source.url}/shop?otlp={otlp.http_url}", Settings())
+
+        def refusal():
+            with pytest.raises(http.BackendError) as raised:
+                backend.write([write_back(evaluation, trace)])
+            return raised.value
+
+        yield otlp, refusal
+
+
+@pytest.mark.parametrize(("status", "may_pass"), [(503, True), (400, False)])
+def test_an_outage_of_jaegers_otlp_port_is_not_taken_for_a_refusal(to_jaeger, monkeypatch, status, may_pass):
+    otlp, refusal = to_jaeger
+    monkeypatch.setattr(jaeger, "_SEND_SECONDS", 1)
+    otlp.answer = lambda _: Answer(status)
+    assert refusal().may_pass == may_pass
+
+
+def test_after_markers_go_astray_no_more_are_sent_for_five_minutes(to_jaeger, monkeypatch):
+    otlp, refusal = to_jaeger
+    assert all("did not reach Jaeger" in str(refusal()) for _ in range(2)) and len(otlp.attempts) == 1
+    monotonic = time.monotonic
+    monkeypatch.setattr(time, "monotonic", lambda: monotonic() + 301)
+    refusal()
+    assert len(otlp.attempts) == 2

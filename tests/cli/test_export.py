@@ -33,3 +33,13 @@ def test_annotate_writes_on_the_original_span():
     spans, annotated, blamed_id = export("grpc", "--delivery", "annotate")
     assert sorted(span.span_id for span in spans) == recorded_ids()
     assert annotated.span_id == blamed_id
+
+
+def test_a_late_summary_is_sent_again_with_its_first_time_until_that_is_past_the_retention(tmp_path):
+    def sent_at(*more):
+        with_state = "--emit", "verdicts", "--data-dir", tmp_path, *more
+        assert trajeval("diagnose", TRACE, "--export", backend.http_url, *with_state).returncode == 0
+        return backend.verdicts[-1].start_ns
+
+    with Backend() as backend:
+        assert sent_at() == sent_at() < sent_at("--set", "retention_days=1e-12")

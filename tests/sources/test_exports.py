@@ -345,3 +345,10 @@ def test_counts_that_a_converter_rewrote_are_read_as_numbers(written_as):
     simulation["messages"][-1]["usage"] = {"prompt_tokens": written_as(30), "completion_tokens": written_as(4)}
 
     assert evaluate(results).to_dict() == evaluate(exports.tau2_results()).to_dict()
+
+
+@pytest.mark.parametrize(("count", "dropped"), [(127, 0), (128, 1), (129, 0)])
+def test_a_span_from_phoenix_with_as_many_events_as_the_sdk_keeps_may_have_lost_some(count, dropped):
+    record = exports.phoenix_rest()[0]
+    [span] = phoenix_spans(record | {"events": [{"name": "tick", "timestamp": record["start_time"]}] * count})
+    assert (len(span.events), span.dropped_events) == (count, dropped)
