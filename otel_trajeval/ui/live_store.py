@@ -27,7 +27,7 @@ from otel_trajeval.store import (
     with_trajectories,
 )
 from otel_trajeval.ui.overview import choices, describe_issue, entries_labelled, overview, statistics
-from otel_trajeval.ui.scope import Scope, UnknownRun, comparison
+from otel_trajeval.ui.scope import DeadLink, Scope, comparison
 from otel_trajeval.ui.search import SearchIndex, terms_in
 from otel_trajeval.util.text import one_line
 
@@ -116,7 +116,7 @@ class LiveStore:
     def trajectory(self, run: WeightedVerdict) -> Trajectory:
         [(_, trajectory)] = with_trajectories([run.entry], self._settings)
         if trajectory is None:
-            raise UnknownRun("This run has just been purged, or judged again. Reload the page.")
+            raise DeadLink("This run has just been purged, or judged again. Reload the page.")
         return trajectory
 
     def _current(self) -> _StoreState:
@@ -156,7 +156,11 @@ class LiveStore:
         }
 
     def _issue(self, held: _StoreState, query: Query) -> dict[str, Any]:
-        issue, wanted = held.whole.issues.get(query.get("id", "")), held.filter_in(query)
+        try:
+            issue = held.whole.issues.get(query.get("id", ""))
+        except InputError as error:
+            raise DeadLink(str(error)) from None
+        wanted = held.filter_in(query)
         listed = {described["id"]: described for described in held.overview(wanted)["issues"]}
         described = listed.get(issue.id) or describe_issue(replace(issue, runs=(), regressions=()), None)
         return {**described, "markdown": ticket(issue, self._settings)}
@@ -187,7 +191,7 @@ class LiveStore:
         scope = held.scope(Filter(judge=query.get("judge")))
         run = scope.find(query.get("key", ""))
         if (passing := scope.passing(run)) is None:
-            raise UnknownRun("No other run of this case passed. The attribute trajeval.case.id names a run's case.")
+            raise DeadLink("No other run of this case passed. The attribute trajeval.case.id names a run's case.")
         return comparison(self.trajectory(run), passing, self.trajectory(passing))
 
 

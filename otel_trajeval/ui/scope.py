@@ -18,8 +18,8 @@ UNGROUPED = "ungrouped"
 _LINE_CHARS = 300
 
 
-class UnknownRun(InputError):
-    """A link names no run, or several."""
+class DeadLink(InputError):
+    """A link names no run or issue, or several runs."""
 
 
 class Scope:
@@ -53,13 +53,13 @@ class Scope:
         return runs
 
     def find(self, key: str) -> WeightedVerdict:
-        """Return the run that a key or a bare id names. A key outlasts revisions. Raises UnknownRun."""
+        """Return the run that a key or a bare id names. A key outlasts revisions. Raises DeadLink."""
         name = key.rpartition("@")[0]
         runs = [run for run in self._by_id.get(name, ()) if key in keys_of(run)] or self._by_id.get(key, [])
         if len(runs) > 1:
-            raise UnknownRun(f"{len(runs):,} runs have the id {one_line(key, 80)}. Search for it, and choose one.")
+            raise DeadLink(f"{len(runs):,} runs have the id {one_line(key, 80)}. Search for it, and choose one.")
         if not runs:
-            raise UnknownRun(f"There is no run {one_line(key, 80)}. It may have expired, or have been purged.")
+            raise DeadLink(f"There is no run {one_line(key, 80)}. It may have expired, or have been purged.")
         return runs[0]
 
     def passing(self, run: WeightedVerdict) -> WeightedVerdict | None:

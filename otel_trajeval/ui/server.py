@@ -25,7 +25,7 @@ from otel_trajeval.settings import Settings
 from otel_trajeval.ui.actions import Actions, LabelConflict
 from otel_trajeval.ui.assets import asset, asset_names, content_policy
 from otel_trajeval.ui.live_store import LiveStore
-from otel_trajeval.ui.scope import UnknownRun
+from otel_trajeval.ui.scope import DeadLink
 from otel_trajeval.util.json import dumps
 
 logger = logging.getLogger(__name__)
@@ -135,7 +135,7 @@ class PageServer:
         except LabelConflict as error:
             response = _error(409, str(error), **error.found)
         except TrajevalError as error:
-            response = _error(404 if isinstance(error, UnknownRun) else 400, str(error))
+            response = _error(404 if isinstance(error, DeadLink) else 400, str(error))
         except Exception as error:
             logger.warning("the page could not answer a request: %s", describe(error))
             response = _error(500, f"The server failed with {describe(error)}. Try again.")

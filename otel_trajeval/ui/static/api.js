@@ -4,9 +4,11 @@
 /** What the server says of itself and its store. main.js keeps it up to date. */
 const server = {};
 
-/** The store's path, as a shell needs it. */
-const storeArgument = () =>
-  /^[\w./:-]+$/.test(server.store) ? server.store : `'${server.store.replaceAll("'", "'\\''")}'`;
+/** The store's path, as a shell needs it. An export does not give it away. */
+function storeArgument() {
+  const path = server.store || "STORE";
+  return /^[\w./:-]+$/.test(path) ? path : `'${path.replaceAll("'", "'\\''")}'`;
+}
 
 /** What this browser remembers. Where storage is forbidden, it lasts as long as the page. */
 const memory = (() => {
@@ -17,11 +19,12 @@ const memory = (() => {
   }
 })();
 
-function takeToken() {
+/** Keep the token that is in the address, and put the `next` address in its place. */
+function takeToken(next) {
   const [, token] = location.hash.match(/^#token=(.+)/) ?? [];
   if (!token) return;
   memory.trajevalToken = new URLSearchParams(`token=${token.replaceAll("+", "%2B")}`).get("token");
-  rewrite("#/issues");
+  rewrite(next);
 }
 
 /** Throws an error with a sentence to show, the `status`, and the server's `answer`. */

@@ -87,6 +87,12 @@ function textsOf(step, generous) {
   return [parts.length > 0 && html("div", { class: "call" }, parts), !isCall && step.output && text("output", false)];
 }
 
+/** In the review queue, a click anywhere on a step's first line marks the step. */
+function pressFaultButton({ target, currentTarget }) {
+  if (target.closest(".in-review") && !target.closest("button") && getSelection().isCollapsed)
+    currentTarget.querySelector(".fault")?.click();
+}
+
 function stepOf(step, reading) {
   const id = step.step_id;
   const failures = reading.failures.get(id) ?? [];
@@ -112,7 +118,7 @@ function stepOf(step, reading) {
       { class: "said" },
       html(
         "div",
-        { class: "who" },
+        { class: "who", onclick: pressFaultButton },
         whoOf(step, reading),
         marksOf(step, reading, failures),
         html(

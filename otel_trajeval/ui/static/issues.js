@@ -34,7 +34,7 @@ function totalsOf({ summary, review }) {
       "fail",
     ),
     tile("Not evaluated", outcomes.not_evaluated, { outcome: "not_evaluated" }, "left out of rates", "not_evaluated"),
-    tile("To review", review.waiting, { review: "waiting" }, `${figure(review.labelled)} labelled`),
+    tile("To review", review.waiting, { review: "waiting" }, `of ${figure(summary.needs_review)} marked`),
   );
 }
 

@@ -31,9 +31,9 @@ function labelText({ failed, step_ids: ids, category, note: text }) {
 }
 
 /** `next` is the address to go on to once the label is saved. */
-function labelForm({ row, verdict, label, label_tag: seen }, next) {
+function labelForm({ row, opened, verdict, label, label_tag: seen }, next) {
   // The draft keeps the tag of the label that it began from, by which the server sees that someone else came between.
-  const draft = draftOf(`label ${row.key}`, {
+  const draft = draftOf(`label ${opened}`, {
     tag: seen,
     step: String(label?.step_ids[0] ?? ""),
     category: label?.category ?? "",
@@ -104,7 +104,7 @@ function labelForm({ row, verdict, label, label_tag: seen }, next) {
       html(
         "p",
         { "data-key": "theirs" },
-        conflict.label ? ["Theirs is ", labelText(conflict.label)] : "They removed the label.",
+        conflict.label ? ["Theirs is ", labelText(conflict.label)] : "It has no label now.",
         html("br"),
         "Choose again to replace it with yours.",
       ),

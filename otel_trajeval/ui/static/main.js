@@ -57,15 +57,14 @@ function draw({ delay = 0 } = {}) {
     const address = route();
     const isRefresh = history.state?.entry === shown.entry;
     const loaded = await load(address).catch((error) => {
-      if (error.status === 401) return { view: tokenScreen, stamp: null, isLocked: true };
-      // A screen that could not be brought up to date stays, with whatever was being read or typed on it.
-      return {
-        view: isRefresh && !shown.isLocked ? shown.view : () => errorScreen(error),
-        stamp: error.status < 500 ? server.stamp : null,
-      };
+      if (error.status === 401) return { view: tokenScreen, stamp: null, lockedAt: location.hash || "#/issues" };
+      // A screen that could not be brought up to date stays and is tried again, unless its subject has been purged.
+      if (isRefresh && !shown.lockedAt && error.status !== 404) return { isBehind: shown.stamp !== server.stamp };
+      return { view: () => errorScreen(error), stamp: error.status < 500 ? server.stamp : null };
     });
     if (newestDraw !== mine) return newestDraw;
-    Object.assign(shown, { isLocked: false, name: address.name }, loaded);
+    if (!loaded.lockedAt) drafts.delete("token");
+    Object.assign(shown, { lockedAt: null, isBehind: false, name: address.name }, loaded);
     drawMasthead(shown.overview);
     redraw();
     arrive();
@@ -96,15 +95,15 @@ function arrive() {
 /** The address has changed. */
 function navigate(options) {
   positions.set(shown.entry, { top: scrollY, link: document.activeElement.getAttribute("href") });
-  takeToken();
+  takeToken(shown.lockedAt ?? "#/issues");
   return draw(options);
 }
 
 async function follow() {
-  if (!document.hidden && !shown.isLocked) {
+  if (!document.hidden && !shown.lockedAt) {
     try {
       if ((await get("state")).stamp !== shown.stamp) await draw();
-      showConnection("pass", "Live");
+      shown.isBehind ? showConnection("fail", "Not up to date") : showConnection("pass", "Live");
     } catch (error) {
       showConnection("fail", "Not connected");
       if (error.status === 401) await draw();
@@ -137,5 +136,8 @@ if (memory.trajevalTheme) document.documentElement.dataset.theme = memory.trajev
 history.scrollRestoration = "manual";
 byId("theme").onclick = switchTheme;
 addEventListener("keydown", pressKey);
+// Another tab has been given the token of a server that started again.
+addEventListener("storage", () => shown.lockedAt && draw());
+addEventListener("beforeunload", (event) => [...drafts.values()].some(({ note }) => note) && event.preventDefault());
 addEventListener("hashchange", () => navigate());
 navigate().then(() => (EXPORT ? showConnection("neutral", "Read-only export") : follow()));

@@ -7,6 +7,9 @@ const QUEUES = [
 ];
 const QUEUE_FILTERS = { fail: { review: "unlabelled", outcome: "fail" }, all: { review: "unlabelled" } };
 
+/** The queue in the order first seen. Labelled runs stay in it, so that a reviewer can go back and mend a slip. */
+const visited = { queue: null, keys: [] };
+
 function progressOf({ labelled: count, agreement }, filters, waiting) {
   const share = ({ agreed, out_of: outOf }) =>
     outOf > 0 && `${percent(agreed / outOf)} (${figure(agreed)} of ${figure(outOf)})`;
@@ -25,9 +28,12 @@ async function reviewScreen(params, overview) {
   const keys = queue.runs.map((row) => row.key);
   const key = params.key ?? keys[0];
   const run = key && (await loadRun({ ...params, key }));
-  const place = keys.indexOf(run?.row.key);
+  const name = JSON.stringify([scope(), filters]);
+  Object.assign(visited, { queue: name, keys: [...new Set([...(visited.queue === name ? visited.keys : []), ...keys])] });
+  const place = visited.keys.indexOf(run?.row.key);
   const at = (other) => to("review", { queue: params.queue, key: other });
-  const [previous, next] = [keys[place - 1], keys[place + 1]].map((other) => other && at(other));
+  const waiting = visited.keys.slice(place + 1).find((other) => keys.includes(other));
+  const [previous, next] = [visited.keys[place - 1], waiting].map((other) => other && at(other));
   const choose = (event) => go(to("review", { queue: event.target.value }));
   return () => {
     // The address names the run, or one that arrives would take its place under the reviewer's hands.

@@ -5,7 +5,8 @@ let listed = [];
 
 /** Fetch a run, and the passing run beside it if the address asks for that. */
 async function loadRun({ key, judge, compare }) {
-  const run = await get("run", { key, judge });
+  // A revision changes the run's own key, so drafts are kept under the one in the address.
+  const run = { ...(await get("run", { key, judge })), opened: key };
   if (!compare || !run.passing) return run;
   const difference = await get("compare", { key, judge });
   return { ...run, difference, beside: await get("run", { key: difference.key, judge }) };
@@ -85,8 +86,8 @@ function conversationCard(run) {
   );
 }
 
-function moveForm({ row, issues: own }, issues) {
-  const draft = draftOf(`move ${row.key}`);
+function moveForm({ row, opened, issues: own }, issues) {
+  const draft = draftOf(`move ${opened}`);
   const others = issues.filter((issue) => isSameAgent(issue, row) && !own.some(({ id }) => id === issue.id));
   const isNew = draft.into === "new";
   const target = isNew ? { title: draft.title } : { into: draft.into };
@@ -110,7 +111,7 @@ function runBody(run, panels, issues = []) {
     run.verdict &&
       html(
         "div",
-        { class: "run", "data-key": run.row.key },
+        { class: `run in-${route().name}`, "data-key": run.opened },
         html(
           "section",
           { class: "stack panels", "aria-label": "What was found", tabindex: 0 },

@@ -310,6 +310,10 @@ def test_the_export_offers_no_way_to_change_anything(visit, site):
     assert reader.open("issue", id=issue).locator("main button").all_inner_texts() == ["Download a ticket"]
 
 
+def test_the_exports_commands_have_a_place_for_the_store(visit, site):
+    expect(visit(site.export.as_uri()).open("issues").locator("footer code")).to_contain_text("issues group STORE ")
+
+
 def test_the_theme_follows_the_system_until_it_is_switched(reader):
     def background(scheme):
         reader.page.emulate_media(color_scheme=scheme)
@@ -324,8 +328,8 @@ def test_the_theme_follows_the_system_until_it_is_switched(reader):
 
 
 @pytest.mark.parametrize(("theme", "viewport"), [("light", DESKTOP), ("dark", DESKTOP), ("light", PHONE)])
-def test_every_screen_fits_and_has_no_serious_fault_of_accessibility(visit, site, theme, viewport):
-    reader = visit(site.address, color_scheme=theme, viewport=viewport)
+def test_every_screen_fits_and_has_no_serious_fault_of_accessibility(visit, site, address, theme, viewport):
+    reader = visit(address, color_scheme=theme, viewport=viewport)
     screens = [
         *[("issues", {}), ("issue", {"id": site.ask("issues", "list")[0]["id"]}), ("runs", {"service": "lab"})],
         *[("run", {"key": "told"}), ("run", {"key": "wrong", "compare": 1}), ("review", {}), ("statistics", {})],

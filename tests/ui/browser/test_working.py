@@ -12,8 +12,10 @@ from examples.regression.agent import Session, order_for
 from otel_trajeval.settings import Settings
 from otel_trajeval.store import read_labels
 from otel_trajeval.ui import PageServer
+from tests.support.command import trajeval
 from tests.support.model_server import ModelServer
 from tests.support.page import DESKTOP, PHONE, Site, button, fact, tile
+from tests.support.receiver import free_port
 from tests.support.refund_issue import make_issue
 from tests.support.verdicts import failed, make_store, passed, violating
 
@@ -142,6 +144,63 @@ def test_a_save_that_fails_says_so_and_keeps_what_was_typed(visit, site, service
     expect(fact(page, "Labelled")).to_have_text("1")
     assert label_of(site, name) == (False, (), "Worth keeping")
     visitor.excuse("net::ERR_INTERNET_DISCONNECTED")
+
+
+def test_a_slip_in_the_queue_is_mended_by_going_back(visit, site, service):
+    first, second, _ = queue_up(site, service, failed, failed, failed)
+    page = visit(site.address).open("review", service=service)
+    page.keyboard.press("p")
+    expect(page.locator(".run-header code")).to_have_text(second)
+
+    page.keyboard.press("k")
+    expect(page.locator("#label")).to_contain_text("Pass")
+    page.locator("#step-3 .who b").first.click()
+    page.keyboard.press("f")
+
+    expect(page.locator(".run-header code")).to_have_text(second)
+    assert label_of(site, first) == (True, (3,), "")
+
+
+@pytest.mark.parametrize("is_new_tab", [False, True])
+def test_a_note_and_its_place_outlast_a_restart_of_the_server(visit, tmp_path, is_new_tab):
+    settings, listen = Settings(store=make_store(tmp_path, failed("one"))), f"127.0.0.1:{free_port()}"
+    with PageServer(settings, listen) as server:
+        visitor = visit(server.url)
+        page = visitor.enter()
+        page.goto(f"{visitor.base}#/run?key=one")
+        page.get_by_label("Note").fill("Worth keeping")
+
+    with PageServer(settings, listen) as server:
+        expect(page.locator("h1")).to_have_text("This page needs its token")
+        (visitor.context.new_page() if is_new_tab else page).goto(server.url)
+        expect(page.get_by_label("Note")).to_have_value("Worth keeping")
+        with page.expect_event("dialog") as asked:
+            page.close(run_before_unload=True)
+        asked.value.accept()
+    visitor.excuse("Failed to load resource")
+
+
+def test_a_note_outlasts_a_revision_of_its_run(visit, site, service):
+    make_store(site.store, failed(service, run="early", service=service))
+    page = visit(site.address).open("review", service=service, queue="all")
+    page.locator("textarea").fill("Worth keeping")
+
+    make_store(site.store, failed(service, run="late", service=service, revision=2))
+
+    expect(fact(page, "Revision")).to_have_text("2")
+    expect(page.locator("textarea")).to_have_value("Worth keeping")
+
+
+def test_a_run_that_is_purged_leaves_the_screen(visit, site, service):
+    name, _ = queue_up(site, service, failed, failed)
+    visitor = visit(site.address)
+    page = visitor.open("run", key=name)
+
+    assert trajeval("purge", site.store, "--trace", name).returncode == 0
+
+    expect(page.locator("main")).to_contain_text("may have expired, or have been purged")
+    expect(page.locator(".step")).to_have_count(0)
+    visitor.excuse("404")
 
 
 def test_of_two_people_labelling_one_run_the_second_is_told_and_loses_nothing(visit, site, service):
