@@ -180,7 +180,11 @@ class LiveStore:
     def _searched(self, runs: list[WeightedVerdict], text: str) -> list[WeightedVerdict]:
         if len(text) > MAX_SEARCH_CHARS:
             raise InputError(f"A search can have at most {MAX_SEARCH_CHARS} characters. Shorten it.")
-        return self._index.search(runs, terms) if (terms := terms_in(text)) else runs
+        if not (terms := terms_in(text)):
+            return runs
+        # The words of an id such as log:3 are in many runs, so the run that has it comes first.
+        run_id = text.strip()
+        return sorted(self._index.search(runs, terms), key=lambda run: run.verdict.trajectory_id != run_id)
 
     def _run(self, held: _StoreState, query: Query) -> dict[str, Any]:
         scope = held.scope(Filter(judge=query.get("judge")))

@@ -9,6 +9,7 @@ import pytest
 from otel_trajeval.model import JudgeRun, Violation
 from otel_trajeval.settings import Settings
 from otel_trajeval.store import Label, save_labels
+from otel_trajeval.ui.live_store import LiveStore
 from tests.support.command import json_lines, trajeval
 from tests.support.page_api import exported, serving, unpacked
 from tests.support.verdicts import failed, make_store, passed, sampled, unchecked, unevaluated, violating
@@ -119,6 +120,12 @@ def test_each_count_leads_to_a_list_of_that_many_runs(store, page, wanted):
         assert page.get("runs", outcome="fail", limit=0, **narrowed)["total"] == period["fail"]
     for issue in printed("issues", "list", store, wanted=wanted):
         assert sorted(page.ids(issue=issue["id"], **wanted)) == sorted(issue["run_ids"])
+
+
+def test_an_age_is_summed_up_once_and_not_at_each_request(store):
+    live = LiveStore(Settings(store=store))
+
+    assert live.answer("overview", {"since": "7d"}) is live.answer("overview", {"since": "7d"})
 
 
 def test_versions_are_in_natural_order_with_the_commands_rates(store, page):

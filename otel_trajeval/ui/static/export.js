@@ -45,6 +45,7 @@ const exported = {
     const matches = (row, place) =>
       inTime(row) && tags.every((one) => row.tags.includes(one)) && terms.every((term) => texts[place].includes(term));
     const rows = (await unpack(EXPORT.rows)).filter(matches);
+    rows.sort((first, second) => (second.id === q.trim()) - (first.id === q.trim()));
     return { total: rows.length, offset: Number(offset), runs: rows.slice(offset, Number(offset) + limit) };
   },
 

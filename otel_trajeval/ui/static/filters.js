@@ -23,13 +23,13 @@ function chooser(name, options) {
 }
 
 /** A filter that has no list of its own, as a link that removes it. */
-function chip(name, text = `${titled(name)}: ${route().params[name]}`) {
+function chip(name, value = route().params[name]) {
   const attributes = {
     class: "button chosen",
     href: changed({ [name]: null }),
-    "aria-label": `Remove the filter ${text}`,
+    "aria-label": `Remove the filter ${titled(name)}: ${value}`,
   };
-  return route().params[name] && html("a", attributes, words(text), "×");
+  return route().params[name] && html("a", attributes, `${titled(name)}:`, words(value), "×");
 }
 
 function scopeFilters(choices = {}) {

@@ -29,7 +29,8 @@ async function reviewScreen(params, overview) {
   const key = params.key ?? keys[0];
   const run = key && (await loadRun({ ...params, key }));
   const name = JSON.stringify([scope(), filters]);
-  Object.assign(visited, { queue: name, keys: [...new Set([...(visited.queue === name ? visited.keys : []), ...keys])] });
+  const earlier = visited.queue === name ? visited.keys : [];
+  Object.assign(visited, { queue: name, keys: [...new Set([...earlier, ...keys])] });
   const place = visited.keys.indexOf(run?.row.key);
   const at = (other) => to("review", { queue: params.queue, key: other });
   const waiting = visited.keys.slice(place + 1).find((other) => keys.includes(other));

@@ -86,9 +86,8 @@ async function runsScreen(params, overview) {
       chooser("outcome", OUTCOMES),
       chooser("review", REVIEWS),
       (rules.length > 0 || params.rule) && chooser("rule", [["", "Any rule"], ...rules]),
-      chip("issue", `Issue: ${issue?.title ?? params.issue}`),
-      chip("time", params.time === "none" ? "With no time" : "With a time"),
-      ["unchecked", "case"].map((name) => chip(name)),
+      chip("issue", issue?.title),
+      ["time", "unchecked", "case"].map((name) => chip(name)),
     ),
     runList(page, Object.keys(filters).length > 0 && link("#/runs", "Clear filters")),
   ];

@@ -10,6 +10,8 @@ from playwright.sync_api import expect
 from examples.support_desk.agent import RUNS, record
 from otel_trajeval.model import Answer, Evaluation, FailureStep, StateDifference, Unchecked
 from otel_trajeval.reports.layout import percent
+from otel_trajeval.settings import Settings
+from otel_trajeval.ui import PageServer
 from tests.support.backend import eventually
 from tests.support.command import trajeval
 from tests.support.hostile import hostile_evaluation
@@ -181,6 +183,17 @@ def test_search_finds_rules_and_versions_are_in_their_order(reader, site):
     expect(page.locator("#total")).to_have_text(runs(broken))
     versions = page.get_by_label("Version").locator("option").all_inner_texts()
     assert versions.index("1.9") < versions.index("1.10")
+
+
+def test_the_run_whose_id_is_searched_for_comes_first(visit, tmp_path):
+    store = make_store(tmp_path / "store", passed("log:31", start_ns=2 * 10**18), passed("log:3", start_ns=10**18))
+    trajeval("report", store, "--html", tmp_path / "report.html")
+
+    with PageServer(Settings(store=store), "127.0.0.1:0") as server:
+        for address in (tmp_path / "report.html").as_uri(), server.url:
+            page = visit(address).open("runs", q="log:3")
+            expect(page.locator(".when bdi")).to_have_text(["log:3", "log:31"])
+            page.close()
 
 
 def test_runs_are_gone_through_by_keyboard_and_back_returns_to_the_same_place(reader):
