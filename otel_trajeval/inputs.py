@@ -9,7 +9,7 @@ from otel_trajeval.errors import ConfigError, InputError
 from otel_trajeval.model import Evaluation
 from otel_trajeval.settings import Settings
 from otel_trajeval.sources import SOURCES, LoadedRun, Objects, OnProblem, OnWarning, RunFilter, Source, is_backend
-from otel_trajeval.sources.inputs import Kinds
+from otel_trajeval.sources.locations import Kinds
 from otel_trajeval.sources.turns import in_doubt, looking_back
 from otel_trajeval.util.text import counted
 

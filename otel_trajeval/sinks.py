@@ -18,10 +18,10 @@ _TIMEOUT_SECONDS = 10
 
 
 class Sink(Protocol):
-    """Somewhere that verdicts are written to. To add one, write a class with these methods and list it in `SINKS`.
+    """Somewhere that verdicts are written to. `backends/sink.py` has the one for `--write-back`.
 
-    A sink is made from an address, the settings and an `on_problem` callback. It never prints, and it does not raise
-    when a write fails: it gives `on_problem` a line, so that the other runs are still diagnosed.
+    A sink never prints, and does not raise when a write fails. It gives a line to the `on_problem` callback that it was
+    made with, so that the other runs are still diagnosed.
     """
 
     def write(self, run: LoadedRun, evaluation: Evaluation) -> None:
@@ -82,18 +82,3 @@ class OtlpSink:
         unsent = [span for span in spans if (span.trace_id, span.span_id) not in self._sent]
         self._sent.update((span.trace_id, span.span_id) for span in unsent)
         return unsent
-
-
-SINKS: dict[Callable[[str, Settings, Callable[[str], None]], Sink], Callable[[str], bool]] = {
-    OtlpSink: lambda _: True,
-}
-"""Each kind of sink, with the test of whether an address is its own. The first that passes is used."""
-
-
-def open_sink(address: str, settings: Settings, on_problem: Callable[[str], None]) -> Sink:
-    """Return the sink for an address.
-
-    Raises:
-        ConfigError: The address is wrong, or the settings do not suit it.
-    """
-    return next(kind for kind, matches in SINKS.items() if matches(address))(address, settings, on_problem)

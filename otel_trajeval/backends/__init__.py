@@ -14,7 +14,7 @@ from otel_trajeval.backends.address import BackendAddress
 from otel_trajeval.backends.base import Backend, ListedTrace, Rating
 from otel_trajeval.backends.http import BackendError, NotFound
 from otel_trajeval.backends.registry import open_backend
-from otel_trajeval.backends.scores import Score, WriteBack, write_back
+from otel_trajeval.backends.scores import Score, WriteBack, as_write_back
 
 __all__ = [
     "Backend",
@@ -25,6 +25,6 @@ __all__ = [
     "Rating",
     "Score",
     "WriteBack",
+    "as_write_back",
     "open_backend",
-    "write_back",
 ]

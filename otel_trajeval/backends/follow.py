@@ -15,9 +15,9 @@ from otel_trajeval.backends.http import BackendError
 from otel_trajeval.backends.index import Judged, Position, TraceIndex, short_hash
 from otel_trajeval.backends.pages import NoSuchProject
 from otel_trajeval.backends.ratings import save_later_ratings
-from otel_trajeval.backends.scores import write_back
+from otel_trajeval.backends.scores import as_write_back
 from otel_trajeval.backends.sink import KEPT, write
-from otel_trajeval.backends.source import SECOND_NS, Reading, listing, span_times
+from otel_trajeval.backends.source import SECOND_NS, TraceReader, listing, span_times
 from otel_trajeval.errors import InputError
 from otel_trajeval.model import Evaluation, JudgeRun, Trajectory, Verdict, content_fingerprint
 from otel_trajeval.settings import Settings
@@ -78,7 +78,7 @@ class Follower:
         self._review: Iterator[Sequence[ListedTrace]] | None = None
         self._review_at = 0.0
         self._failures = 0
-        self._told: dict[str, float] = {}
+        self._reported_at: dict[str, float] = {}
         self._write_at: dict[str, float] = {}
         """When to try again each run whose verdict the backend refused."""
         self._useless: dict[tuple[str, int], Evaluation] = {}
@@ -112,19 +112,19 @@ class Follower:
             stamps.update((trace.trace_id, trace.stamp) for trace in page if self._read_ns)
             return [trace for trace in page if not trace.stamp or trace.stamp != self._stamps.get(trace.trace_id)]
 
-        reading = self._reading()
+        reader = self._reader()
         pages = listing(self._backend, self._wanted, from_ns=max(self._read_ns - self._overlap_ns, 0))
-        yield from self._judge(reading, map(changed, pages), evaluate)
-        if not self._read_ns and (left_out := reading.left_out()):
+        yield from self._judge(reader, map(changed, pages), evaluate)
+        if not self._read_ns and (left_out := reader.left_out()):
             self._on_warning(f"{self._backend.address}: {left_out} Later ones are skipped too.")
-        undone = {*reading.waiting, *reading.unread}
-        if self._is_stopped or reading.is_cut_short:
+        undone = {*reader.waiting, *reader.unread}
+        if self._is_stopped or reader.is_cut_short:
             return
         self._stamps = {trace_id: stamp for trace_id, stamp in stamps.items() if trace_id not in undone}
         # A trace that can never be read must not hold the position for ever. The review goes on trying it.
-        self._failures = self._failures + 1 if reading.unread else 0
+        self._failures = self._failures + 1 if reader.unread else 0
         if not 0 < self._failures <= _MOST_FAILURES:
-            self._read_ns = max(min([began_ns, *reading.waiting.values()]), 1)
+            self._read_ns = max(min([began_ns, *reader.waiting.values()]), 1)
             self._index.set_position(Position(self._since_ns, self._read_ns))
 
     def review(self, evaluate: Evaluate) -> Iterator[Evaluated]:
@@ -138,7 +138,7 @@ class Follower:
                 pages = list(islice(self._review, 1))
             yield from pages
 
-        yield from self._judge(self._reading(), next_page(), evaluate)
+        yield from self._judge(self._reader(), next_page(), evaluate)
         self._review_at = time.monotonic() + min((time.monotonic() - began) / _REVIEW_SHARE, RETRY_SECONDS)
 
     def stop(self) -> None:
@@ -149,16 +149,16 @@ class Follower:
         self._index.close()
         self._backend.close()
 
-    def _reading(self) -> Reading:
-        return Reading(self._backend, self._index, self._wanted, self._tell, is_live=True)
+    def _reader(self) -> TraceReader:
+        return TraceReader(self._backend, self._index, self._wanted, self._report, is_live=True)
 
     def _judge(
-        self, reading: Reading, pages: Iterable[Sequence[ListedTrace]], evaluate: Evaluate
+        self, reader: TraceReader, pages: Iterable[Sequence[ListedTrace]], evaluate: Evaluate
     ) -> Iterator[Evaluated]:
         paid: list[Evaluated] = []
 
         def unpaid() -> Iterator[LoadedRun]:
-            for run in self._new(reading, pages):
+            for run in self._new(reader, pages):
                 if evaluation := self._useless.get(_key(run.trajectory)):
                     paid.append((run, evaluation))
                 else:
@@ -169,19 +169,19 @@ class Follower:
             least = earlier.revision + _has_changed(run.trajectory, earlier) if earlier else 1
             verdict = replace(evaluation.verdict, revision=max(evaluation.verdict.revision, least))
             evaluation = replace(evaluation, verdict=verdict)
-            if self._writes_back and not self._write(reading, run, evaluation):
+            if self._writes_back and not self._write(reader, run, evaluation):
                 continue
             yield run, evaluation
             self._note(run.trajectory, verdict)
 
-    def _new(self, reading: Reading, pages: Iterable[Sequence[ListedTrace]]) -> Iterator[LoadedRun]:
-        for run in self._in_range(reading.runs(pages)):
+    def _new(self, reader: TraceReader, pages: Iterable[Sequence[ListedTrace]]) -> Iterator[LoadedRun]:
+        for run in self._in_range(reader.runs(pages)):
             earlier = self._index.judged(run.trajectory.id)
             is_due = earlier and earlier.retry_ns is not None and earlier.retry_ns <= time.time_ns()
             if earlier and not is_due and not _has_changed(run.trajectory, earlier):
                 self._take_ratings(run)
             elif time.monotonic() < self._write_at.get(run.trajectory.id, 0):
-                reading.wait_for(run.spans)
+                reader.wait_for(run.spans)
             else:
                 yield run
 
@@ -212,35 +212,35 @@ class Follower:
             save_later_ratings(run, self._backend.settings)
             self._index.remember(key, said)
 
-    def _write(self, reading: Reading, run: LoadedRun, evaluation: Evaluation) -> bool:
+    def _write(self, reader: TraceReader, run: LoadedRun, evaluation: Evaluation) -> bool:
         """Write a verdict back, and return whether that is the end of it. If not, a later poll takes the run again."""
         run_id = run.trajectory.id
         try:
-            if write(self._backend, list(filter(None, [write_back(evaluation, run.spans)]))):
+            if write(self._backend, list(filter(None, [as_write_back(evaluation, run.spans)]))):
                 self._on_warning(f"run {run_id} {KEPT}")
         except BackendError as error:
-            self._tell(BackendError(f"the verdict on run {run_id} was not written: {error}", error.status))
-            reading.wait_for(run.spans)
+            self._report(BackendError(f"the verdict on run {run_id} was not written: {error}", error.status))
+            reader.wait_for(run.spans)
             if evaluation.verdict.judge.failed and not _was_unreached(evaluation.verdict.judge):
                 self._useless[_key(run.trajectory)] = evaluation
-            if not error.may_pass:
+            if not error.is_transient:
                 self._write_at[run_id] = time.monotonic() + RETRY_SECONDS
             return False
         self._write_at.pop(run_id, None)
         self._useless.pop(_key(run.trajectory), None)
         return True
 
-    def _tell(self, error: InputError) -> None:
+    def _report(self, error: InputError) -> None:
         """Report a failure, and not again at each poll. One that no poll can get past is raised."""
         # A project that has been read before may come back, as a service does after Jaeger restarts with no traces.
         is_misnamed = isinstance(error, NoSuchProject) and not self._read_ns
         if not isinstance(error, BackendError) or error.status in (401, 403) or is_misnamed:
             raise error
         now = time.monotonic()
-        self._told = {line: when for line, when in self._told.items() if now - when < RETRY_SECONDS}
-        if self._told.setdefault(str(error), now) != now:
+        self._reported_at = {line: when for line, when in self._reported_at.items() if now - when < RETRY_SECONDS}
+        if self._reported_at.setdefault(str(error), now) != now:
             return
-        if error.may_pass or isinstance(error, NoSuchProject):
+        if error.is_transient or isinstance(error, NoSuchProject):
             self._on_warning(f"{error} It will be tried again.")
         else:
             self._on_problem(error)

@@ -32,7 +32,7 @@ class BackendError(InputError):
         """The seconds that the backend asked us to wait."""
 
     @property
-    def may_pass(self) -> bool:
+    def is_transient(self) -> bool:
         """Whether the same request may succeed later."""
         return self.status is None or self.status in _PASSING
 
@@ -107,7 +107,7 @@ class ApiClient:
             BackendError: The request was refused, or still failed after its retries.
         """
         data, headers = (None, {}) if body is None else (dumps(body).encode(), {"Content-Type": "application/json"})
-        pauses, patience = iter(self._pauses), time.monotonic() + RATE_LIMIT_SECONDS
+        pauses, deadline = iter(self._pauses), time.monotonic() + RATE_LIMIT_SECONDS
         while True:
             try:
                 response = self.session.request(
@@ -120,14 +120,14 @@ class ApiClient:
                     return response.content
                 error = self._refusal(response, path)
                 error.retry_after = retry_after_seconds(response.headers.get("Retry-After", ""))
-            if not (self._pauses and error.may_pass and (repeat or error.status == 429)):
+            if not (self._pauses and error.is_transient and (repeat or error.status == 429)):
                 raise error
             # A rate limit is no failure, so it uses up no retry, unless it names no time.
             asked = max(error.retry_after or 0, 0)
             pause = asked if error.status == 429 and asked else next(pauses, None)
             if pause is None:
                 raise error
-            if time.monotonic() + (pause := max(pause, asked)) > patience:
+            if time.monotonic() + (pause := max(pause, asked)) > deadline:
                 raise BackendError(f"{error} It asks for a wait of {pause:.0f} s more.", error.status)
             if self._closed.wait(pause):
                 raise error

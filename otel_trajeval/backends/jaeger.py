@@ -24,7 +24,7 @@ PAGE_SIZE = 100
 ARRIVAL_SECONDS = 60.0
 """How long the first markers may take to show in Jaeger, through any Collector."""
 _SEND_SECONDS = 30
-_ASTRAY_SECONDS = 300
+_MISROUTED_SECONDS = 300
 _QUERY_PORT = 16686
 _BASIS = "trajeval.basis"
 """The attribute of a summary marker that holds `WriteBack.metadata`, as JSON."""
@@ -39,7 +39,7 @@ class Jaeger(Backend):
     project_noun = "service"
     options = ("otlp",)
     _has_arrived = False
-    _astray = (0.0, "")
+    _misrouted = (0.0, "")
     """Until when no more markers are sent, and why, once the first have gone elsewhere."""
 
     def projects(self) -> Iterable[str]:
@@ -72,8 +72,8 @@ class Jaeger(Backend):
 
     def write(self, verdicts: Sequence[WriteBack]) -> int:
         """Send only the markers that Jaeger lacks, since it would show a second copy."""
-        if time.monotonic() < self._astray[0]:
-            raise BackendError(self._astray[1], 400)
+        if time.monotonic() < self._misrouted[0]:
+            raise BackendError(self._misrouted[1], 400)
         lacking = [self._unsent(verdict) for verdict in verdicts]
         if unsent := [marker for markers in lacking for marker in markers or ()]:
             with self._sender() as sender:
@@ -119,7 +119,7 @@ class Jaeger(Backend):
             if time.monotonic() > deadline:
                 cause = f"the markers that were sent to {destination} did not reach Jaeger at {self.address.url}"
                 message = f"{cause}. Give its own OTLP address, as in {self._example()}."
-                self._astray = time.monotonic() + _ASTRAY_SECONDS, message
+                self._misrouted = time.monotonic() + _MISROUTED_SECONDS, message
                 raise BackendError(message, 400)
             time.sleep(0.25)
         self._has_arrived = True

@@ -35,7 +35,7 @@ class Page:
 
 def search(backend: Backend, since_ns: int | None, until_ns: int | None) -> Iterator[Sequence[ListedTrace]]:
     """Yield the pages of a search. Raises BackendError, which names the right projects if this one is wrong."""
-    with understood(backend), _naming_projects(backend):
+    with reading_answers(backend), _naming_projects(backend):
         yield from backend.search(since_ns, until_ns)
 
 
@@ -47,7 +47,7 @@ def download(backend: Backend, listed: Sequence[ListedTrace]) -> Page:
 def _attempt(backend: Backend, listed: Sequence[ListedTrace]) -> Page:
     page = Page(running={trace.trace_id for trace in listed if trace.is_running})
     try:
-        with understood(backend), _naming_projects(backend):
+        with reading_answers(backend), _naming_projects(backend):
             _fill(page, backend, listed)
     except BackendError as error:
         if error.status in (401, 403) or isinstance(error, NoSuchProject):
@@ -94,7 +94,7 @@ class UnexpectedAnswer(BackendError):
 
 
 @contextmanager
-def understood(backend: Backend) -> Iterator[None]:
+def reading_answers(backend: Backend) -> Iterator[None]:
     """Turn the error that an answer of the wrong shape causes in a vendor's code into an `UnexpectedAnswer`."""
     try:
         yield
@@ -128,7 +128,7 @@ def _choices(backend: Backend, names: list[str]) -> str:
     return f"End the address with one of these: {shown}{more}." if names else "It has none yet."
 
 
-def ahead(pages: Iterable[T]) -> Iterator[T]:
+def prefetched(pages: Iterable[T]) -> Iterator[T]:
     """Yield the pages, while a thread downloads the next. It is a daemon, so a rate limit never holds up an exit."""
     unread = iter(pages)
 

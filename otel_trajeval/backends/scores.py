@@ -74,7 +74,7 @@ class WriteBack:
         return f"trajeval-{digest(ascii((self.run_id, score.trace_id, score.span_id, score.name)))[:32]}"
 
 
-def write_back(evaluation: Evaluation, spans: Sequence[Span] = ()) -> WriteBack | None:
+def as_write_back(evaluation: Evaluation, spans: Sequence[Span] = ()) -> WriteBack | None:
     """State a verdict as scores. A run that came from no trace gives None.
 
     Without the run's `spans`, the markers have no times or resource, and so only the scores are of use.

@@ -6,10 +6,10 @@ from contextlib import closing
 
 from otel_trajeval.backends.base import Backend
 from otel_trajeval.backends.http import BackendError, NotFound
-from otel_trajeval.backends.pages import understood
+from otel_trajeval.backends.pages import reading_answers
 from otel_trajeval.backends.ratings import PulledRun
 from otel_trajeval.backends.registry import open_backend
-from otel_trajeval.backends.scores import WriteBack, write_back
+from otel_trajeval.backends.scores import WriteBack, as_write_back
 from otel_trajeval.errors import ConfigError
 from otel_trajeval.model import Evaluation
 from otel_trajeval.settings import Settings
@@ -28,14 +28,16 @@ def check_writable(locations: Iterable[str], settings: Settings) -> None:
     for location in locations:
         if not is_backend(location):
             cure = "Give an address such as phoenix+http://localhost:6006/shop, or use --export."
-            raise ConfigError(f"--write-back writes to the backend that a run came from, and a path is none. {cure}")
+            raise ConfigError(
+                f"--write-back writes to the backend that a run came from, and a path is no backend. {cure}"
+            )
         with closing(open_backend(location, settings)) as backend:
             backend.check_writable()
 
 
 def write(backend: Backend, verdicts: Sequence[WriteBack]) -> int:
     """Do `Backend.write`, so that any failure is a BackendError."""
-    with understood(backend):
+    with reading_answers(backend):
         return backend.write(verdicts)
 
 
@@ -50,7 +52,7 @@ class WriteBackSink:
         self._failures = self._lost = self._written = self._kept = 0
 
     def write(self, run: LoadedRun, evaluation: Evaluation) -> None:
-        verdict = write_back(evaluation, run.spans) if isinstance(run, PulledRun) else None
+        verdict = as_write_back(evaluation, run.spans) if isinstance(run, PulledRun) else None
         if not (isinstance(run, PulledRun) and verdict):
             self._lost += 1
             self._on_problem(f"run {run.trajectory.id} came from no backend, so its verdict cannot be written back.")
@@ -87,7 +89,7 @@ class WriteBackSink:
             kept = write(self._backend, batch)
         except BackendError as error:
             is_refused = error.status in (401, 403)
-            if len(batch) > 1 and not (error.may_pass or is_refused):
+            if len(batch) > 1 and not (error.is_transient or is_refused):
                 # One trace that has been deleted must not cost the others their verdicts.
                 for verdict in batch:
                     self._send([verdict])

@@ -16,7 +16,7 @@ from otel_trajeval.annotate import is_marker
 from otel_trajeval.backends.base import Backend, ListedTrace
 from otel_trajeval.backends.http import BackendError, iso_time
 from otel_trajeval.backends.index import TraceIndex
-from otel_trajeval.backends.pages import PAGE_TRACES, Page, ahead, download, search
+from otel_trajeval.backends.pages import PAGE_TRACES, Page, download, prefetched, search
 from otel_trajeval.backends.ratings import PulledRun, label_of, with_feedback
 from otel_trajeval.backends.registry import open_backend
 from otel_trajeval.errors import InputError
@@ -50,16 +50,16 @@ class BackendRuns:
                 closing(TraceIndex(Path(folder, "index.sqlite"))) as index,
                 closing(backend.api.session),
             ):
-                reading = Reading(backend, index, self.wanted, on_problem)
-                yield from reading.runs(listing(backend, self.wanted))
-                self._sum_up(reading, backend, on_problem, on_warning)
+                reader = TraceReader(backend, index, self.wanted, on_problem)
+                yield from reader.runs(listing(backend, self.wanted))
+                self._sum_up(reader, backend, on_problem, on_warning)
 
-    def _sum_up(self, reading: "Reading", backend: Backend, on_problem: OnProblem, on_warning: OnWarning) -> None:
-        if left_out := reading.left_out():
+    def _sum_up(self, reader: "TraceReader", backend: Backend, on_problem: OnProblem, on_warning: OnWarning) -> None:
+        if left_out := reader.left_out():
             on_warning(f"{backend.address}: {left_out}")
-        if waiting := len(reading.waiting):
+        if waiting := len(reader.waiting):
             on_warning(f"{backend.address}: left for later, as still running: {counted(waiting, 'trace')}.")
-        elif not (reading.run_count or reading.unread or reading.is_cut_short or self.wanted.trace_ids):
+        elif not (reader.run_count or reader.unread or reader.is_cut_short or self.wanted.trace_ids):
             if left_out:
                 advice = "Check that the agent's framework is instrumented."
                 on_problem(InputError(f"{backend.address}: no trace holds an agent's run. {advice}"))
@@ -84,7 +84,7 @@ def listing(backend: Backend, wanted: RunFilter, *, from_ns: int = 0) -> Iterato
         yield [trace for trace in page if trace.end_ns is None or trace.end_ns >= since_ns]
 
 
-class Reading:
+class TraceReader:
     """One pass over some of a backend's traces, and the account of those that gave no run.
 
     Args:
@@ -116,14 +116,14 @@ class Reading:
     def runs(self, pages: Iterable[Sequence[ListedTrace]]) -> Iterator[PulledRun]:
         """Yield the runs that have ended in the listed traces."""
         try:
-            for page in ahead(download(self._backend, self._unseen(listed)) for listed in pages):
+            for page in prefetched(download(self._backend, self._unseen(listed)) for listed in pages):
                 self._report(page)
                 yield from self._runs_in_page(page)
         except BackendError as error:
             self.is_cut_short = True
             self._stop(error)
         try:
-            for groups, page in ahead((groups, self._download(groups)) for groups in self._groups()):
+            for groups, page in prefetched((groups, self._download(groups)) for groups in self._groups()):
                 self._report(page)
                 for group in groups:
                     if page.failures.keys().isdisjoint(group):
@@ -221,13 +221,13 @@ class Reading:
         spans = page.traces[latest]
         # A clock that is far ahead must not make a run wait for ever.
         quiet = abs(time.time_ns() - span_times(spans)[1]) / SECOND_NS
-        if quiet >= self._patience(spans, is_running=latest in page.running):
+        if quiet >= self._quiet_needed(spans, is_running=latest in page.running):
             return False
         for trace_id in trace_ids:
             self.wait_for(page.traces[trace_id])
         return True
 
-    def _patience(self, spans: Sequence[Span], *, is_running: bool) -> float:
+    def _quiet_needed(self, spans: Sequence[Span], *, is_running: bool) -> float:
         """Return the seconds of quiet after which a trace is taken to have ended. The receiver has the same rules."""
         settings, span_ids = self._settings, {None, *(span.span_id for span in spans)}
         # What an evaluator added says nothing of whether the run has ended.

@@ -94,14 +94,14 @@ def diagnose(
     from otel_trajeval.backends.follow import for_following
     from otel_trajeval.backends.sink import WriteBackSink, check_writable
     from otel_trajeval.backfill import BatchEvaluator
-    from otel_trajeval.sinks import open_sink
+    from otel_trajeval.sinks import OtlpSink
 
     settings, gates, as_json = options.settings_from(context.params), fail_on or (), output is options.TextOrJson.json
     wanted = options.run_filter_from(context.params)
     if follow:
         _check_can_follow(paths, {"--until": until, "--trace": traces, "--batch": batch})
         settings = for_following(settings)
-    sinks: list[Sink] = [open_sink(export, settings, complain)] if export else []
+    sinks: list[Sink] = [OtlpSink(export, settings, complain)] if export else []
     if writes_back:
         check_writable(paths, settings)
         # A follower writes back by itself, since it must know whether to try again.

@@ -205,7 +205,7 @@ class Alerts(BackgroundDelivery):
         except (WebhookError, sqlite3.Error) as error:
             self._cause = str(error)
             self._unclaim()
-            if isinstance(error, WebhookError) and not error.may_pass:
+            if isinstance(error, WebhookError) and not error.is_transient:
                 self._drop(alerts, self._cause)
                 return
             self._log.count("an alert failed, and will be tried again", cause=self._cause)

@@ -24,11 +24,11 @@ _SCHEME = re.compile(r"(?i):(?=//)|(?<=mailto):|(?<=\btel):")
 
 
 class WebhookError(TrajevalError):
-    """A message was not accepted. `may_pass` says whether another attempt could succeed."""
+    """A message was not accepted. `is_transient` says whether another attempt could succeed."""
 
-    def __init__(self, message: str, *, may_pass: bool, retry_after: float | None = None) -> None:
+    def __init__(self, message: str, *, is_transient: bool, retry_after: float | None = None) -> None:
         super().__init__(message)
-        self.may_pass, self.retry_after = may_pass, retry_after
+        self.is_transient, self.retry_after = is_transient, retry_after
 
 
 def defused(text: str, *, spared: Collection[str] = ()) -> str:
@@ -74,11 +74,11 @@ class Webhook:
                 ).close()
         except HTTPError as answer:
             answer.close()
-            may_pass = answer.code in (408, 429) or answer.code >= 500
-            advice = "" if may_pass else ". Check alert_webhook"
+            is_transient = answer.code in (408, 429) or answer.code >= 500
+            advice = "" if is_transient else ". Check alert_webhook"
             problem = f"the webhook answered {answer.code}{', a redirect, which is not followed' * (answer.code < 400)}"
             wait = retry_after_seconds(answer.headers.get("Retry-After", ""))
-            raise WebhookError(problem + advice, may_pass=may_pass, retry_after=wait) from None
+            raise WebhookError(problem + advice, is_transient=is_transient, retry_after=wait) from None
         except (OSError, HTTPException, ValueError, OverflowError) as error:
             cause = type(getattr(error, "reason", error)).__name__
-            raise WebhookError(f"the webhook gave no answer ({cause})", may_pass=True) from None
+            raise WebhookError(f"the webhook gave no answer ({cause})", is_transient=True) from None

@@ -104,7 +104,7 @@ class WriteBackQueue(BackgroundDelivery):
             self._backend.write([item.verdict for item in batch])
         except Exception as error:  # An answer of an odd shape may raise anything.
             self._cause = describe(error)
-            if isinstance(error, BackendError) and error.may_pass:
+            if isinstance(error, BackendError) and error.is_transient:
                 self._log.count("a write-back failed, and will be tried again", cause=self._cause)
                 self._outages += 1
                 self._failed_at, self._not_before = time.monotonic(), retry_time(error.retry_after)
@@ -113,7 +113,7 @@ class WriteBackQueue(BackgroundDelivery):
                 item.goes_alone = True
             if len(batch) == 1:
                 self._note_failure(batch[0], error)
-            return not (isinstance(error, BackendError) and error.may_pass)
+            return not (isinstance(error, BackendError) and error.is_transient)
         self._settle(batch)
         self._outages = 0
         self.sent += len(batch)
@@ -122,7 +122,7 @@ class WriteBackQueue(BackgroundDelivery):
     def _note_failure(self, item: _Unwritten, error: Exception) -> None:
         if isinstance(error, NotFound):
             self._cause = f"its trace was not found. Check that the spans go to this project too. {error}"
-        if isinstance(error, NotFound) or (isinstance(error, BackendError) and error.may_pass):
+        if isinstance(error, NotFound) or (isinstance(error, BackendError) and error.is_transient):
             item.misses, item.missed_at = item.misses + 1, time.monotonic()
         else:
             self._lose(_LOST, self._settle([item]), self._cause)

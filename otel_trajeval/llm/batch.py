@@ -199,8 +199,8 @@ class BatchClient(JudgeClient):
             results = self._fetch(batch, batch.provider_id) if batch.provider_id else self._search(batch, watch)
         except JudgeError as error:
             watch.failed_polls += 1
-            may_pass = error.retry_after is not None or error.bill is None
-            if not may_pass or watch.failed_polls >= MAX_FAILED_POLLS:
+            is_transient = error.retry_after is not None or error.bill is None
+            if not is_transient or watch.failed_polls >= MAX_FAILED_POLLS:
                 problem = (
                     f"batch {batch.name} could not be fetched: {str(error).rstrip('.')}. Run the command again to "
                     f"resume, or delete {self._journal.path} to send and pay anew"

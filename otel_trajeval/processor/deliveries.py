@@ -51,9 +51,9 @@ class Deliveries:
         if self._alerts and evaluation.verdict.outcome == "fail":
             self._alerts.add([evaluation.verdict.trajectory_id])
         if self._write_backs:
-            from otel_trajeval.backends import write_back
+            from otel_trajeval.backends import as_write_back
 
-            if scores := write_back(evaluation, spans):
+            if scores := as_write_back(evaluation, spans):
                 self._write_backs.add(scores)
 
     def flush(self, deadline: float) -> bool:

@@ -167,9 +167,9 @@ def conclude(
 
 
 def _write_backs(evaluations: Sequence[Evaluation], spans: Sequence[Span]) -> "list[WriteBack]":
-    from otel_trajeval.backends import write_back
+    from otel_trajeval.backends import as_write_back
 
-    return [scores for evaluation in evaluations if (scores := write_back(evaluation, spans))]
+    return [scores for evaluation in evaluations if (scores := as_write_back(evaluation, spans))]
 
 
 def reduce_garbage_collection() -> None:

@@ -19,7 +19,7 @@ from otel_trajeval.settings import Settings
 from otel_trajeval.sources.files import LoadedRun, known_formats
 from otel_trajeval.sources.formats import FileContext, Item, read_documents
 from otel_trajeval.sources.framing import MAX_DEPTH, TOO_DEEP, Document, ReadProblem, Telemetry
-from otel_trajeval.sources.inputs import SOURCES, Kinds, OnProblem, OnWarning, Source, open_sources
+from otel_trajeval.sources.locations import SOURCES, Kinds, OnProblem, OnWarning, Source, open_sources
 from otel_trajeval.sources.span_buffer import runs_with_spans
 from otel_trajeval.util.json import fingerprint, opens_structure
 

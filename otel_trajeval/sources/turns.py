@@ -6,7 +6,7 @@ from dataclasses import replace
 from otel_trajeval.model import APPROVAL, Record
 from otel_trajeval.settings import Settings
 from otel_trajeval.sources.files import LoadedRun
-from otel_trajeval.sources.inputs import RunFilter
+from otel_trajeval.sources.locations import RunFilter
 
 _LOOK_BACK_NS = 3600 * 10**9
 """Four times as long as an approval lasts by default."""

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from otel_trajeval import evaluate
-from otel_trajeval.backends import NotFound, open_backend, write_back
+from otel_trajeval.backends import NotFound, as_write_back, open_backend
 from otel_trajeval.model import Evaluation
 from otel_trajeval.settings import Settings
 from otel_trajeval.store import read_labels
@@ -140,7 +140,7 @@ def test_a_server_without_the_observations_api_is_explained(langfuse):
 def test_the_runs_scores_do_not_wait_for_spans_that_langfuse_lacks(langfuse):
     spans = recorded_run()
     run = read(*spans)
-    verdict = write_back(Evaluation(run, evaluate(run)))
+    verdict = as_write_back(Evaluation(run, evaluate(run)))
     backend = open_backend(langfuse.address, Settings())
     with pytest.raises(NotFound):
         backend.write([verdict])

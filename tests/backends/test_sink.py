@@ -8,7 +8,7 @@ import pytest
 
 from otel_trajeval import Evaluator, InputError, evaluate_many
 from otel_trajeval.backends import http, jaeger, open_backend
-from otel_trajeval.backends.scores import write_back
+from otel_trajeval.backends.scores import as_write_back
 from otel_trajeval.settings import Settings
 from tests.support.backend import Answer, Backend
 from tests.support.command import trajeval
@@ -169,18 +169,18 @@ def to_jaeger(monkeypatch):
 
         def refusal():
             with pytest.raises(http.BackendError) as raised:
-                backend.write([write_back(evaluation, trace)])
+                backend.write([as_write_back(evaluation, trace)])
             return raised.value
 
         yield otlp, refusal
 
 
-@pytest.mark.parametrize(("status", "may_pass"), [(503, True), (400, False)])
-def test_an_outage_of_jaegers_otlp_port_is_not_taken_for_a_refusal(to_jaeger, monkeypatch, status, may_pass):
+@pytest.mark.parametrize(("status", "is_transient"), [(503, True), (400, False)])
+def test_an_outage_of_jaegers_otlp_port_is_not_taken_for_a_refusal(to_jaeger, monkeypatch, status, is_transient):
     otlp, refusal = to_jaeger
     monkeypatch.setattr(jaeger, "_SEND_SECONDS", 1)
     otlp.answer = lambda _: Answer(status)
-    assert refusal().may_pass == may_pass
+    assert refusal().is_transient == is_transient
 
 
 def test_after_markers_go_astray_no_more_are_sent_for_five_minutes(to_jaeger, monkeypatch):

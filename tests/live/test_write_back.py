@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from otel_trajeval import ConfigError, TrajectoryProcessor
-from otel_trajeval.backends import write_back
+from otel_trajeval.backends import as_write_back
 from otel_trajeval.live import write_back as module
 from otel_trajeval.live.write_back import WriteBackQueue
 from otel_trajeval.model import Evaluation, Trajectory, Verdict
@@ -53,7 +53,7 @@ def outcomes(phoenix):
 
 def scores(letter, outcome="pass"):
     run = Trajectory(letter * 32, trace_id=letter * 32, root_span_id="1" * 16)
-    return write_back(Evaluation(run, Verdict(run.id, outcome)))
+    return as_write_back(Evaluation(run, Verdict(run.id, outcome)))
 
 
 @contextmanager
