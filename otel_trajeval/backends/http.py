@@ -10,7 +10,7 @@ from typing import Any
 import requests
 
 from otel_trajeval.errors import ConfigError, InputError
-from otel_trajeval.otlp.http import retry_after_seconds
+from otel_trajeval.util.http import retry_after_seconds
 from otel_trajeval.util.json import dumps, loads
 from otel_trajeval.util.text import one_line
 
@@ -123,7 +123,7 @@ class ApiClient:
             if not (self._pauses and error.is_transient and (repeat or error.status == 429)):
                 raise error
             # A rate limit is no failure, so it uses up no retry, unless it names no time.
-            asked = max(error.retry_after or 0, 0)
+            asked = error.retry_after or 0
             pause = asked if error.status == 429 and asked else next(pauses, None)
             if pause is None:
                 raise error

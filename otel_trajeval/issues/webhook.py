@@ -14,7 +14,7 @@ from requests.utils import DEFAULT_CA_BUNDLE_PATH
 
 from otel_trajeval.errors import TrajevalError
 from otel_trajeval.llm import untraced
-from otel_trajeval.otlp.http import retry_after_seconds
+from otel_trajeval.util.http import retry_after_seconds
 from otel_trajeval.util.json import dumps
 
 TIMEOUT_SECONDS = 10

@@ -6,6 +6,7 @@ from typing import Any
 
 from otel_trajeval.judge import NOT_BILLED, Bill, JudgeError, Prompt
 from otel_trajeval.llm.endpoint import JudgeEndpoint
+from otel_trajeval.util.http import retry_after_seconds
 from otel_trajeval.util.json import dumps, parse_or_none
 from otel_trajeval.util.text import one_line
 
@@ -82,7 +83,7 @@ def refused(response: Any, endpoint: JudgeEndpoint) -> JudgeError:
     body = parse_or_none(response.text) or response.text
     error = server_error(code, body, endpoint, secrets=sent)
     if error.retry_after is not None:
-        error.retry_after = _seconds(response.headers.get("retry-after", ""))
+        error.retry_after = retry_after_seconds(response.headers.get("retry-after", "")) or 0.0
     return error
 
 
@@ -156,13 +157,6 @@ def _without_secrets(message: str, endpoint: JudgeEndpoint, sent: Iterable[str])
     for secret in sorted(secrets | ({endpoint.key} if endpoint.key else set()), key=len, reverse=True):
         message = message.replace(secret, "[key]")
     return message
-
-
-def _seconds(header: str) -> float:
-    try:
-        return max(0.0, float(header))
-    except ValueError:
-        return 0.0
 
 
 def token_count(usage: Any, key: str) -> int:

@@ -1,14 +1,13 @@
 """Sends one request over HTTP, as protobuf or JSON. It is imported on first use."""
 
 import gzip
-import time
-from email.utils import parsedate_to_datetime
 
 import requests
 from google.protobuf.message import DecodeError
 
 from otel_trajeval.otlp.endpoint import Cause, OtlpEndpoint, SendError
 from otel_trajeval.otlp.json import request_from_json, request_to_json
+from otel_trajeval.util.http import retry_after_seconds
 from otel_trajeval.util.json import dumps, loads
 
 _CAUSES: dict[int, Cause] = {
@@ -77,12 +76,3 @@ def _problem(error: OSError) -> str:
     if isinstance(error, requests.exceptions.SSLError):
         return "the TLS handshake failed"
     return "no answer in time" if isinstance(error, requests.Timeout) else "cannot connect"
-
-
-def retry_after_seconds(retry_after: str) -> float | None:
-    try:
-        if retry_after.isdecimal():
-            return float(retry_after)
-        return parsedate_to_datetime(retry_after).timestamp() - time.time()
-    except ValueError:
-        return None
