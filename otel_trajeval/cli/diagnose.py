@@ -235,7 +235,7 @@ class _Totals:
             spend = f" Judge calls: {self._calls}, for {cost}." if self._calls else ""
             console().print(f"{self._outcomes.total()} runs: {self._counts()}.{spend}", style="bold")
         if self._offline and not as_json:
-            console().print(OFFLINE_NOTE, markup=False)
+            show(OFFLINE_NOTE)
 
     def _counts(self) -> str:
         """List the outcomes. With no model, the failures that were found are only a floor."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Context, Option
 
 from otel_trajeval.cli import options
-from otel_trajeval.cli.output import Problems, complain, console, show, write, write_json
+from otel_trajeval.cli.output import Problems, complain, show, write, write_json
 from otel_trajeval.util.text import printable
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ def inspect(
         show_run(run, configs.of(run.trajectory.service), as_json)
         offline |= bool((verdict := _latest_verdict(run)) and is_offline(verdict))
     if offline and not (prompt or as_json):
-        console().print(OFFLINE_NOTE, markup=False)
+        show(OFFLINE_NOTE)
     problems.exit_if_any()
 
 
