@@ -26,6 +26,7 @@ NOT_FOLLOWED = {
     **dict.fromkeys(("jaeger.md", "langfuse.md", "mlflow.md", "phoenix.md"), "console"),
     "how-it-works.md": "text",
     "performance.md": "text",
+    "write-a-policy.md": "py",  # tests/frameworks/test_guarded_agents.py runs these
 }
 
 

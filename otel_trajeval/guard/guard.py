@@ -10,13 +10,13 @@ from dataclasses import replace
 from functools import partial, wraps
 from typing import Any, TypeVar, cast, overload
 
-from opentelemetry import context, trace
+from opentelemetry import context
 
 from otel_trajeval.errors import TrajevalError
 from otel_trajeval.guard import records
 from otel_trajeval.guard.runs import GuardedRun, GuardedRuns
-from otel_trajeval.model import Record, Step, ToolDefinition, Trajectory, plain
-from otel_trajeval.policy import Call, CheckResult, Parameters, PolicyChecker, load_policy
+from otel_trajeval.model import Denial, Record, Step, ToolDefinition, Trajectory, plain
+from otel_trajeval.policy import MISSING, Call, CheckResult, Parameters, PolicyChecker, load_policy
 from otel_trajeval.privacy import Redactor
 from otel_trajeval.settings import load_settings
 from otel_trajeval.signals import load_profile, mark
@@ -26,7 +26,8 @@ logger = logging.getLogger(__name__)
 
 Tool = TypeVar("Tool", bound=Callable[..., Any])
 _POSITIONAL, _KEYWORDS = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
-_NO_RUN = " No span or run is active, so nothing earlier is known. Make the calls inside `with guard.run():`."
+_NO_RUN = "no run is active, so the Guard knows nothing that came before"
+_OPEN_A_RUN = " Run the agent inside `with guard.run():`."
 _ASK_AGAIN = (
     " Ask the user again plainly, in one yes-or-no question that names the action and what it applies to."
     " Call the tool only after a clear yes."
@@ -54,7 +55,7 @@ class PolicyDenied(TrajevalError):
         self.tool, self.rule, self.reason = tool, rule, reason
 
     def __str__(self) -> str:
-        return f"Denied by policy ({self.rule}): {self.reason}"
+        return str(Denial(self.tool, self.rule, self.reason))
 
 
 class Conversation:
@@ -187,9 +188,12 @@ class Guard:
             if not conversation_id:
                 self._runs.end(name)
 
-    def _note(self, record: Record) -> None:
+    def _note(self, record: Record) -> bool:
         if run := self._current():
             run.note(record)
+            if not records.has_span():
+                run.hold(record)
+        return run is not None
 
     def _wrap(self, function: Callable[..., Any], tool: "GuardedTool") -> Any:
         @wraps(function)
@@ -219,6 +223,8 @@ class Guard:
         """Check a call and record the decision. Raises PolicyDenied unless it may run."""
         current = self._current()
         run = current or self._runs.unknown(self._new_checker(Trajectory("", steps_lost=True)))
+        for record in run.take_held() if records.has_span() else ():
+            records.write(record)
         step = Step(1, "tool", tool.name, input_lost=nameless, depth=cast(int, context.get_value(self._depth_key) or 0))
         try:
             arguments = plain(arguments)
@@ -226,7 +232,9 @@ class Guard:
         except Exception as error:
             raise self._deny(Call(step), {}, CheckResult("guard", f"it failed with {type(error).__name__}")) from error
         if finding:
-            hint = _NAMELESS if nameless else "" if current else _NO_RUN
+            hint = _NAMELESS if nameless else ""
+            if not (current or hint) and _for_want_of_a_run(finding):
+                finding, hint = CheckResult(finding.rule, _NO_RUN), _OPEN_A_RUN
             if not hint and finding.rule.endswith(".confirmation"):
                 hint = _ASK_AGAIN
             raise self._deny(call, arguments, finding, hint)
@@ -267,7 +275,7 @@ class Guard:
     def _current(self) -> GuardedRun | None:
         if run := context.get_value(self._run_key):
             return cast(GuardedRun, run)
-        span = trace.get_current_span().get_span_context()
+        span = records.current_span().get_span_context()
         if not span.is_valid:
             return None
         return self._runs.get(f"trace {span.trace_id:x}", partial(self._new_checker, Trajectory("")))
@@ -313,6 +321,12 @@ class GuardedTool:
             # A keyword may repeat the name of a positional-only parameter, and must not stand in for it.
             named = value | named if kind is _KEYWORDS else named | {name: value}
         return {name: value for name, value in named.items() if name not in self._ignored}, nameless
+
+
+def _for_want_of_a_run(finding: CheckResult) -> bool:
+    """Whether a rule failed on what came before the call, and not on the call itself."""
+    lacks_history = finding.reason.startswith((MISSING, "no earlier call", "no state"))
+    return lacks_history or finding.rule.endswith((".approval", ".confirmation", ".grounded"))
 
 
 @contextmanager

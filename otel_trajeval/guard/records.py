@@ -1,5 +1,7 @@
 """Put approvals, decisions, cancellations and state on the current span, and tell every Guard of them."""
 
+import logging
+import sys
 import threading
 import time
 import uuid
@@ -7,6 +9,7 @@ import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from datetime import datetime
+from functools import cache
 from typing import Any, Literal
 
 from opentelemetry import trace
@@ -24,9 +27,12 @@ from otel_trajeval.model import (
 )
 from otel_trajeval.util.json import canonical
 
+logger = logging.getLogger(__name__)
+
 APPROVAL_SECONDS = 900
 
-Listener = Callable[[Record], None]
+Listener = Callable[[Record], bool | None]
+"""It returns True if it keeps the record for a run."""
 _listeners: weakref.WeakSet[Listener] = weakref.WeakSet()
 _listeners_lock = threading.Lock()
 
@@ -95,6 +101,8 @@ def record_decision(
     if result not in ("allow", "deny"):
         raise ValueError(f"A decision is allow or deny, not {result!r}.")
     emit_decision(tool, arguments, result, rule=rule, reason=reason, time_ns=None)
+    if not has_span():
+        _warn_of_loss(DECISION)
 
 
 def emit_decision(
@@ -116,7 +124,7 @@ def record_cancellation(reason: str = "") -> None:
         record_cancellation("the user left")
     """
     # Guards hear first, so that no write which they allowed is later than the event.
-    _tell_guards(Record(CANCELLATION, {}, time.time_ns()))
+    _tell_guards(Record(CANCELLATION, attributes_for(CANCELLATION, {"reason": reason}), time.time_ns()))
     _emit(CANCELLATION, {"reason": reason})
 
 
@@ -132,14 +140,41 @@ def record_state(state: Any) -> None:
     _tell_guards(_emit(STATE, {"value": canonical(plain(state))}))
 
 
+def current_span() -> trace.Span:
+    """Return the span of the work in hand. OpenInference never makes LangChain's spans current, so it is asked too."""
+    span = trace.get_current_span()
+    langchain = sys.modules.get("openinference.instrumentation.langchain")
+    if span.get_span_context().is_valid or not (langchain and "langchain_core.runnables.config" in sys.modules):
+        return span
+    try:
+        is_traced = langchain.LangChainInstrumentor().is_instrumented_by_opentelemetry
+        return (is_traced and langchain.get_current_span()) or span
+    except AttributeError:  # a release without these names
+        return span
+
+
+def has_span() -> bool:
+    return current_span().get_span_context().is_valid
+
+
+def write(record: Record) -> None:
+    current_span().add_event(record.name, record.attributes, record.time_ns)
+
+
 def _emit(event: str, values: Mapping[str, Any], time_ns: int | None = None) -> Record:
     record = Record(event, attributes_for(event, values), time_ns or time.time_ns())
-    trace.get_current_span().add_event(event, record.attributes, record.time_ns)
+    write(record)
     return record
 
 
 def _tell_guards(record: Record) -> None:
     with _listeners_lock:
         listeners = list(_listeners)
-    for listener in listeners:
-        listener(record)
+    kept = [listener(record) for listener in listeners]
+    if not any(kept) and not has_span():
+        _warn_of_loss(record.name)
+
+
+@cache
+def _warn_of_loss(event: str) -> None:
+    logger.warning("a %s event was dropped, since no span is current. Record it inside the run's span", event)

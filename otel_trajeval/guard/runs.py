@@ -63,6 +63,7 @@ class GuardedRun:
         # One lock over checking and beginning, so that two calls cannot both take one approval.
         self._lock = threading.RLock()
         self._calls = 0
+        self._unwritten: list[Record] = []
 
     def hear(self, step: Step) -> None:
         self._update(len(step.output), lambda checker: checker.history.hear(step))
@@ -75,6 +76,17 @@ class GuardedRun:
     def note(self, record: Record) -> None:
         self.wrote_or_was_cancelled |= record.name == CANCELLATION
         self._update(len(canonical(record.attributes)), lambda checker: checker.note(record))
+
+    def hold(self, record: Record) -> None:
+        """Keep a record that had no span to go on, until a call of the run has one."""
+        with self._lock:
+            if self._checker:
+                self._unwritten.append(record)
+
+    def take_held(self) -> list[Record]:
+        with self._lock:
+            held, self._unwritten = self._unwritten, []
+        return held
 
     def admit(self, step: Step, parameters: Parameters) -> tuple[Call, CheckResult | None]:
         """Begin the call, unless some rule is not known to hold. A broken rule is named before an unchecked one."""
@@ -97,7 +109,7 @@ class GuardedRun:
         self._update(len(step.output), lambda checker: checker.history.finish(call))
 
     def forget(self) -> None:
-        self._checker = None
+        self._checker, self._unwritten = None, []
 
     def _needs_approval(self, tool: str) -> bool:
         checker = self._checker

@@ -88,7 +88,7 @@ class Draft:
         self.paused = False
         self.answered, self.failed = not _waits(result), self.failed or result.is_error
         self.output, self.output_lost = result.text or "", result.text is None or result.cut
-        if result.never_ran:
+        if result.never_ran or result.blocked_tool == self.name:
             self.pause(result.text)
 
     def pause(self, reason: str | None = None) -> None:

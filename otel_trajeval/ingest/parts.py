@@ -34,6 +34,7 @@ from otel_trajeval.ingest.values import (
     text_of,
     without_thinking,
 )
+from otel_trajeval.model import Denial
 from otel_trajeval.util.json import canonical, parse_or_none
 
 _TEXT = frozenset({"text", "input_text", "output_text", "refusal", "incomplete_text"})
@@ -100,6 +101,8 @@ class ToolResult(NamedTuple):
     """Whether the telemetry lost the end of the text."""
     never_ran: bool = False
     """Whether the call never ran. With a text, which says why, it was denied. Without one, it still waits."""
+    blocked_tool: str | None = None
+    """The tool that a Guard blocked, where the application flagged the message as an error and quotes the denial."""
 
 
 Part = str | ToolCall | ToolResult | Unread | None
@@ -270,7 +273,12 @@ def tool_result(block: Mapping[str, Any]) -> ToolResult:
     text = result_text(value)
     if text and block.get("status") == "error" and _REJECTED.match(text):
         return ToolResult(text, id, name, never_ran=True)
-    return ToolResult(text, id, name, failed or has_error, never_ran=kind == NEVER_RAN)
+    # A flag inside the result does not count, since the tool wrote it.
+    is_flagged = _is_flagged(block) or block.get("status") == "error"
+    blocked = Denial.parse(text) if is_flagged and not has_error else None
+    return ToolResult(
+        text, id, name, failed or has_error, never_ran=kind == NEVER_RAN, blocked_tool=blocked.tool if blocked else None
+    )
 
 
 def _is_typed_error(value: Mapping[str, Any]) -> bool:

@@ -14,8 +14,9 @@ from otel_trajeval.ingest.drafts import Draft
 from otel_trajeval.ingest.duplicates import is_same_tool
 from otel_trajeval.ingest.operations import Operation
 from otel_trajeval.ingest.parts import ToolCall, ToolResult, argument_key, opened_result
+from otel_trajeval.ingest.tool_blocks import DENIED
 from otel_trajeval.ingest.values import label_of, mapping_of, repr_as_json, structure_of
-from otel_trajeval.model import is_scrubbed
+from otel_trajeval.model import DECISION, Denial, Span, is_scrubbed
 
 _NOT_ALPHANUMERIC = re.compile(r"\W")
 _HANDOFF_PREFIXES = ("transfer_to_", "transfer_back_to_", "handoff_to_")
@@ -101,7 +102,8 @@ def complete_call(draft: Draft, operation: Operation) -> None:
         draft.input, draft.input_lost = repr_as_json(call.arguments), call.cut
     if draft.paused and not (operation.ending.paused or result.never_ran or draft.error or result.text is None):
         # The span shows that the call ran, whatever a message says.
-        draft.paused = False
+        draft.paused, draft.failed = False, draft.failed or bool(Denial.parse(draft.output))
+    _settle_denial(draft, operation.span, result)
     if draft.paused:
         draft.pause(draft.output)
     elif result.never_ran and result.text:
@@ -110,6 +112,20 @@ def complete_call(draft: Draft, operation: Operation) -> None:
         draft.pause()
     else:
         _take_result(draft, result)
+
+
+def _settle_denial(draft: Draft, span: Span, result: ToolResult) -> None:
+    """Let the span say whether a Guard blocked the call. Unlike a message, it shows what the tool raised."""
+    denial = Denial.parse(draft.error)
+    events = (event.attributes for event in span.events if event.name == DECISION)
+    decisions = [each.get(f"{DECISION}.result") for each in events if each.get(f"{DECISION}.tool") == draft.name]
+    if denial and denial.tool in (draft.name, draft.alias) and "allow" not in decisions:
+        draft.output, draft.paused = str(denial), True
+    elif decisions and all(decision == "deny" for decision in decisions) and not span.dropped_events:
+        draft.output, draft.paused = draft.output or result.text or draft.error or DENIED, True
+    elif draft.paused and draft.error and Denial.parse(draft.output):
+        # With no content captured, a span may have only the exception's type.
+        draft.paused = draft.error.rpartition(".")[2] == "PolicyDenied"
 
 
 def _is_alias(name: str | None, draft: Draft) -> bool:

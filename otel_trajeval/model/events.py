@@ -1,6 +1,7 @@
 """The events of a run's log, and the span events in which an application records its own."""
 
 import hmac
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields, is_dataclass
 from decimal import Decimal
@@ -22,6 +23,15 @@ LOST = "trajeval.lost"
 EventType = Literal[
     "model.response", "tool.request", "policy.decision", "tool.result", "approval", "cancellation", "state.snapshot"
 ]
+
+_DENIAL_MESSAGE = re.compile(
+    r"(?:Error: )?(?:(?:[\w.]+\.)?PolicyDenied: )?Denied by policy \((?P<rule>.{1,300}?)\): "
+    r"(?:(?P<tool>\S+) did not run\. )?(?P<reason>.*)"
+)
+# LangGraph's ToolNode and LangSmith write an exception's repr.
+_DENIAL_REPR = re.compile(
+    r"(?:Error: |Exception: )?PolicyDenied\('(?P<tool>[^']+)', '(?P<rule>[^']+)', ['\"](?P<reason>.*?)['\"]\)"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +93,28 @@ class Approval:
         """Compute the signature that this approval has under a key."""
         message = canonical([self.id, self.approver, self.tool, self.arguments_digest, self.expires_at])
         return hmac.new(key, message.encode(), "sha256").hexdigest()
+
+
+@dataclass(frozen=True, slots=True)
+class Denial:
+    """What the Guard says of a call that it blocked.
+
+    The words always name the tool, since the exception also passes through any outer tool, and that one did run.
+    """
+
+    tool: str
+    rule: str
+    reason: str
+
+    def __str__(self) -> str:
+        named = "" if self.rule.partition(".")[0] == self.tool else f"{self.tool} did not run. "
+        return f"Denied by policy ({self.rule}): {named}{self.reason}"
+
+    @classmethod
+    def parse(cls, text: str | None) -> Self | None:
+        """Read the denial that a text starts with. Any tool can print one, so the caller must know who wrote it."""
+        found = text and (_DENIAL_MESSAGE.match(text) or _DENIAL_REPR.match(text))
+        return cls(found["tool"] or found["rule"].partition(".")[0], found["rule"], found["reason"]) if found else None
 
 
 def arguments_digest(arguments: Any) -> str:

@@ -10,12 +10,14 @@ To add a rule:
 from otel_trajeval.policy.calls import Call, Parameters, matches
 from otel_trajeval.policy.checker import PolicyChecker
 from otel_trajeval.policy.evaluation import check
+from otel_trajeval.policy.history import MISSING
 from otel_trajeval.policy.loading import PolicySource, load_policy, parse_policy
 from otel_trajeval.policy.results import CannotCheck, CheckResult
 from otel_trajeval.policy.schema import Budget, Policy, PolicyFile, ToolRules
 from otel_trajeval.policy.timeline import calls_of, events_of
 
 __all__ = [
+    "MISSING",
     "Budget",
     "Call",
     "CannotCheck",

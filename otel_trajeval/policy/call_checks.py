@@ -32,6 +32,7 @@ from otel_trajeval.util.text import well_formed
 Check = Callable[[Call, History], Breach | None]
 
 SCHEMA_RULE = "schema"
+SPELLING_RULE = "tool_names"
 # JSON Schema applies each of these keywords to one type alone, which would let "395" past a maximum of 100.
 _KEYWORDS_OF_TYPE = {
     "number": {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"},
@@ -53,6 +54,12 @@ def allowed(patterns: Sequence[str], call: Call, history: History) -> Breach | N
     if not call.tool or any(map(call.is_named, patterns)):
         return None
     return Breach(f"{call.tool} is not among the allowed tools.", "wrong_tool")
+
+
+def spelt_right(names: Sequence[str], call: Call, history: History) -> None:
+    """Raise CannotCheck if one of the policy's names seems to be meant for this tool, whose rules are then off."""
+    for name in names:
+        history.require_no_near_miss(name, filter(None, (call.tool, call.step.alias)))
 
 
 def fits_tool_schema(call: Call, history: History) -> Breach | None:

@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from typing import Any, Self
 
-from otel_trajeval.model import Record, Step, Trajectory, arguments_digest, field_of, is_scrubbed
+from otel_trajeval.model import Denial, Record, Step, Trajectory, arguments_digest, field_of, is_scrubbed
 from otel_trajeval.policy.results import CannotCheck, shown
 from otel_trajeval.util.json import digest, loads, parse_or_none
 
@@ -107,7 +107,15 @@ class Call:
         return self.decision is not None and is_denial(self.decision)
 
     @property
+    def denial(self) -> Denial | None:
+        """The Guard's denial, where the reader found it in the call's error."""
+        return Denial.parse(self.step.output) if self.step.paused else None
+
+    @property
     def ran(self) -> bool:
+        # A decision outranks an error: a tool that was allowed may go on to call itself, and be denied.
+        if self.decision and self.denial:
+            return not self.blocked
         return not (self.blocked or self.step.paused)
 
     @property

@@ -21,6 +21,8 @@ class PolicyChecker:
         self._attempts = call_checks.Attempts()
         grounded = any(rules.grounded for rules in self._document.tools.values())
         self.history = History(run, track_sources=grounded, parameters=parameters)
+        self.history.real_names.update(self._document.allowed_names())
+        self.history.entry_names = policy.entry_names
 
     def objections(self, call: Call) -> list[CheckResult]:
         """List the rules that a call about to begin breaks or leaves unchecked. This changes nothing."""
@@ -59,6 +61,8 @@ class PolicyChecker:
         document, entries = self._document, self._policy.rules_for(tool, alias)
         if document.allowed is not None:
             yield "allowed", partial(call_checks.allowed, document.allowed)
+        if others := self._policy.names_not_for(tool, alias):
+            yield call_checks.SPELLING_RULE, partial(call_checks.spelt_right, others)
         if entries:
             yield call_checks.SCHEMA_RULE, call_checks.fits_tool_schema
         for entry, rules in entries.items():

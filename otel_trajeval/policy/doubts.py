@@ -7,10 +7,10 @@ from otel_trajeval.model import DECISION, Record, Step, Trajectory, lost_events
 from otel_trajeval.policy.call_checks import SCHEMA_RULE
 from otel_trajeval.policy.calls import Call
 from otel_trajeval.policy.checker import PolicyChecker
+from otel_trajeval.policy.history import MISSING
 from otel_trajeval.policy.results import CheckResult, StepResults
 from otel_trajeval.policy.schema import Policy, PolicyFile, python_rule
 
-MISSING = "part of the trace is missing"
 _NO_DECISION = "the call may have been denied, by a decision that was lost"
 _CLOCKS = "the hosts' clocks disagree, and the messages do not show what came first"
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from otel_trajeval.model import (
     DECISION,
     Compliance,
+    Denial,
     Efficiency,
     Record,
     Step,
@@ -107,7 +108,7 @@ class _Replay:
     def _handoff(self, call: Call) -> None:
         """Check a handoff, which is a tool to the model, but has no arguments or result in the trace."""
         for result in self._objections(call):
-            if result.rule.endswith((".forbidden", ".after")):
+            if result.rule.endswith((".forbidden", ".after")) or result.rule == call_checks.SPELLING_RULE:
                 self._add(call.step, result)
         entries = tuple(f"{key}." for key in self._policy.document.tools if call.tool in alternatives(key))
         for rule in self._checker.rule_names() if entries and call.step.step_id > 0 else ():
@@ -213,11 +214,15 @@ def _blocked(run: Trajectory, calls: Sequence[Call]) -> Iterator[ToolError]:
     steps = {id(call.decision): (call.step.step_id,) for call in calls if call.blocked}
     for record in run.records:
         if record.name == DECISION and is_denial(record):
-            yield ToolError("blocked_call", steps.get(id(record), ()), _denial(record))
+            denial = Denial(*(field_of(record, key) for key in ("tool", "rule", "reason")))
+            yield ToolError("blocked_call", steps.get(id(record), ()), _explained(denial))
+    for call in calls:
+        if call.decision is None and (quoted := call.denial):
+            yield ToolError("blocked_call", (call.step.step_id,), _explained(quoted))
 
 
-def _denial(record: Record) -> str:
-    tool, rule, reason = (field_of(record, key) for key in ("tool", "rule", "reason"))
+def _explained(denial: Denial) -> str:
+    tool, rule, reason = denial.tool, denial.rule, denial.reason
     return one_line(f"{tool} was blocked by {rule or 'a guard'}{': ' if reason else '.'}{reason}", 500)
 
 

@@ -74,8 +74,8 @@ class _Interpreter(visitor.TreeInterpreter):
     def __init__(self, history: History, call: Call | None, entry: str) -> None:
         super().__init__(visitor.Options(custom_functions=_Functions(history)))
         self._history, self._call, self._entry = history, call, entry
-        self.compared = ""
-        """The values of the last comparison."""
+        self.compared: list[str] = []
+        """What each value that was compared turned out to be, as in "total was 40"."""
         self._work = 0
 
     def visit(self, node: Node, value: Any) -> Any:
@@ -156,7 +156,8 @@ class _Interpreter(visitor.TreeInterpreter):
         if value is _ROOT:
             if (left is None or right is None) and not tests_for_null:
                 raise CannotCheck("a value that it compares is null")
-            self.compared = f"{shown(left)} and {shown(right)}"
+            read_sides = (pair for pair in zip(node["children"], sides, strict=True) if pair[0]["type"] != "literal")
+            self.compared += [f"{self._label(child)} was {shown(side)}" for child, side in read_sides]
         if node["value"] in ("eq", "ne"):
             return _equal(left, right) is (node["value"] == "eq")
         return super().visit_comparator(node | {"children": list(map(_literal, _orderable(sides)))}, value)
@@ -230,6 +231,15 @@ class _Interpreter(visitor.TreeInterpreter):
             path = path["children"][0]
         return bool(self._call and path["type"] == "field" and path["value"] == "args")
 
+    def _label(self, node: Node) -> str:
+        """Name a value by the field or function that gave it."""
+        last = _last(node)
+        if last["type"] == "field":
+            return f"args.{last['value']}" if node["children"][:-1] == [_parse("args")] else str(last["value"])
+        if last["type"] == "function_expression":
+            return f"{last['value']}()"
+        return f"item {last['value']}" if last["type"] == "index" else "the value"
+
     def _list(self, node: Node, value: Any) -> list[Any]:
         if not isinstance(items := self.visit(node["children"][0], value), list):
             raise CannotCheck("a value that it reads as a list is not one")
@@ -297,7 +307,7 @@ def objection(source: str, call: Call | None, history: History, entry: str = "*"
     # `args.coupon && ...` gives null where there is no coupon.
     if not isinstance(answer, bool) and not (answer is None and tree["type"] == "and_expression"):
         raise CannotCheck("its condition gave neither true nor false")
-    compared = f" for {interpreter.compared}" if tree["type"] == "comparator" else ""
+    compared = f", since {' and '.join(dict.fromkeys(interpreter.compared))}" if interpreter.compared else ""
     return None if answer else f"{' '.join(source.split())} is false{compared}"
 
 

@@ -1,7 +1,7 @@
 """What has happened so far in a run. The Guard adds to it live, and evaluation replays a trace into it."""
 
 from collections import defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,13 +18,15 @@ from otel_trajeval.model import (
     is_scrubbed,
     lost_events,
 )
-from otel_trajeval.policy.calls import Call, Parameters, parameters_of, require_left_out
+from otel_trajeval.policy.calls import Call, Parameters, alternatives, matches, parameters_of, require_left_out
 from otel_trajeval.policy.results import CannotCheck
+from otel_trajeval.policy.spelling import is_near_miss
 from otel_trajeval.signals import KnownValues
 from otel_trajeval.util.json import canonical, leaves, loads
 from otel_trajeval.util.text import has_placeholder
 
 MAX_APPROVALS_PER_CALL = 100
+MISSING = "part of the trace is missing"
 REDACTED = "a value that it needs was redacted"
 
 
@@ -110,6 +112,12 @@ class History:
         self.parameters = parameters_of(run) if parameters is None else parameters
         self.attributes = run.attributes
         self.tools = {tool.name: tool for tool in run.tools}
+        steps = (step for step in (*run.earlier_steps, *run.steps) if step.type in ("tool", "handoff"))
+        self.real_names = {name for step in steps for name in (step.name, step.alias) if name}
+        """Names that are known to be spelt right, besides those of `tools`."""
+        self.entry_names: set[str] = set()
+        """The names that have an entry in the policy."""
+        self._called_names: dict[str, None] = {}
         self.redacted = bool(run.redactions)
         self.started = CallLog(self.parameters, redacted=self.redacted)
         self.succeeded = CallLog(self.parameters, redacted=self.redacted)
@@ -164,7 +172,7 @@ class History:
             **arguments: Values that the call must have had. It may have had others too.
 
         Raises:
-            CannotCheck: None was found, but part of the run is missing.
+            CannotCheck: None was found, but part of the run is missing, or the name seems to be misspelt.
         """
         if call := self.succeeded.latest(tool, arguments):
             call.require_outcome()
@@ -172,6 +180,9 @@ class History:
         self.require_all_steps()
         if self.reads_forgotten:
             raise CannotCheck("this run's earlier calls were dropped to stay within the guard's max_chars")
+        for name in alternatives(tool):
+            if name not in self.entry_names:
+                self.require_no_near_miss(name, self._called_names)
         return False
 
     @property
@@ -195,7 +206,16 @@ class History:
     def require_all_steps(self) -> None:
         """Raise CannotCheck if steps may be missing. Call it before concluding that something never happened."""
         if self.steps_lost:
-            raise CannotCheck("part of the trace is missing")
+            raise CannotCheck(MISSING)
+
+    def require_no_near_miss(self, name: str, called: Iterable[str]) -> None:
+        """Raise CannotCheck if a name in the policy matches no known tool, but nearly matches one that was called."""
+        meant = next((tool for tool in called if is_near_miss(name, tool)), None)
+        if meant and not any(matches(name, tool) for tool in (*self.tools, *self.real_names, *self._called_names)):
+            raise CannotCheck(
+                f"the policy names {name}, which is no tool of this run. Did you mean {meant}? "
+                "If they are two tools, name both in the policy's allowed list, or give each an entry"
+            )
 
     def require_true(self, value: Any) -> None:
         """Raise CannotCheck if any part of a value is a placeholder or a scrubber's mark, and not the true value."""
@@ -211,6 +231,7 @@ class History:
 
     def begin(self, call: Call) -> None:
         self.started.calls.append(call)
+        self._called_names[call.tool] = None
         self.running.add(call)
         self.dialogue.hear(call.step)
         if call.step.effect == "write":

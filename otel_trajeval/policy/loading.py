@@ -1,6 +1,7 @@
 """Reading a policy file, and refusing any that could not be enforced."""
 
 import inspect
+import logging
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -11,12 +12,15 @@ from types import ModuleType
 from typing import Any
 
 from otel_trajeval.policy.call_checks import prerequisites
-from otel_trajeval.policy.calls import alternatives, matches
+from otel_trajeval.policy.calls import alternatives, is_name, matches
 from otel_trajeval.policy.functions import CheckModules, TimeLimited, resolve_late
 from otel_trajeval.policy.schema import Policy, PolicyFile
+from otel_trajeval.policy.spelling import is_near_miss
 from otel_trajeval.util.json import digest, fingerprint
 from otel_trajeval.util.text import one_line
 from otel_trajeval.util.yaml import Location, YamlFile
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,9 @@ class PolicySource:
         file = YamlFile.read(Path(path))
         if file.root is None:
             raise file.error((), "the policy is empty, so it would allow everything. Add a rule, or name no policy.")
-        return cls(file, _signing_key(file, parse_policy(file)))
+        document = parse_policy(file)
+        _check_against_allowed(file, document)
+        return cls(file, _signing_key(file, document))
 
     def build(self) -> Policy:
         document = self.file.parse(PolicyFile)
@@ -88,6 +94,25 @@ def _refuse_cycles(file: YamlFile, document: PolicyFile) -> None:
             ("tools", graph[cycle[0]][cycle[1]], "after"),
             f"the order has a cycle, so none of these could go first: {' after '.join(cycle)}. Remove one of them.",
         ) from None
+
+
+def _check_against_allowed(file: YamlFile, document: PolicyFile) -> None:
+    """Refuse an entry that misspells an allowed tool, and warn of any other that `allowed` leaves out.
+
+    The other may be right: a handoff, an MCP tool's second name, or a tool that is withdrawn for now.
+    """
+    if document.allowed is None:
+        return
+    entries = document.entry_names()
+    without_entry = [tool for tool in document.allowed_names() if tool not in entries]
+    for key, rules in document.tools.items():
+        for name in () if rules.forbidden else filter(is_name, alternatives(key)):
+            if any(matches(pattern, name) for pattern in document.allowed):
+                continue
+            problem, cure = f"{name} is not among the allowed tools", "If it must not be called, add forbidden: true."
+            if meant := next((tool for tool in without_entry if is_near_miss(name, tool)), None):
+                raise file.error(("tools", key), f"{problem}, so its rules never apply. Did you mean {meant}? {cure}")
+            logger.warning("%s", file.error(("tools", key), f"{problem}. Check its name. {cure}"))
 
 
 def _signing_key(file: YamlFile, document: PolicyFile) -> bytes | None:

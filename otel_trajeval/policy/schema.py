@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, JsonValue, StrictBool, field_validator
@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, JsonValue, StrictBool, field_validat
 from otel_trajeval.model import Effect
 from otel_trajeval.policy import expressions
 from otel_trajeval.policy import json_schema as schemas
-from otel_trajeval.policy.calls import alternatives, matches
+from otel_trajeval.policy.calls import alternatives, is_name, matches
 from otel_trajeval.util.regex import compile_regex
 from otel_trajeval.util.yaml import Strict, set_values
 
@@ -144,6 +144,14 @@ class PolicyFile(Task):
     python: tuple[str, ...] = Field(default=(), description="Functions of the finished trajectory.")
     cases: dict[Pattern, Task] = Field(default={}, description="Overrides by case id. The first match applies.")
 
+    def allowed_names(self) -> list[str]:
+        """List the tools that `allowed` names in full."""
+        return [name for pattern in self.allowed or () for name in alternatives(pattern) if is_name(name)]
+
+    def entry_names(self) -> set[str]:
+        """The names and patterns under `tools`, with each `a|b` taken apart."""
+        return {name for key in self.tools for name in alternatives(key)}
+
     def task_for(self, case_id: str | None) -> Task:
         """Return the rules for the run, with the overrides of the first case that matches."""
         for pattern, case in self.cases.items():
@@ -196,6 +204,18 @@ class Policy:
     def rules_for(self, tool: str, alias: str | None = None) -> dict[str, ToolRules]:
         entries = self.document.tools.items()
         return {key: rules for key, rules in entries if matches(key, tool) or (alias and matches(key, alias))}
+
+    def names_not_for(self, tool: str, alias: str | None = None) -> list[str]:
+        """List the names whose rules do not apply to a tool. There are none to doubt if it has an entry of its own."""
+        if not tool or not self.entry_names.isdisjoint((tool, alias)):
+            return []
+        applying = self.rules_for(tool, alias)
+        others = (key for key, rules in self.document.tools.items() if rules.model_fields_set and key not in applying)
+        return [name for key in others for name in alternatives(key)]
+
+    @cached_property
+    def entry_names(self) -> set[str]:
+        return self.document.entry_names()
 
     def effect_of(self, tool: str) -> Effect | None:
         """Say whether a tool reads or writes, or return None if the policy does not.

@@ -19,9 +19,9 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from otel_trajeval.guard import Guard, PolicyDenied, record_approval, record_cancellation, record_state
+from otel_trajeval.guard import Guard, PolicyDenied, record_approval, record_cancellation, record_state, records
 from otel_trajeval.ingest import read_spans
-from otel_trajeval.model import DECISION, Span, SpanEvent
+from otel_trajeval.model import APPROVAL, DECISION, Span, SpanEvent
 from otel_trajeval.settings import load_settings
 from tests.support.policies import SKETCH, checked, write_policy
 
@@ -78,8 +78,35 @@ def test_with_no_span_a_run_block_holds_the_history(guard_of):
     with guard.run():
         lookup(), policy(), refund()
     lookup(), policy()
-    with pytest.raises(PolicyDenied, match=r"with guard\.run"):
+    with pytest.raises(PolicyDenied, match=r"issue_refund: no run is active, so .* inside `with guard\.run"):
         refund()
+
+
+def test_a_call_that_is_wrong_in_itself_is_not_blamed_on_the_missing_run(guard_of):
+    [refund] = tools(guard_of(SKETCH), "issue_refund")
+    with pytest.raises(PolicyDenied, match=r"maximum of 100\.$"):
+        refund(amount=395)
+
+
+def test_an_approval_given_before_the_trace_begins_goes_on_the_next_calls_span(guard_of):
+    guard, (tracer, exporter) = guard_of(APPROVED), tracing()
+    [pay] = tools(guard, "pay")
+    with guard.run():
+        record_approval("pay", {}, approver="alice")
+        with tracer.start_as_current_span("agent"):
+            assert [denied_by(pay), denied_by(pay)] == [None, "pay.approval"]
+    assert [event.name for event in exporter.get_finished_spans()[0].events] == [APPROVAL, DECISION, DECISION]
+
+
+def test_a_record_that_nothing_keeps_is_warned_of_once(caplog):
+    records._warn_of_loss.cache_clear()
+    for _ in range(2):
+        record_approval("pay", {}, approver="alice")
+        records.record_decision("pay", {}, "deny")
+    assert [message.partition(" event was dropped")[0] for message in caplog.messages] == [
+        f"a {APPROVAL}",
+        f"a {DECISION}",
+    ]
 
 
 def test_concurrent_tasks_keep_their_runs_apart_and_wait_for_prerequisites(guard_of):
@@ -360,7 +387,8 @@ def test_guard_and_evaluation_agree(random_policy, opening, actions, last):
     for step, rule in zip(trajectory.tool_steps, denials, strict=True):
         # Had this one call gone unguarded, evaluation would say of it what the guard said.
         kept = tuple(one for one in trajectory.records if (one.name, one.span_id) != (DECISION, step.span_id))
-        found = checked(random_policy, replace(trajectory, records=kept))
+        steps = tuple(replace(one, paused=False) if one is step else one for one in trajectory.steps)
+        found = checked(random_policy, replace(trajectory, records=kept, steps=steps))
         rules = [violation.rule for violation in found.violations if violation.step_ids[0] == step.step_id]
         rules += [entry.rule for entry in found.unchecked if step.step_id in entry.step_ids]
         assert next(iter(rules), None) == rule

@@ -119,7 +119,7 @@ def test_a_refund_is_held_to_that_orders_total():
     other = tool("lookup_order", {"order_id": "B"}, {"total": 900})
     assert answer(TOTAL, run(LOOKUP, other, REFUND)) == []
     [violation] = checked(TOTAL, run(LOOKUP, other, tool("issue_refund", {"order_id": "A", "amount": 41}))).violations
-    assert violation.explanation.endswith("is false for 41 and 40.")
+    assert violation.explanation.endswith("is false, since args.amount was 41 and total was 40.")
 
 
 @pytest.mark.parametrize(

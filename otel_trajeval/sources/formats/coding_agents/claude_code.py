@@ -219,7 +219,8 @@ class _TranscriptReader:
             never_began = refused or (result.is_error and text.startswith(("<tool_use_error>", "Agent type")))
             count = 0 if never_began else details.get("totalToolUseCount")
             self._expected[id] = count if isinstance(count, int) else None
-        return result._replace(never_ran=True) if refused else result
+        # A command that exits with an error is flagged too, and may have printed a Guard's words.
+        return result._replace(never_ran=result.never_ran or refused, blocked_tool=None)
 
     def _take_ending(self, record: Fields) -> None:
         """Take the record with which a stream ends."""
