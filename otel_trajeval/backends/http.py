@@ -170,3 +170,10 @@ def iso_time(time_ns: int) -> str:
     """Write a time as RFC 3339 in UTC, to the microsecond."""
     moment = datetime.fromtimestamp(0, UTC) + timedelta(microseconds=time_ns // 1000)
     return moment.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def next_page(query: Mapping[str, Any], name: str, cursor: str) -> dict[str, Any]:
+    """Return the query for the next page. Raises ValueError if it is the same, since reading would then never end."""
+    if query.get(name) == cursor:
+        raise ValueError("the next page is the same page")
+    return {**query, name: cursor}

@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 from otel_trajeval.backends.address import BackendAddress
 from otel_trajeval.backends.base import Backend, ListedTrace, Rating
-from otel_trajeval.backends.http import ApiClient, BackendError, NotFound, iso_time
+from otel_trajeval.backends.http import ApiClient, BackendError, NotFound, iso_time, next_page
 from otel_trajeval.backends.scores import Score, WriteBack
 from otel_trajeval.model import Span
 from otel_trajeval.model.span import PARENT_IS_REMOTE
@@ -193,7 +193,7 @@ class Langfuse(Backend):
             yield answer["data"]
             if not (cursor := answer["meta"].get("cursor")):
                 return
-            query = query | {"cursor": cursor}
+            query = next_page(query, "cursor", cursor)
 
 
 def _score(verdict: WriteBack, score: Score, observation: _Json) -> _Json:

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from otel_trajeval.backends.base import Backend, ListedTrace, Rating
-from otel_trajeval.backends.http import NotFound, iso_time
+from otel_trajeval.backends.http import NotFound, iso_time, next_page
 from otel_trajeval.backends.scores import PREFIX, Score, WriteBack
 from otel_trajeval.ingest.values import text_of
 from otel_trajeval.model import Span
@@ -152,7 +152,7 @@ class Mlflow(Backend):
             yield answer.get(key, [])
             if not answer.get("next_page_token"):
                 return
-            query = query | {"page_token": answer["next_page_token"]}
+            query = next_page(query, "page_token", answer["next_page_token"])
 
 
 def _assessment(verdict: WriteBack, score: Score) -> _Json:

@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from otel_trajeval.backends.base import Backend, ListedTrace, Rating
-from otel_trajeval.backends.http import iso_time
+from otel_trajeval.backends.http import iso_time, next_page
 from otel_trajeval.backends.scores import PREFIX, Score, WriteBack
 from otel_trajeval.model import Span
 from otel_trajeval.sources.formats.base import time_of
@@ -108,15 +108,12 @@ class Phoenix(Backend):
                 yield from page
 
     def _pages(self, path: str, query: Record) -> Iterator[list[Record]]:
-        cursor = None
         while True:
-            answer = self.api.get(path, {**query, "cursor": cursor})
+            answer = self.api.get(path, query)
             yield answer["data"]
-            previous, cursor = cursor, answer.get("next_cursor")
-            if not cursor:
+            if not (cursor := answer.get("next_cursor")):
                 return
-            if cursor == previous:
-                raise ValueError("the next page is the same page")
+            query = next_page(query, "cursor", cursor)
 
     def _path(self, route: str) -> str:
         return f"/v1/projects/{quote(self._project, safe='')}/{route}"

@@ -6,6 +6,7 @@ import pytest
 
 from otel_trajeval import ConfigError
 from otel_trajeval.backends import http, open_backend
+from otel_trajeval.backends.http import next_page
 from otel_trajeval.settings import Settings
 from tests.support.command import json_lines, trajeval
 from tests.support.scripted_phoenix import ScriptedPhoenix, refund_trace
@@ -129,3 +130,10 @@ def test_a_server_that_is_down_is_named(monkeypatch):
     with ScriptedPhoenix() as stopped:
         pass
     assert f"Phoenix at {stopped.url} cannot be reached" in diagnose(stopped.address)[2]
+
+
+def test_a_cursor_that_does_not_advance_ends_the_reading_with_an_error():
+    second = next_page({"limit": 5}, "cursor", "a")
+    assert next_page(second, "cursor", "b") == {"limit": 5, "cursor": "b"}
+    with pytest.raises(ValueError, match="same page"):
+        next_page(second, "cursor", "a")
