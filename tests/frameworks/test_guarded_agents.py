@@ -5,14 +5,27 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from opentelemetry import trace
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from otel_trajeval import Guard, PolicyDenied, TrajectoryProcessor, evaluate, evaluate_many, record_approval
+from otel_trajeval import (
+    Guard,
+    PolicyDenied,
+    TrajectoryProcessor,
+    evaluate,
+    evaluate_many,
+    read_verdicts,
+    record_approval,
+)
+from otel_trajeval.guard import records
+from tests.support.backend import Backend, eventually
 from tests.support.frameworks import instrumented
 from tests.support.manual import blocks
 from tests.support.paths import ROOT
+from tests.support.receiver import Receiver
 from tests.support.refund_model import ORDER, refund_model
 
 pytestmark = pytest.mark.frameworks
@@ -44,7 +57,7 @@ def traced(monkeypatch):
     """Trace a block, and then give the processor's verdict and the one on the saved file."""
 
     @contextmanager
-    def tracing(framework, turns):
+    def tracing(framework, turns, *exporters):
         import agents
         from openinference.instrumentation.langchain import LangChainInstrumentor
         from openinference.instrumentation.openai_agents import OpenAIAgentsInstrumentor
@@ -53,7 +66,8 @@ def traced(monkeypatch):
         instrumentor = LangChainInstrumentor() if framework == "langgraph" else OpenAIAgentsInstrumentor()
         provider, verdicts = TracerProvider(), []
         processor = TrajectoryProcessor(InMemorySpanExporter(), policy="policy.yaml", on_verdict=verdicts.append)
-        provider.add_span_processor(processor)
+        for each in (processor, *map(SimpleSpanProcessor, exporters)):
+            provider.add_span_processor(each)
         with Path("spans.json").open("w") as file, refund_model(turns) as url, instrumented(instrumentor, provider):
             provider.add_span_processor(SimpleSpanProcessor(ConsoleSpanExporter(out=file)))
             monkeypatch.setenv("OPENAI_BASE_URL", url)
@@ -82,6 +96,27 @@ def test_a_blocked_call_is_explained_to_the_model_and_is_no_violation(framework,
     assert "greater than the maximum of 100" in str(messages[-2])
     from_messages = evaluate(messages, policy="policy.yaml")
     assert summary(from_messages) == BLOCKED if framework == "langgraph" else from_messages.violations
+
+
+@each_framework
+def test_the_receiver_knows_a_blocked_call(framework, shop, traced, tmp_path):
+    options = ("--policy", tmp_path / "policy.yaml", "--store", tmp_path / "store")
+    with Backend() as backend, Receiver(tmp_path, "--forward", backend.http_url, *options) as receiver:
+        with traced(framework, REFUSED, OTLPSpanExporter(receiver.url("/v1/traces"))):
+            exec(EXAMPLES[framework], shop)
+        eventually(lambda: backend.verdicts)
+        assert receiver.stop() == 0
+
+    assert list(map(summary, read_verdicts(tmp_path / "store"))) == [BLOCKED]
+
+
+def test_the_exception_is_enough_where_the_guard_finds_no_span(shop, traced, monkeypatch):
+    monkeypatch.setattr(records, "current_span", lambda: trace.INVALID_SPAN)
+    with traced("langgraph", REFUSED) as verdicts:
+        exec(EXAMPLES["langgraph"], shop)
+
+    assert "trajeval.decision" not in Path("spans.json").read_text()
+    assert list(map(summary, verdicts)) == [BLOCKED] * 2
 
 
 @each_framework
