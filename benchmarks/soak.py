@@ -32,6 +32,8 @@ JUDGE_SECONDS = 3
 SETTINGS = {"workers": 2, "judge_concurrency": 16, "root_grace_seconds": 2, "idle_seconds": 30}
 DRAIN_SECONDS = 300
 SPARE_SHARE, SPARE_THREADS = 0.05, 2
+KEPT_MB_A_RUN = 0.0012
+"""A run's latest verdict and its cached reply stay on disk by design, until there are 100,000 of each."""
 
 
 @dataclass(frozen=True)
@@ -175,9 +177,10 @@ def _level(samples: Sequence[Sample], resource: str) -> float:
 def flatness(samples: Sequence[Sample]) -> Iterator[Check]:
     third = len(samples) // 3
     middle, last = samples[third : 2 * third], samples[2 * third :]
+    runs_a_third = sum(third / stream.every_seconds for stream in STREAMS)
     allowances = {
         "memory": (SPARE_SHARE * _level(middle, "memory"), " MB"),
-        "disk": (SPARE_SHARE * _level(middle, "disk"), " MB"),
+        "disk": (SPARE_SHARE * _level(middle, "disk") + KEPT_MB_A_RUN * runs_a_third, " MB"),
         "threads": (SPARE_THREADS, ""),
     }
     for resource, (allowed, unit) in allowances.items():
