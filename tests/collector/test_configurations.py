@@ -16,7 +16,8 @@ from tests.support.peers import COLLECTOR, COMPOSE, CONFIGS, JAEGER, JAEGER_CONF
 pytestmark = pytest.mark.backends
 
 COLLECTOR_CONFIGS = sorted(CONFIGS.glob("*.yaml"))
-GUIDE = (ROOT / "docs" / "operations.md").read_text(encoding="utf-8")
+PAGES = ("operations.md", "guides/getting-started.md")
+GUIDE = "".join((ROOT / "docs" / page).read_text(encoding="utf-8") for page in PAGES)
 DOCKERFILE = (ROOT / "Dockerfile").read_text(encoding="utf-8")
 IMAGE_VARIABLES = dict(re.findall(r"^ENV (TRAJEVAL_\w+)=(\S+)$", DOCKERFILE, re.MULTILINE))
 
