@@ -138,7 +138,7 @@ def _serve_ingest(folder: str) -> tuple[object, str]:
     """The receiver as far as its acknowledgement."""
     from otel_trajeval.receiver.grpc import GrpcServer
     from otel_trajeval.receiver.intake import Intake
-    from otel_trajeval.receiver.jobs import reduce_garbage_collection
+    from otel_trajeval.receiver.jobs import tune_memory
     from otel_trajeval.receiver.metrics import Metrics
     from otel_trajeval.receiver.service import resolve_config
     from otel_trajeval.receiver.spool import Spool
@@ -148,7 +148,7 @@ def _serve_ingest(folder: str) -> tuple[object, str]:
     config = resolve_config(Settings(grpc="127.0.0.1:0", http="none", forward="backend.invalid:4317", data_dir=folder))
     intake = Intake(config.settings, Spool(config.data_dir, config.settings), config.access, Metrics(), config.instance)
     server = GrpcServer(config.grpc, intake, config.settings)
-    reduce_garbage_collection()
+    tune_memory()
     server.start()
     return server, str(server.address)
 

@@ -1,6 +1,8 @@
 """What a worker process does with a job: read its spans from the spool, check them, and encode the verdicts."""
 
+import ctypes
 import gc
+import platform
 from collections import defaultdict, deque
 from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
@@ -29,6 +31,8 @@ if TYPE_CHECKING:
     from otel_trajeval.backends import WriteBack
 
 OBJECTS_BETWEEN_COLLECTIONS = 20_000
+LARGE_BUFFER_BYTES = 4 << 20
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _WITHOUT_THE_MODEL = {"judge_cache": False, "max_usd_per_day": None, "max_tokens_per_day": None}
 
 
@@ -172,10 +176,18 @@ def _write_backs(evaluations: Sequence[Evaluation], spans: Sequence[Span]) -> "l
     return [scores for evaluation in evaluations if (scores := as_write_back(evaluation, spans))]
 
 
-def reduce_garbage_collection() -> None:
-    """Collect less often in this process, since spans make many short-lived objects and few cycles."""
+def tune_memory() -> None:
+    """Set up memory management in one of the receiver's own processes.
+
+    Garbage is collected less often, since spans make many short-lived objects and few cycles. Large buffers go back to
+    the system when they are freed. Left to itself, glibc keeps those of the largest request in every thread's arena.
+    """
     gc.freeze()
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, LARGE_BUFFER_BYTES)
+        mallopt(_M_TRIM_THRESHOLD, 2 * LARGE_BUFFER_BYTES)
 
 
 class _ReadJob(NamedTuple):
@@ -195,7 +207,7 @@ class JobService:
             self._evaluator = RunEvaluator(offline, on_store_error=partial(log.warn, kind="store"))
         self._conversations = ConversationLog(settings)
         self._pending: deque[tuple[Job, _ReadJob | JobFailure]] = deque()
-        reduce_garbage_collection()
+        tune_memory()
 
     def read(self, bundle: Sequence[Job]) -> None:
         """Read a bundle's jobs, for `evaluate_next`.

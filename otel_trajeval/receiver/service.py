@@ -31,7 +31,7 @@ from otel_trajeval.receiver.grouper import BackgroundGrouper
 from otel_trajeval.receiver.grpc import GrpcServer
 from otel_trajeval.receiver.http import HttpServer
 from otel_trajeval.receiver.intake import INSTANCE_HEADER, Intake
-from otel_trajeval.receiver.jobs import FinishedJob, reduce_garbage_collection
+from otel_trajeval.receiver.jobs import FinishedJob, tune_memory
 from otel_trajeval.receiver.metrics import Metrics, MetricsExporter, wants_metrics
 from otel_trajeval.receiver.scheduler import JobRunner, JudgeQueue, VerdictWriter
 from otel_trajeval.receiver.spool import Spool
@@ -171,7 +171,7 @@ class Receiver:
     def start(self) -> None:
         # A request releases the GIL several times on its way to the disk, and waits this long to get it back.
         sys.setswitchinterval(0.001)
-        reduce_garbage_collection()
+        tune_memory()
         for run in (
             self._assembler.run,
             self._limits.run,
