@@ -93,7 +93,7 @@ def assign(
 
 def issues_now(store: Path, settings: Settings, runs: Sequence[WeightedVerdict]) -> Issues:
     """Return the issues of runs that were read earlier, under the decisions that have been made since."""
-    keys = {entry.key for run in runs for entry in (*run.superseded, run.entry)}
+    keys = {key for run in runs for key in run.revision_keys}
     return find_issues(runs, read_decisions([store], settings, runs=keys))
 
 
@@ -206,8 +206,7 @@ class IssueEditor:
                 _current(self.issues.get(to).record, writer) if isinstance(to, str) else _record_for(to, run, writer)
             )
             assert target
-            keys = [entry.key for entry in (*run.superseded, run.entry)]
-            now = Decisions(writer.records, {each: writer.placements(each) for each in keys})
+            now = Decisions(writer.records, {each: writer.placements(each) for each in run.revision_keys})
             causes, is_ungrouped = causes_of(run, now)
             held = [now.follow(cause.id) for cause in causes]
             left = now.follow(out_of) if out_of else None if is_ungrouped else held[0]

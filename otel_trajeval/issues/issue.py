@@ -168,7 +168,7 @@ def own_causes(verdict: Verdict) -> tuple[list[IssueRecord], bool]:
 
 def placements_of(run: WeightedVerdict, decisions: Decisions) -> dict[str, str]:
     """Return a run's placements on all its revisions. Where they differ, the later revision wins."""
-    keys = (entry.key for entry in (*run.superseded, run.entry))
+    keys = run.revision_keys
     return {issue_id: basis for key in keys for issue_id, basis in decisions.placements.get(key, {}).items()}
 
 

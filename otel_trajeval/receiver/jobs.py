@@ -212,7 +212,7 @@ class JobService:
     def read(self, bundle: Sequence[Job]) -> None:
         """Read a bundle's jobs, for `evaluate_next`.
 
-        Each batch is then decoded once, and reading is a fifth faster while its code stays in the CPU's caches.
+        Each batch is then decoded once, and reading is faster while its code stays in the CPU's caches.
         """
         self._pending.clear()
         large = {index for index, job in enumerate(bundle) if job.size > LARGE_RUN_BYTES}

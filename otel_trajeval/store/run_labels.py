@@ -13,7 +13,7 @@ from otel_trajeval.store.selection import WeightedVerdict
 
 def stored_labels(runs: Sequence[WeightedVerdict], paths: Iterable[Path], settings: Settings) -> dict[RunKey, Label]:
     """Read each run's label from the stores. Where several have one, the store that holds its verdict wins."""
-    own_store = {entry.key: run.entry.source for run in runs for entry in (run.entry, *run.superseded)}
+    own_store = {key: run.entry.source for run in runs for key in run.revision_keys}
     labels: dict[RunKey, Label] = {}
     for store in stores_among(paths):
         for label in read_labels(store, settings):
@@ -22,7 +22,7 @@ def stored_labels(runs: Sequence[WeightedVerdict], paths: Iterable[Path], settin
                 labels[key] = label
     latest = {}
     for run in runs:
-        if given := [labels[entry.key] for entry in (*run.superseded, run.entry) if entry.key in labels]:
+        if given := [labels[key] for key in run.revision_keys if key in labels]:
             latest[run.entry.key] = on_revision(given[-1], run, settings)
     return latest
 

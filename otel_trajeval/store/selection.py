@@ -57,6 +57,11 @@ class WeightedVerdict(NamedTuple):
     label: Label | None = None
 
     @property
+    def revision_keys(self) -> list[RunKey]:
+        """The key of each of its revisions, the latest last."""
+        return [entry.key for entry in (*self.superseded, self.entry)]
+
+    @property
     def failed(self) -> bool:
         return self.verdict.outcome == "fail"
 

@@ -104,7 +104,7 @@ class Actions:
             if found["label_tag"] != asked.tag and found["label"] != label:
                 raise LabelConflict(found)
 
-        keys = [entry.key for entry in (*run.superseded, run.entry)]
+        keys = run.revision_keys
         replace_label(path, keys, label, self._settings, check=refuse_if_changed)
         scope = self._store.latest()
         run = scope.find(asked.key)
