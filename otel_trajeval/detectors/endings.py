@@ -9,10 +9,11 @@ from otel_trajeval.model import Step, Trajectory
 
 _DELIVERS = re.compile(r"answer|reply|respond|send|say|speak|post|final|finish|done|submit|transfer|hand|end_|exit")
 _GIVES_UP = re.compile(
-    r"\b(?:I|we)(?: was| were| am| are|['’]m| have been|['’]ve been)? "
+    # The lookahead lists the first letters, which spares trying every form at every character.
+    r"(?=[iwu无未没])(?:\b(?:I|we)(?: was| were| am| are|['’]m| have been|['’]ve been)? "
     r"(?:unable to|not able to|wasn['’]t able to|could ?n['’]?o?t|can ?n?['’]?o?t|failed to) (?:\w+ly )?"
     r"(?:determine|complete|finish|solve|fix|resolve|figure out|(?P<lookup>find|locate|retrieve|obtain|answer))\b"
-    r"|\bI give up\b|\bunable to determine\b|(?:无法|未能|没能)(?:完成|确定|解决|(?P<lookup_zh>找到|获取|回答))",
+    r"|\bI give up\b|\bunable to determine\b|(?:无法|未能|没能)(?:完成|确定|解决|(?P<lookup_zh>找到|获取|回答)))",
     re.IGNORECASE,
 )
 _ASKS = re.compile(r"[?？]|\bplease (?:provide|confirm|check|share|double)|请(?:提供|确认|核对)", re.IGNORECASE)

@@ -97,7 +97,7 @@ def _is_same_turn(previous: Operation, operation: Operation) -> bool:
 
 def names_a_response(span: Span) -> bool:
     """Whether a span is a model call that continues an earlier response."""
-    return kind_of(span.attributes) == "model" and previous_response_id(span.attributes) is not None
+    return previous_response_id(span.attributes) is not None and kind_of(span.attributes) == "model"
 
 
 def restore_history(operations: Sequence[Operation], chains: Chains) -> tuple[bool, bool]:

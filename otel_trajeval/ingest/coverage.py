@@ -4,14 +4,14 @@ Each loss becomes a warning for the user and the judge, so that a gap in the rec
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from otel_trajeval.ingest.dialects import SDK_TRUNCATED
 from otel_trajeval.ingest.operations import Operation, ending_of
 from otel_trajeval.ingest.tree import SpanNode
 from otel_trajeval.ingest.unknown_spans import unread_content
 from otel_trajeval.ingest.unread import Unread, unread_in_steps, with_unread
-from otel_trajeval.model import CloseReason, Coverage, Span, Step, Trajectory, is_scrubbed
+from otel_trajeval.model import CloseReason, Coverage, Span, Step, Trajectory, is_scrubbed, replaced
 
 _REMOTENESS_IS_KNOWN = 0x100
 
@@ -107,7 +107,7 @@ def with_losses(
     else:
         causes = [f"No message content was captured. To capture it, use {_content_setting(operations)}."]
         coverage = "structure_only"
-    trajectory = replace(trajectory, warnings=(*causes, *gaps, *notes), coverage=coverage, steps_lost=steps_lost)
+    trajectory = replaced(trajectory, warnings=(*causes, *gaps, *notes), coverage=coverage, steps_lost=steps_lost)
     return with_unread(trajectory, unread)
 
 

@@ -16,12 +16,11 @@ from otel_trajeval.model import Step, StepType, Usage, is_scrubbed
 from otel_trajeval.util.json import canonical, parse_or_none
 
 # Rule profiles decide later what counts as a failure. These only have to tell a retry from polling.
+# Each form begins with a letter, and not with \b, so that the search can skip ahead.
 _ERROR_WORDS = re.compile(
-    r"(?:error|exception)s?\b(?!['\"]?: ?(?:null|none|false|0|\[\]|\"\"))|\bfail(?:ed|ure)\b|\btimeout\b|rate.limit"
-)
-_ERROR_PHRASES = (
-    *("traceback", "timed out", "unavailable", "too many requests", "try again", "not found", "denied", "refused"),
-    *("错误", "失败", "超时"),
+    r"e(?:rror|xception)s?\b(?!['\"]?: ?(?:null|none|false|0|\[\]|\"\"))|fail(?<!\wfail)(?:ed|ure)\b|rate.limit"
+    r"|timeout(?<!\wtimeout)\b|traceback|timed out|unavailable|too many requests|try again|not found|denied|refused"
+    r"|错误|失败|超时"
 )
 _HEAD = 160
 _PAUSED = "[paused to wait for a person]"
@@ -254,5 +253,4 @@ def _arguments(draft: Draft) -> str:
 
 
 def _went_wrong(draft: Draft) -> bool:
-    head = draft.output[:_HEAD].lower()
-    return draft.failed or any(map(head.__contains__, _ERROR_PHRASES)) or bool(_ERROR_WORDS.search(head))
+    return draft.failed or bool(_ERROR_WORDS.search(draft.output[:_HEAD].lower()))

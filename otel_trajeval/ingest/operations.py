@@ -8,6 +8,8 @@ import re
 from collections import ChainMap, defaultdict
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, fields, replace
+from itertools import compress
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from otel_trajeval.ingest.dialects import (
@@ -54,6 +56,7 @@ _KIND_KEYS = ("openinference.span.kind", "gen_ai.operation.name", "langfuse.obse
 _EVALUATORS = ("evaluator", "evaluate", "evaluation")
 _MOST_TOKENS = 10**12
 _CONTENT_FIELDS = tuple(field.name for field in fields(Content))
+_content_values = attrgetter(*_CONTENT_FIELDS)
 
 
 class Ending(NamedTuple):
@@ -199,9 +202,9 @@ def fill(content: Content, other: Content) -> Content:
     """Complete one record of a call from another, in place."""
     if content.unread and other.unread:
         content.unread = [*content.unread, *other.unread]
-    for name in _CONTENT_FIELDS:
-        if (theirs := getattr(other, name)) and not getattr(content, name):
-            setattr(content, name, theirs)
+    for name in compress(_CONTENT_FIELDS, _content_values(other)):
+        if not getattr(content, name):
+            setattr(content, name, getattr(other, name))
     if content.call and other.call and content.call.arguments is None and other.call.arguments is not None:
         content.call = other.call
     if content.result and other.result and content.result.text is None:

@@ -11,13 +11,12 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from itertools import pairwise
-from typing import NamedTuple
 
 from otel_trajeval.ingest.messages import Message
 from otel_trajeval.ingest.operations import Operation
 from otel_trajeval.ingest.parts import ToolCall, argument_key
 from otel_trajeval.ingest.tree import SpanNode
-from otel_trajeval.model import APPROVAL, Span
+from otel_trajeval.model import APPROVAL, Span, frozen
 
 _SERVER, _CLIENT, _PRODUCER, _CONSUMER = 2, 3, 4, 5
 
@@ -92,7 +91,8 @@ class OrderEvidence(IntEnum):
     """A span lies within its parent."""
 
 
-class Precedence(NamedTuple):
+@frozen
+class Precedence:
     """A constraint that a moment of one span came no later than a moment of another, each by its own clock."""
 
     evidence: OrderEvidence
@@ -239,7 +239,7 @@ def message_order(operations: Sequence[Operation]) -> Iterator[Precedence]:
         for call_id, tool in ran[previous] if previous and answered else ():
             if call_id in answered or call_id is None or None in answered:
                 yield from _before(tool, model, OrderEvidence.RESULT)
-        for call_id in sorted(filter(None, answered & unrequested.keys())):
+        for call_id in sorted(filter(None, answered & unrequested.keys())) if unrequested else ():
             yield from _before(unrequested[call_id], model, OrderEvidence.RESULT)
 
 
@@ -329,9 +329,11 @@ def _extends(first: Operation, second: Operation) -> bool:
     return first is second or (0 < len(ours) < len(theirs) and theirs[: len(ours)] == ours)
 
 
-def _before(first: Operation, second: Operation, ended: OrderEvidence) -> Iterator[Precedence]:
-    yield Precedence(OrderEvidence.CAUSE, first.node, first.span.start_ns + 1, second.node, second.span.start_ns)
-    yield Precedence(ended, first.node, first.span.end_ns, second.node, second.span.start_ns)
+def _before(first: Operation, second: Operation, ended: OrderEvidence) -> tuple[Precedence, Precedence]:
+    return (
+        Precedence(OrderEvidence.CAUSE, first.node, first.span.start_ns + 1, second.node, second.span.start_ns),
+        Precedence(ended, first.node, first.span.end_ns, second.node, second.span.start_ns),
+    )
 
 
 def tree_order(nodes: Sequence[SpanNode], operations: Sequence[Operation]) -> Iterator[Precedence]:

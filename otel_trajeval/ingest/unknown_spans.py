@@ -41,8 +41,8 @@ _REPORTED = (
     *("output.value", "gen_ai.output.messages", "gen_ai.completion", "traceloop.entity.output"),
     *("langfuse.observation.output", "mlflow.spanOutputs"),
 )
-_PROMPT_KEY = re.compile(r"input|prompt|request|definitions|schema|tools")
 _OF_A_REPLY = re.compile(r'"(?:assistant|arguments|args|input)"')
+_is_prompt_key = lru_cache(maxsize=1024)(re.compile(r"input|prompt|request|definitions|schema|tools").search)
 _is_reply_key = lru_cache(maxsize=1024)(re.compile(r"output|completion|response").search)
 _TOOL_SPAN_NAME = re.compile(r"^(?:execute_tool|tools/call|running tool\b)|^tool[.:]|\.tool(?:_?[cC]all)?$")
 # A framework may give these names to a wrapper, so they count only on a span of no dialect.
@@ -246,8 +246,8 @@ def _lacks_name(operation: Operation) -> bool:
 def _keys_with_further_calls(operation: Operation, called: set[str]) -> set[str]:
     """Find the attributes in which a reply has a call beside those that were read. The pattern spares parsing most."""
     attributes = operation.source.attributes
-    values = (attributes[key] for key in filter(_is_reply_key, attributes))
-    if all(called.issuperset(_CALL_IN_JSON.findall(value)) for value in values if isinstance(value, str)):
+    texts = [value for key in filter(_is_reply_key, attributes) if isinstance(value := attributes[key], str)]
+    if all(map(called.issuperset, map(_CALL_IN_JSON.findall, texts))):
         return set()
     # A tool that dispatches to others has a name and arguments among its own arguments.
     calls = (call for message in operation.content.outputs for call in message.calls)
@@ -259,16 +259,15 @@ def _keys_with_other_calls(operation: Operation, called: set[str]) -> list[str]:
     """List the attributes that name a call which is no step. Words and results that were read may look like one."""
     attributes, content = operation.source.attributes, operation.content
     messages = (*content.system, *content.inputs, *content.outputs)
-    said = {text for message in messages for text in (message.text, *(each.text for each in message.results))}
+    said = [message.text for message in messages] + [each.text for message in messages for each in message.results]
     # A prompt that was read may have calls that are no steps, such as examples or another agent's.
     called = called | {call.name for message in content.inputs for call in message.calls}
     found = []
     for key in attributes:
-        value = attributes[key]
-        if not (isinstance(value, str) and value in said):
-            is_prompt = bool(content.inputs) and _PROMPT_KEY.search(key)
-            names = (*tools_named_by_keys({key: value}), *(() if is_prompt else tools_named_in(value)))
-            found += [key] if any(not _is_among(name, called) for name in names) else []
+        value, is_prompt = attributes[key], content.inputs and _is_prompt_key(key)
+        names = (*tools_named_by_keys({key: value}), *(() if is_prompt else tools_named_in(value)))
+        if names and not all(_is_among(name, called) for name in names) and value not in said:
+            found.append(key)
     return found
 
 
@@ -279,7 +278,7 @@ def _keys_with_unread_messages(operation: Operation, reply: Draft | None) -> Ite
     attributes = operation.source.attributes
     if operation.reply is None and reply.output_lost:
         yield from filter(_is_reply_key, content_keys(attributes))
-        others = (key for key in attributes if not _PROMPT_KEY.search(key))
+        others = (key for key in attributes if not _is_prompt_key(key))
         yield from (
             key
             for key in others

@@ -27,7 +27,8 @@ _NON_ASCII_ESCAPES = re.compile(r"\\\\|(?:\\u(?!00[0-7])[0-9a-fA-F]{4})+")
 
 
 PRIVATE_TYPES = ("reasoning", "thinking", "redacted_thinking", "redacted-reasoning", "thought", "compaction")
-_THINKING_MARKERS = ('"thinking"', '"reasoning', "'thinking'", "'reasoning", '"thought": true', '"thought":true')
+_THINKING_IN_JSON = re.compile(r'"(?:thinking"|reasoning|thought": ?true)')
+_THINKING_IN_REPR = re.compile(r"'(?:thinking'|reasoning)")
 # In JSON that was cut, or in the repr of a framework's objects. A closing quote is optional, so each is scanned once.
 _UNPARSED_THINKING = re.compile(
     r"""["'](?:thinking|reasoning_content|reasoning["'], ?["'](?:content|text))["']: ?"""
@@ -39,7 +40,7 @@ _UNPARSED_THINKING = re.compile(
 def text_of(value: Any) -> str | None:
     """Return a value as well-formed text, or as JSON if it has structure. None if it is absent or was withheld."""
     if isinstance(value, str):
-        return None if value in _WITHHELD else well_formed(value)
+        return None if value in _WITHHELD else value if value.isascii() else well_formed(value)
     if value is None:
         return None
     if isinstance(value, bytes):
@@ -148,7 +149,7 @@ def _unless_escaped(match: re.Match[str]) -> str:
 
 def readable(text: str) -> str:
     """Replace the escapes of non-ASCII characters in JSON with the characters. Any other text is unchanged."""
-    if "\\u" not in text or not text.startswith(("{", "[", '"')):
+    if "\\" not in text or not text.startswith(("{", "[", '"')):
         return text
     return well_formed(_NON_ASCII_ESCAPES.sub(_unescaped, text))
 
@@ -194,7 +195,7 @@ def without_think_tags(text: str) -> str:
 
 def mentions_thinking(text: str) -> bool:
     """Whether JSON or a repr has a key or a type that may mark private thinking."""
-    return any(map(text.__contains__, _THINKING_MARKERS))
+    return bool(_THINKING_IN_JSON.search(text) or _THINKING_IN_REPR.search(text))
 
 
 def without_thinking(text: str) -> str:

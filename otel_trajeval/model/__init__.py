@@ -26,6 +26,7 @@ from otel_trajeval.model.events import (
     lost_events,
     plain,
 )
+from otel_trajeval.model.frozen import frozen, replaced
 from otel_trajeval.model.span import (
     ASSEMBLED,
     PARENT_IS_REMOTE,
@@ -145,8 +146,10 @@ __all__ = [
     "field_of",
     "fingerprints_of",
     "from_json",
+    "frozen",
     "is_scrubbed",
     "lost_events",
     "parse",
     "plain",
+    "replaced",
 ]

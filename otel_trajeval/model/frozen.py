@@ -1,15 +1,35 @@
-"""A dataclass decorator for the wide values of which every run makes dozens."""
+"""Dataclasses that are cheap to make, copy and pickle, for the values of which every run has dozens."""
 
-from dataclasses import dataclass, field
-from typing import TypeVar, dataclass_transform
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from functools import cache
+from operator import attrgetter
+from typing import Any, TypeVar, dataclass_transform
 
 T = TypeVar("T")
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 def frozen(cls: type[T]) -> type[T]:
-    """Make a dataclass that is frozen for the type checker, and not at run time.
+    """Make a dataclass, of two fields or more, that is frozen for the type checker and not at run time.
 
-    `dataclass(frozen=True)` sets each field through a function call, which took a tenth of the time of an evaluation.
+    `dataclass(frozen=True)` sets and pickles each field through a function call, which is several times slower.
     """
-    return dataclass(slots=True, unsafe_hash=True)(cls)
+    made: Any = dataclass(slots=True, unsafe_hash=True)(cls)
+    values_of = _getter(made)
+    made.__reduce__ = lambda self: (made, values_of(self))
+    return made  # type: ignore[no-any-return]
+
+
+def replaced(value: T, **changes: object) -> T:
+    """Copy a dataclass with some fields changed, as `dataclasses.replace` does, but without a loop over the rest."""
+    kind: type = type(value)
+    copy: T = kind(*_getter(kind)(value))
+    for name, new in changes.items():
+        object.__setattr__(copy, name, new)
+    return copy
+
+
+@cache
+def _getter(kind: type) -> Callable[[Any], tuple[Any, ...]]:
+    return attrgetter(*(each.name for each in fields(kind)))

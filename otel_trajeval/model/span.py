@@ -5,8 +5,7 @@ values are str, bool, int, float, bytes, None, and lists and dicts of those.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
-from operator import attrgetter
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from otel_trajeval.model.frozen import frozen
@@ -25,7 +24,7 @@ A run that is `still_running` at its maximum age is only checked for violations,
 PARENT_IS_REMOTE = 0x200
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Origin:
     """The resource and instrumentation scope, shared by the spans of a batch."""
 
@@ -88,13 +87,6 @@ class Span:
     @property
     def has_remote_parent(self) -> bool:
         return self.parent_id is not None and bool(self.flags & PARENT_IS_REMOTE)
-
-    def __reduce__(self) -> tuple[type["Span"], tuple[Any, ...]]:
-        """Pickle the fields as a tuple. The default is several times slower, and the application pays for it."""
-        return Span, _span_fields(self)
-
-
-_span_fields = attrgetter(*(each.name for each in fields(Span)))
 
 
 @dataclass(frozen=True, slots=True)

@@ -50,9 +50,10 @@ _SCRUB_MARK = re.compile(
     r"|[\[<_]{1,2}(?:REDACTED|redacted|MASKED|masked|SCRUBBED)[\]>_]{1,2}"
 )
 _SCRUB_HINTS = ("Scrubbed", "SCRUBBED", "REDACTED", "redacted", "MASKED", "masked", "[Filtered]", "****")
+_QUOTED_MARK_START = re.compile(r'"[\[<_*]')
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Usage:
     """The tokens that a model call or a run used. `input_tokens` includes cached ones."""
 
@@ -134,7 +135,7 @@ class Step:
     alias: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ToolDefinition:
     """A tool as it was described to the model."""
 
@@ -241,11 +242,12 @@ class Trajectory:
 
 def is_scrubbed(text: str) -> bool:
     """Whether a text, or a string in its JSON, is the mark that a scrubber leaves in place of a value."""
-    if not text or not any(map(text.__contains__, _SCRUB_HINTS)):
+    if _SCRUB_MARK.fullmatch(text.strip('"')):
+        return True
+    # An escape can hide the start of a mark.
+    if not (("\\" in text or _QUOTED_MARK_START.search(text)) and any(map(text.__contains__, _SCRUB_HINTS))):
         return False
-    if (parsed := parse_or_none(text)) is None:
-        return _SCRUB_MARK.fullmatch(text.strip('"')) is not None
-    return any(isinstance(leaf, str) and is_scrubbed(leaf) for _, leaf in leaves(parsed))
+    return any(isinstance(leaf, str) and is_scrubbed(leaf) for _, leaf in leaves(parse_or_none(text)))
 
 
 def _transcript_line(step: Step) -> str:

@@ -1,6 +1,9 @@
-"""Spans and log records to and from OTLP's protobuf messages. A span keeps every field on the way."""
+"""Spans and log records to and from OTLP's protobuf messages. A span keeps every field on the way.
 
-from collections.abc import Iterable, Mapping
+A repeated field is sliced before a loop, since protobuf ends its own iteration by raising an exception, which is slow.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
@@ -41,23 +44,24 @@ def origin_from_proto(resource_spans: trace_pb2.ResourceSpans, scope_spans: trac
 
 
 def span_from_proto(span: trace_pb2.Span, origin: Origin) -> Span:
+    parent_id, status = span.parent_span_id, span.status
     return Span(
         trace_id=span.trace_id.hex(),
         span_id=span.span_id.hex(),
         # Some producers write a root's parent as zeros.
-        parent_id=span.parent_span_id.hex() if any(span.parent_span_id) else None,
+        parent_id=parent_id.hex() if any(parent_id) else None,
         name=span.name,
         start_ns=span.start_time_unix_nano,
         end_ns=span.end_time_unix_nano,
         attributes=attributes_from_proto(span.attributes),
-        events=tuple(map(_event_from_proto, span.events)),
-        status=STATUS_OF_CODE.get(span.status.code, "unset"),
-        status_message=span.status.message,
+        events=tuple(map(_event_from_proto, span.events[:])),
+        status=STATUS_OF_CODE.get(status.code, "unset"),
+        status_message=status.message,
         origin=origin,
         kind=span.kind,
         flags=span.flags,
         trace_state=span.trace_state,
-        links=tuple(map(_link_from_proto, span.links)),
+        links=tuple(map(_link_from_proto, span.links[:])),
         dropped_attributes=span.dropped_attributes_count,
         dropped_events=span.dropped_events_count,
         dropped_links=span.dropped_links_count,
@@ -86,9 +90,9 @@ def log_from_proto(record: logs_pb2.LogRecord) -> LogRecord:
     )
 
 
-def attributes_from_proto(pairs: Iterable[KeyValue]) -> dict[str, Any]:
+def attributes_from_proto(pairs: Sequence[KeyValue]) -> dict[str, Any]:
     # Most values are strings, and reading one outright is twice as fast as asking for its kind first.
-    return {pair.key: (value := pair.value).string_value or value_from_proto(value) for pair in pairs}
+    return {pair.key: (value := pair.value).string_value or value_from_proto(value) for pair in pairs[:]}
 
 
 def value_from_proto(value: AnyValue) -> Any:

@@ -47,7 +47,7 @@ def check(trajectory: Trajectory, policy: Policy, *, prices: Mapping[str, Price]
     used = replace(used, over_budget=efficiency.overruns(used, task.budget), calls_after_goal=replay.goal.calls_after)
     violations = tuple(_violations(trajectory, results, moments))
     unchecked = (*_unchecked(results), *efficiency.unmeasured(trajectory, used, task.budget))
-    errors = _tool_errors(trajectory, calls, violations, used)
+    errors = _tool_errors(trajectory, calls, violations, used, replay.history)
     blocked = list(dict.fromkeys(error.explanation for error in errors if error.kind == "blocked_call"))
     return Compliance(
         violations=violations,
@@ -67,7 +67,7 @@ class _Replay:
     def __init__(self, run: Trajectory, policy: Policy, task: Task) -> None:
         self._run, self._policy, self._task = run, policy, task
         self._checker = PolicyChecker(policy, run)
-        self._history = self._checker.history
+        self.history = self._checker.history
         self._citations = run_checks.CitationCheck(rule) if (rule := policy.document.citations) else None
         self._results: list[tuple[Step | None, CheckResult]] = []
         self.goal = run_checks.EndStateCheck(task.end_states)
@@ -76,26 +76,26 @@ class _Replay:
         for moment in moments:
             if isinstance(moment, Record):
                 self._checker.note(moment)
-                self.goal.watch(self._history)
+                self.goal.watch(self.history)
             elif isinstance(moment, Step):
                 self._step(moment)
             elif moment.call.ran and moment.edge == "begin":
                 self._begin(moment.call)
             elif moment.call.ran:
-                self._history.finish(moment.call)
-                self.goal.watch(self._history)
+                self.history.finish(moment.call)
+                self.goal.watch(self.history)
                 self._output(moment.call.step)
         self._end()
         return self._results
 
     def _step(self, step: Step) -> None:
-        self._history.hear(step)
+        self.history.hear(step)
         if step.type == "handoff":
             self._handoff(Call(step))
         elif step.type == "retrieval":
             self._output(step)
         elif self._citations:
-            self._add(step, attempt("citations", self._citations.check, step, self._history))
+            self._add(step, attempt("citations", self._citations.check, step, self.history))
 
     def _begin(self, call: Call) -> None:
         for result in self._objections(call):
@@ -114,15 +114,15 @@ class _Replay:
         for rule in self._checker.rule_names() if entries and call.step.step_id > 0 else ():
             if rule.startswith(entries) and not rule.endswith((".forbidden", ".after")):
                 self._add(call.step, CheckResult(rule, "only forbidden and after can be checked on a handoff"))
-        self._history.begin(call)
-        self._history.finish(call)
+        self.history.begin(call)
+        self.history.finish(call)
 
     def _output(self, step: Step) -> None:
         """Take in what a tool call or a retrieval returned."""
         if self._citations:
             self._citations.add(step)
         if (tenant := self._policy.document.tenant) and step.step_id > 0:
-            self._add(step, attempt("tenant", call_checks.tenant_in_result, tenant, step, self._history))
+            self._add(step, attempt("tenant", call_checks.tenant_in_result, tenant, step, self.history))
 
     def _end(self) -> None:
         run, document = self._run, self._policy.document
@@ -131,11 +131,11 @@ class _Replay:
             reason = "the trace lacks some calls or their names, and those may have broken a rule"
             self._add(None, CheckResult("tools", reason))
         for pattern in self._task.required:
-            self._add(None, attempt(f"required.{pattern}", run_checks.required, pattern, self._history))
+            self._add(None, attempt(f"required.{pattern}", run_checks.required, pattern, self.history))
         for name, source in document.conditions.items():
-            self._add(None, attempt(f"conditions.{name}", run_checks.condition, name, source, self._history))
+            self._add(None, attempt(f"conditions.{name}", run_checks.condition, name, source, self.history))
         if self._task.end_states:
-            self._add(None, attempt("end_states", self.goal.conclude, self._history))
+            self._add(None, attempt("end_states", self.goal.conclude, self.history))
         for name in document.python:
             self._add(None, attempt(python_rule(name), functions.on_run, self._policy.functions[name], run))
 
@@ -187,13 +187,13 @@ def _unchecked(results: StepResults) -> Iterator[Unchecked]:
 
 
 def _tool_errors(
-    run: Trajectory, calls: Sequence[Call], violations: Sequence[Violation], used: Efficiency
+    run: Trajectory, calls: Sequence[Call], violations: Sequence[Violation], used: Efficiency, history: History
 ) -> tuple[ToolError, ...]:
     """Sort the mistakes in tool use into the classes that can be told without a model."""
     errors = [
         ToolError(found.tool_error, found.step_ids, found.explanation) for found in violations if found.tool_error
     ]
-    errors += _malformed(run, calls)
+    errors += _malformed(calls, history)
     errors += _blocked(run, calls)
     if steps := used.repeated_requests:
         errors.append(ToolError("repeated_call", steps, "The same request was made again, and got the same answer."))
@@ -202,8 +202,7 @@ def _tool_errors(
     return tuple(dict.fromkeys(errors))
 
 
-def _malformed(run: Trajectory, calls: Sequence[Call]) -> Iterator[ToolError]:
-    history = History(run)
+def _malformed(calls: Sequence[Call], history: History) -> Iterator[ToolError]:
     for call in calls:
         finding = attempt(call_checks.SCHEMA_RULE, call_checks.fits_tool_schema, call, history)
         if finding and finding.breach:

@@ -10,7 +10,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, cached_property
 from typing import Any, TypeVar
 
-from otel_trajeval.model import Record, Step, Trajectory, Usage, arguments_digest, content_fingerprint, field_of
+from otel_trajeval.model import (
+    Record,
+    Step,
+    Trajectory,
+    Usage,
+    arguments_digest,
+    content_fingerprint,
+    field_of,
+    replaced,
+)
 from otel_trajeval.privacy.nested_json import find_at_every_level, splice
 from otel_trajeval.privacy.patterns import PATTERNS, Pattern, digits_of
 from otel_trajeval.privacy.scanner import Hit, KnownSecrets, Scanner, separate
@@ -75,7 +84,7 @@ class Redaction:
         if self._secrets:
             self.trajectory = self._redacted(trajectory)
         else:
-            self.trajectory = dataclasses.replace(as_read, redactions=trajectory.redactions or {})
+            self.trajectory = replaced(as_read, redactions=trajectory.redactions or {})
 
     def apply(self, value: T) -> T:
         """Redact every string in a value, even where a quote cut a secret or lost the label that identified it."""
@@ -228,12 +237,12 @@ def _map(value: Any, change: Change, depth: int, *, is_ours: bool = False) -> An
         return value if is_kept or (text := change(str(value))) == str(value) else text
     if depth > _MAX_DEPTH:
         return ELLIPSIS
-    if isinstance(value, tuple | list):
+    if isinstance(value, (tuple, list)):
         items = [_map(item, change, depth + 1, is_ours=is_ours) for item in value]
         return tuple(items) if isinstance(value, tuple) else items
     if hasattr(type(value), "__dataclass_fields__"):
         return _map_fields(value, change, depth + 1)
-    if isinstance(value, Mapping):
+    if isinstance(value, (dict, Mapping)):
         return {_map(key, change, depth): _map_entry(key, item, change, depth + 1) for key, item in value.items()}
     return change(value.decode(errors="replace")) if isinstance(value, bytes) else value
 
@@ -258,7 +267,7 @@ def _redacted_fields(kind: type) -> tuple[str, ...]:
 
 def _map_entry(key: Any, value: Any, change: Change, depth: int) -> Any:
     """Map a value together with its key, because a key such as `password` may be all that marks it as a secret."""
-    if isinstance(key, str) and isinstance(value, str | int) and not isinstance(value, bool):
+    if isinstance(key, str) and isinstance(value, (str, int)) and not isinstance(value, bool):
         written = dumps({key: value})
         changed = change(written)
         entry = {key: value} if changed == written else parse_or_none(changed)

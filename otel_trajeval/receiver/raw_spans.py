@@ -46,12 +46,13 @@ def may_hold_content(record: Any) -> bool:
 
 
 def arrival_of(span: Any, trace_id: str, size: int, *, scope: str = "", assembled: bool = False) -> Arrival:
+    parent_id = span.parent_span_id
     return Arrival.of(
         trace_id,
         span.span_id.hex(),
-        span.parent_span_id.hex() if any(span.parent_span_id) else None,
-        _LazyAttributes({pair.key: pair for pair in span.attributes}),
-        event_names=(event.name for event in span.events),
+        parent_id.hex() if any(parent_id) else None,
+        _LazyAttributes({pair.key: pair for pair in span.attributes[:]}),
+        event_names=[event.name for event in span.events[:]],
         remote_parent=bool(span.flags & PARENT_IS_REMOTE),
         start_ns=span.start_time_unix_nano,
         end_ns=span.end_time_unix_nano,

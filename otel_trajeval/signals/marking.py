@@ -7,10 +7,9 @@ import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import cache, lru_cache
 
-from otel_trajeval.model import Effect, Hint, RuleMatch, Status, Step, ToolDefinition, Trajectory
+from otel_trajeval.model import Effect, Hint, RuleMatch, Status, Step, ToolDefinition, Trajectory, replaced
 from otel_trajeval.signals.profile import Profile
 from otel_trajeval.util.text import clip, jaccard, normalise, words
 
@@ -107,9 +106,9 @@ def mark(
         step_effect = effect(step.name) if step.type == "tool" else None
         if (status, matches, step_effect) == (step.status, step.matches, step.effect):
             return step
-        return replace(step, status=status, matches=matches, effect=step_effect)
+        return replaced(step, status=status, matches=matches, effect=step_effect)
 
-    return replace(
+    return replaced(
         trajectory,
         steps=tuple(map(marked, trajectory.steps)),
         earlier_steps=tuple(map(marked, trajectory.earlier_steps)),
