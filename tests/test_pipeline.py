@@ -59,6 +59,11 @@ def test_a_call_that_was_given_up_is_not_a_pass():
     assert (verdict.outcome, verdict.judge.status, server.requests) == ("not_evaluated", "given_up", [])
 
 
+def test_a_run_is_the_same_after_it_has_crossed_to_another_process():
+    run = refund_run(39.5)
+    assert pickle.loads(pickle.dumps(run)) == run
+
+
 def test_the_judge_is_told_what_the_telemetry_lost():
     with ModelServer() as server:
         verdict_from(server, refund_run(warnings=("40 attributes were dropped.",), coverage="partial"))

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from otel_trajeval import evaluate
-from otel_trajeval.model import SpanEvent
+from otel_trajeval.model import SpanEvent, is_scrubbed
 from tests.support.entrance import Entrance
 from tests.support.policies import answer
 from tests.support.spans import asks, chat, execute, read, read_all, root, said, span, told
@@ -137,6 +137,12 @@ def test_a_scrubbed_argument_leaves_unchecked_only_the_rules_that_need_it(mark):
         *("pay.arguments.amount@3", "pay.conditions.small@3"),
         *("pay.arguments.account?", "pay.conditions.known?"),
     ]
+
+
+def test_a_mark_is_found_behind_escapes():
+    assert is_scrubbed(r'{"account": "\u003credacted\u003e"}')
+    assert is_scrubbed(json.dumps({"payee": json.dumps({"account": "[Filtered]"})}))
+    assert not is_scrubbed(json.dumps({"note": "<b>The word redacted is no mark.</b>\n"}))
 
 
 def test_a_scrubbed_result_is_not_whole():
