@@ -131,7 +131,7 @@ def _rate(runs: Sequence[tuple[int, int]]) -> Rate:
     hits, total = map(sum, zip(*runs, strict=True))
     low, high = _interval(part / whole for part, whole in _resampled(runs))
     # Where every run agrees, resampling would claim certainty.
-    if low == high and (wilson := proportion([(part / whole, 1.0) for part, whole in runs])):
+    if low == high and (wilson := proportion([part / whole for part, whole in runs])):
         low, high = wilson.low, wilson.high
     return Rate(hits / total, low, high, hits, total)
 

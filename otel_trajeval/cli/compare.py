@@ -1,5 +1,6 @@
 """`trajeval compare`: the gate between two versions of an agent."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -74,7 +75,7 @@ def compare(
         raise Exit(GATE_FAILED)
 
 
-def _without(runs: "list[WeightedVerdict]", others: "list[WeightedVerdict]") -> "list[WeightedVerdict]":
+def _without(runs: "Sequence[WeightedVerdict]", others: "Sequence[WeightedVerdict]") -> "list[WeightedVerdict]":
     """Leave out the other side's runs, where one store holds both. On both sides, a new violation would look old."""
     resolved = cache(Path.resolve)
     taken = {(resolved(run.entry.source), run.entry.key) for run in others}

@@ -136,7 +136,7 @@ def load_snapshot(paths: Sequence[Path], settings: "Settings", problems: Problem
 
 def load_verdicts(
     paths: Iterable[Path], wanted: "Filter", settings: "Settings", problems: Problems
-) -> "list[WeightedVerdict]":
+) -> "Sequence[WeightedVerdict]":
     """Return each run's latest verdict that the filter admits, as the judge gave it, and report what cannot be read."""
     from otel_trajeval.reports import select
     from otel_trajeval.store import read_entries

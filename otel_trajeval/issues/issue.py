@@ -1,9 +1,9 @@
 """Issues, and the one function that finds them among runs. It reads no clock or store, and takes linear time."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -14,6 +14,7 @@ from otel_trajeval.model import FailureStep, Severity, Verdict
 from otel_trajeval.store import Entry, RunKey, WeightedVerdict
 from otel_trajeval.store.decisions import MOVED_IN, MOVED_OUT, Decisions, IssueRecord
 from otel_trajeval.util.json import digest, fingerprint
+from otel_trajeval.util.table import attribute, column, where
 from otel_trajeval.util.text import one_line
 
 State = Literal["open", "resolved", "regressed", "ignored"]
@@ -75,6 +76,17 @@ class Issue:
         }
 
 
+class _SortedRun(NamedTuple):
+    key: RunKey
+    causes: Sequence[IssueRecord]
+    """Its issues before merges."""
+    issue_ids: Sequence[str]
+    is_ungrouped: bool
+
+
+_IN_NO_ISSUE = _SortedRun(("", None), (), (), is_ungrouped=False)
+
+
 @dataclass(frozen=True, slots=True)
 class Issues:
     """The issues among some runs. It iterates from the most pressing: by state, then severity, then count."""
@@ -87,6 +99,8 @@ class Issues:
     runs: Sequence[WeightedVerdict]
     """All the runs, failed or not."""
     decisions: Decisions = field(repr=False)
+    sort: Callable[[WeightedVerdict], _SortedRun] = field(repr=False, compare=False)
+    """Finds a run's issues. The issues under a filter use the same function, and so the same column of the runs."""
 
     def __iter__(self) -> Iterator[Issue]:
         return iter(self.by_id.values())
@@ -108,20 +122,16 @@ def find_issues(runs: Sequence[WeightedVerdict], decisions: Decisions, *, whole:
     """
     records = dict(decisions.records)
     members: dict[str, list[WeightedVerdict]] = {key: [] for key in records if decisions.follow(key) == key}
-    of_run, ungrouped = {}, []
-    for run in runs:
-        if run.verdict.outcome != "fail":
-            continue
-        causes, is_ungrouped = causes_of(run, decisions)
-        ids = []
+    sort = whole.sort if whole else partial(_sorted_run, decisions)
+    failed = where(runs, attribute(runs, "failed"))
+    found = column(failed, sort)
+    for run, (_, causes, ids, _) in zip(failed, found, strict=True):
         for cause in causes:
             records.setdefault(cause.id, cause)
-            if (issue_id := decisions.follow(cause.id)) not in ids:
-                ids.append(issue_id)
-                members.setdefault(issue_id, []).append(run)
-        of_run[run.entry.key] = ids
-        if is_ungrouped:
-            ungrouped.append(run)
+        for issue_id in ids:
+            members.setdefault(issue_id, []).append(run)
+    of_run = {each.key: each.issue_ids for each in found}
+    ungrouped = where(failed, [each.is_ungrouped for each in found])
     rules = defaultdict(set)
     for record in records.values():
         if record.rule:
@@ -132,7 +142,15 @@ def find_issues(runs: Sequence[WeightedVerdict], decisions: Decisions, *, whole:
         deleted.difference_update(map(first_stored_ns, runs))
     issues = [_issue(records[key], held, frozenset(rules[key]), deleted, whole) for key, held in members.items()]
     issues.sort(key=lambda it: (_STATES.index(it.state), SEVERITIES.index(it.severity), -it.weight, it.title, it.id))
-    return Issues({issue.id: issue for issue in issues}, ungrouped, of_run, runs, decisions)
+    return Issues({issue.id: issue for issue in issues}, ungrouped, of_run, runs, decisions, sort)
+
+
+def _sorted_run(decisions: Decisions, run: WeightedVerdict) -> _SortedRun:
+    if not run.failed:
+        return _IN_NO_ISSUE
+    causes, is_ungrouped = causes_of(run, decisions)
+    ids = dict.fromkeys(decisions.follow(cause.id) for cause in causes)
+    return _SortedRun(run.entry.key, tuple(causes), list(ids), is_ungrouped)
 
 
 def causes_of(run: WeightedVerdict, decisions: Decisions) -> tuple[list[IssueRecord], bool]:

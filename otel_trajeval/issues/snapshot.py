@@ -8,10 +8,10 @@ from pathlib import Path
 from otel_trajeval.errors import InputError
 from otel_trajeval.issues.issue import Issues, find_issues
 from otel_trajeval.settings import Settings
-from otel_trajeval.store import Entry, Filter, Label, RunKey, by_run, read_entries, select, stored_labels
+from otel_trajeval.store import Entry, Filter, Label, RunKey, read_entries, select, stored_labels
 from otel_trajeval.store.decisions import Decisions, read_decisions
 from otel_trajeval.store.queries import entries_of_runs
-from otel_trajeval.store.selection import in_category, select_again, select_among
+from otel_trajeval.store.selection import Candidates
 from otel_trajeval.store.verdicts import existing_file
 
 
@@ -26,21 +26,17 @@ class StoreSnapshot:
     @cached_property
     def whole(self) -> Issues:
         """The issues among all the runs."""
-        return find_issues(select_among(self._by_run, Filter(), self.labels), self.decisions)
+        return find_issues(self._candidates.select(Filter()), self.decisions)
 
     def issues(self, wanted: Filter) -> Issues:
         """Return the issues among the runs that a filter admits. A filter changes counts, and never a state."""
         if wanted == Filter():
             return self.whole
-        if wanted.category and wanted == Filter(category=wanted.category):
-            runs = in_category(list(self.whole.runs), wanted.category)
-        else:
-            runs = select_again(self.whole.runs, self._by_run, wanted, self.labels)
-        return find_issues(runs, self.decisions, whole=self.whole)
+        return find_issues(self._candidates.select(wanted), self.decisions, whole=self.whole)
 
     @cached_property
-    def _by_run(self) -> list[list[Entry]]:
-        return by_run(self.entries)
+    def _candidates(self) -> Candidates:
+        return Candidates(self.entries, self.labels)
 
 
 def read_snapshot(paths: Sequence[Path], settings: Settings, on_error: Callable[[InputError], None]) -> StoreSnapshot:

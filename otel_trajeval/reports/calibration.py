@@ -130,7 +130,7 @@ def calibrate(runs: Sequence[WeightedVerdict], reference: Sequence[Label]) -> Ca
 
 
 def _agreement(answers: Sequence[bool]) -> Agreement:
-    return Agreement(sum(answers), len(answers), proportion([(answer, 1.0) for answer in answers]))
+    return Agreement(sum(answers), len(answers), proportion(answers))
 
 
 def _disagreements(pairs: Iterable[Pair]) -> Iterator[Disagreement]:

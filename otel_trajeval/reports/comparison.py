@@ -8,11 +8,12 @@ from xml.etree import ElementTree
 
 from otel_trajeval.issues import Decisions
 from otel_trajeval.model import Verdict
+from otel_trajeval.reports.columns import MEASURES
 from otel_trajeval.reports.gate import Check, Pairing, RuleChange, rule_changes, run_checks
 from otel_trajeval.reports.issue_changes import PatternChange, issue_changes
 from otel_trajeval.reports.layout import OFFLINE_NOTE, Quoted, Section, figure, percent
 from otel_trajeval.reports.statistics import Change, Sample, pass_hat_k
-from otel_trajeval.reports.summary import MEASURES, failures, scores
+from otel_trajeval.reports.summary import dimensions_of, scores_on
 from otel_trajeval.store.selection import WeightedVerdict, is_answered, is_offline, weighed, with_label
 from otel_trajeval.util.text import counted, one_line
 
@@ -87,8 +88,10 @@ def compare(
     # A run with a gap in its checks counts in the rates by what was seen of it. Were it left out, only the failures
     # among such runs would count, on both sides, and a rise in them would not show.
     pairing = Pairing.of(weighed(base, is_answered), weighed(candidate, is_answered))
-    failure_rate = pairing.change(failures, binary=True)
-    score_changes = {name: found for name in scores(pairing.base) if (found := pairing.change(partial(_scored, name)))}
+    failure_rate = pairing.change(_failures, binary=True)
+    score_changes = {
+        name: found for name in dimensions_of(pairing.base) if (found := pairing.change(partial(_scored, name)))
+    }
     rules = rule_changes(pairing)
     checks = tuple(run_checks(pairing, failure_rate, score_changes, rules, max_unevaluated))
     if not all_read:
@@ -127,8 +130,12 @@ def _lower_bound(base: Sequence[WeightedVerdict], candidate: Sequence[WeightedVe
     return f"More runs may have failed than were counted. {OFFLINE_NOTE}"
 
 
+def _failures(runs: Sequence[WeightedVerdict]) -> Sample:
+    return [(run.failed, run.weight) for run in runs if run.weight]
+
+
 def _scored(dimension: str, runs: Sequence[WeightedVerdict]) -> Sample:
-    return scores(runs).get(dimension, ())
+    return [(score, weight) for score, weight in zip(*scores_on(dimension, runs), strict=True) if weight]
 
 
 def _spent(measure: str, runs: Sequence[WeightedVerdict]) -> Sample:

@@ -1,13 +1,14 @@
 """Issues laid out for the terminal: their list, one of them, and the failures that are in none."""
 
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from otel_trajeval.issues import Diagnosis, Issue, Issues, root_diagnosis, run_time_ns
 from otel_trajeval.reports.layout import OFFLINE_NOTE, Section, moment
 from otel_trajeval.store import WeightedVerdict
 from otel_trajeval.store.selection import is_offline
+from otel_trajeval.util.table import column
 from otel_trajeval.util.text import counted, one_line
 
 _SHOWN = 10
@@ -16,8 +17,9 @@ GROUP_HINT = (
 )
 
 
-def newest(runs: Iterable[WeightedVerdict], count: int) -> list[WeightedVerdict]:
-    return heapq.nlargest(count, runs, key=run_time_ns)
+def newest(runs: Sequence[WeightedVerdict], count: int) -> list[WeightedVerdict]:
+    times = column(runs, run_time_ns)
+    return [runs[place] for place in heapq.nlargest(count, range(len(runs)), key=times.__getitem__)]
 
 
 def list_sections(issues: Issues) -> Iterator[Section]:

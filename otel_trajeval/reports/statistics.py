@@ -4,7 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
+from operator import mul
+from statistics import NormalDist, fmean
 
 Z_95 = NormalDist().inv_cdf(0.975)
 
@@ -52,12 +53,13 @@ def mean(sample: Sample) -> float:
     return math.fsum([value * weight for value, weight in sample]) / math.fsum([weight for _, weight in sample])
 
 
-def proportion(sample: Sample) -> Estimate | None:
+def proportion(values: Sequence[float], weights: Sequence[float] | None = None) -> Estimate | None:
     """Estimate a share with Wilson's interval, on Kish's effective sample size where the weights differ."""
-    if not sample:
+    weights = [1.0] * len(values) if weights is None else weights
+    if not any(weights):
         return None
-    share = mean(sample)
-    size = sum(weight for _, weight in sample) ** 2 / sum(weight * weight for _, weight in sample)
+    share = fmean(values, weights)
+    size = sum(weights) ** 2 / sum(map(mul, weights, weights))
     pull = Z_95**2 / size
     centre = (share + pull / 2) / (1 + pull)
     reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)

@@ -1,40 +1,27 @@
 """The figures of `trajeval report`, and their layout for the terminal and as CSV."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from operator import attrgetter
-from statistics import mode
+from statistics import fmean, mode
 from typing import Any, Literal, get_args
 
 from otel_trajeval.issues import Diagnosis, Issue, Issues, State, root_diagnosis
-from otel_trajeval.model import Efficiency, Outcome, Severity, Verdict
+from otel_trajeval.model import Outcome, Severity, Unchecked, Verdict, Violation
+from otel_trajeval.reports import columns
+from otel_trajeval.reports.columns import MEASURES
 from otel_trajeval.reports.issues import GROUP_HINT, newest
 from otel_trajeval.reports.layout import OFFLINE_NOTE, Section, figure, moment, percent, percent_range
-from otel_trajeval.reports.statistics import Distribution, Estimate, Sample, distribution, mean, proportion
+from otel_trajeval.reports.statistics import Distribution, Estimate, distribution, proportion
 from otel_trajeval.store import to_csv
-from otel_trajeval.store.selection import (
-    WeightedVerdict,
-    is_answered,
-    is_offline,
-    is_sampled,
-    unevaluated_cause,
-)
+from otel_trajeval.store.selection import WeightedVerdict, is_offline, is_sampled
+from otel_trajeval.util.table import attribute, column
 from otel_trajeval.util.text import counted, one_line
 
 PERIODS = 12
 EXAMPLES = 3
 _TYPICAL_OF = 200
-MEASURES: Mapping[str, Callable[[Efficiency], float | None]] = {
-    "tool_calls": attrgetter("tool_calls"),
-    "retries": attrgetter("retries"),
-    "model_turns": attrgetter("model_turns"),
-    # No tokens means that none were recorded.
-    "tokens": lambda used: used.input_tokens + used.output_tokens or None,
-    "latency_seconds": attrgetter("latency_seconds"),
-    "cost_usd": attrgetter("cost_usd"),
-}
 Trend = Literal["rising", "falling", "steady"]
 
 
@@ -119,89 +106,93 @@ class Summary:
 def summarise(issues: Issues, *, brief: bool = False) -> Summary:
     """Sum up runs. If `brief`, the judges, scores, efficiency and spend are left empty, which halves the time."""
     runs = issues.runs
-    verdicts = [run.verdict for run in runs]
-    times = _TimeRange(runs)
+    weights = weights_of(runs)
+    times = _TimeRange(attribute(runs, "verdict.start_ns"), weights)
+    outcomes = dict.fromkeys(get_args(Outcome), 0) | _ranked(attribute(runs, "verdict.outcome"))
+    offline = sum(column(runs, columns.offline))
     return Summary(
         runs=len(runs),
         first_ns=times.first_ns,
         last_ns=times.last_ns,
-        outcomes=dict.fromkeys(get_args(Outcome), 0) | _ranked(verdict.outcome for verdict in verdicts),
-        not_evaluated=_ranked(unevaluated_cause(verdict) for verdict in verdicts if verdict.outcome == "not_evaluated"),
+        outcomes=outcomes,
+        not_evaluated=_ranked(filter(None, column(runs, columns.why_not_evaluated))),
         sampled=is_sampled(runs),
-        failure_rate=proportion(failures(runs)),
-        needs_review=sum(1 for verdict in verdicts if verdict.review_reasons),
-        corrected=sum(run.corrected for run in runs if run.label),
-        categories=_ranked(filter(None, (run.category for run in runs if run.verdict.outcome == "fail"))),
+        failure_rate=proportion(attribute(runs, "failed"), weights),
+        needs_review=sum(map(bool, attribute(runs, "verdict.review_reasons"))),
+        corrected=sum(attribute(runs, "corrected")),
+        categories=_ranked(filter(None, column(runs, columns.failure_category))),
         patterns=tuple(_pattern(issue, times) for issue in _largest_first(issues)),
         ungrouped=len(issues.ungrouped),
         ungrouped_examples=tuple(_example(run, root_diagnosis(run)) for run in newest(issues.ungrouped, _TOP)),
-        violations=_ranked(rule for verdict in verdicts if verdict.violations for rule in broken_rules(verdict)),
-        unchecked=_ranked(
-            rule for verdict in verdicts if verdict.unchecked for rule in {check.rule for check in verdict.unchecked}
-        ),
-        lower_bound=f"{_at_least(verdicts)} {OFFLINE_NOTE}" if any(map(is_offline, verdicts)) else None,
+        violations=_runs_by_rule(attribute(runs, "verdict.violations")),
+        unchecked=_runs_by_rule(attribute(runs, "verdict.unchecked")),
+        lower_bound=f"{_at_least(len(runs), outcomes['fail'], offline)} {OFFLINE_NOTE}" if offline else None,
         **measurements(() if brief else runs),
     )
 
 
 def measurements(runs: Sequence[WeightedVerdict]) -> dict[str, Any]:
     """The fields that a brief summary leaves empty."""
-    verdicts = [run.verdict for run in runs]
-    efficiencies = [verdict.efficiency for verdict in verdicts]
     spreads = {
-        name: distribution([value for value in map(measure, efficiencies) if value is not None])
-        for name, measure in MEASURES.items()
+        name: distribution([value for value in column(runs, columns.measure(name)) if value is not None])
+        for name in MEASURES
     }
+    scores = {dimension: scores_on(dimension, runs) for dimension in dimensions_of(runs)}
+    costs = attribute(runs, "verdict.judge.cost_usd")
     return {
-        "judges": _ranked([verdict.judge.name for verdict in verdicts]),
-        "scores": {dimension: mean(sample) for dimension, sample in scores(runs).items()},
+        "judges": _ranked(column(runs, columns.judge)),
+        "scores": {name: fmean(values, weights) for name, (values, weights) in scores.items() if any(weights)},
         "efficiency": {name: spread for name, spread in spreads.items() if spread},
-        "spend": _spend(verdicts),
+        "spend": Spend(
+            calls=sum(attribute(runs, "verdict.judge.calls")),
+            input_tokens=sum(attribute(runs, "verdict.judge.input_tokens")),
+            output_tokens=sum(attribute(runs, "verdict.judge.output_tokens")),
+            cost_usd=sum(filter(None, costs), 0.0),
+            unpriced_runs=costs.count(None),
+        ),
     }
 
 
-def _at_least(verdicts: Sequence[Verdict]) -> str:
-    failed, offline = sum(verdict.outcome == "fail" for verdict in verdicts), sum(map(is_offline, verdicts))
-    some = f" No model judged {offline:,} of them." if offline < len(verdicts) else ""
-    return f"Of {counted(len(verdicts), 'run')}, at least {failed:,} failed.{some}"
+def _at_least(runs: int, failed: int, offline: int) -> str:
+    some = f" No model judged {offline:,} of them." if offline < runs else ""
+    return f"Of {counted(runs, 'run')}, at least {failed:,} failed.{some}"
 
 
-def failures(runs: Iterable[WeightedVerdict]) -> Sample:
-    return [(run.verdict.outcome == "fail", run.weight) for run in runs if run.weight]
+def weights_of(runs: Iterable[WeightedVerdict]) -> list[float]:
+    """A weight depends on the filter, so it cannot be a column."""
+    return [run.weight for run in runs]
 
 
-def scores(runs: Iterable[WeightedVerdict]) -> Mapping[str, Sample]:
-    """Collect each dimension's scores, weighted by the inverse of the run's chance of being judged."""
-    samples = defaultdict(list)
-    for run in runs:
-        if is_answered(verdict := run.verdict):
-            weight = 1 / (verdict.judge.sample_rate or 1)
-            for dimension, score in verdict.scores.items():
-                if score is not None:
-                    samples[dimension].append((score, weight))
-    return samples
+def scores_on(dimension: str, runs: Sequence[WeightedVerdict]) -> tuple[Sequence[float], Sequence[float]]:
+    """Return each run's score on a dimension, and the weights of those scores."""
+    return column(runs, columns.score(dimension)), column(runs, columns.score_weight(dimension))
 
 
-def dimensions_of(runs: Iterable[WeightedVerdict]) -> list[str]:
-    return list(dict.fromkeys(chain.from_iterable(run.verdict.scores for run in runs)))
+def dimensions_of(runs: Sequence[WeightedVerdict]) -> list[str]:
+    return list(dict.fromkeys(chain.from_iterable(dict.fromkeys(column(runs, columns.dimensions)))))
 
 
 def broken_rules(verdict: Verdict) -> set[str]:
     return {violation.rule for violation in verdict.violations}
 
 
+def _runs_by_rule(findings: Iterable[Sequence[Violation | Unchecked]]) -> dict[str, int]:
+    return _ranked(rule for found in filter(None, findings) for rule in {each.rule for each in found})
+
+
 class _TimeRange:
     """When the runs began, and how they divide into an earlier and a later half."""
 
-    def __init__(self, runs: Sequence[WeightedVerdict]) -> None:
-        timed = sorted((run.verdict.start_ns, run.weight) for run in runs if run.verdict.start_ns)
-        self.first_ns: int | None = timed[0][0] if timed else None
-        self.last_ns: int | None = timed[-1][0] if timed else None
-        self.weight = sum(run.weight for run in runs)
-        self._middle_ns = timed[len(timed) // 2][0] if timed else 0
+    def __init__(self, starts: Sequence[int | None], weights: Sequence[float]) -> None:
+        timed = sorted(filter(None, starts))
+        self.first_ns: int | None = timed[0] if timed else None
+        self.last_ns: int | None = timed[-1] if timed else None
+        self.weight = sum(weights)
+        self._middle_ns = timed[len(timed) // 2] if timed else 0
         self._halves = [0.0, 0.0]
-        for start_ns, weight in timed:
-            self._halves[start_ns >= self._middle_ns] += weight
+        for start_ns, weight in zip(starts, weights, strict=True):
+            if start_ns:
+                self._halves[start_ns >= self._middle_ns] += weight
 
     def by_period(self, runs: Iterable[WeightedVerdict]) -> tuple[int, ...]:
         if self.first_ns is None or self.last_ns is None or self.first_ns == self.last_ns:
@@ -214,10 +205,8 @@ class _TimeRange:
 
     def trend(self, runs: Iterable[WeightedVerdict]) -> Trend | None:
         """Say whether more of these runs are in one half of the range than its size explains."""
-        later = [
-            (run.verdict.start_ns >= self._middle_ns, run.weight) for run in runs if run.weight and run.verdict.start_ns
-        ]
-        share = proportion(later)
+        timed = [(start_ns, run.weight) for run in runs if (start_ns := run.verdict.start_ns)]
+        share = proportion([start_ns >= self._middle_ns for start_ns, _ in timed], [weight for _, weight in timed])
         if share is None or not all(self._halves):
             return None
         expected = self._halves[1] / sum(self._halves)
@@ -259,17 +248,6 @@ def shared_by_all(issue: Issue, part: Literal["evidence", "explanation"]) -> str
 
 def _example(run: WeightedVerdict, found: Diagnosis) -> Example:
     return Example(run.verdict.trajectory_id, found.step_id, found.evidence, found.explanation)
-
-
-def _spend(verdicts: Sequence[Verdict]) -> Spend:
-    judges = [verdict.judge for verdict in verdicts]
-    return Spend(
-        calls=sum(judge.calls for judge in judges),
-        input_tokens=sum(judge.input_tokens for judge in judges),
-        output_tokens=sum(judge.output_tokens for judge in judges),
-        cost_usd=sum(judge.cost_usd or 0.0 for judge in judges),
-        unpriced_runs=sum(judge.cost_usd is None for judge in judges),
-    )
 
 
 def _ranked(names: Iterable[str]) -> dict[str, int]:

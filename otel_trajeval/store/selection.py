@@ -3,12 +3,15 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress, count
+from operator import and_
 from typing import NamedTuple
 
 from otel_trajeval.judge import STEPS_LOST, has_lost_steps
 from otel_trajeval.model import FailureStep, Verdict
 from otel_trajeval.store.labels import Label
 from otel_trajeval.store.queries import Entry, RunKey, by_run, highest_revision
+from otel_trajeval.util.table import Table, attribute, column, where
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,23 +28,6 @@ class Filter:
     other_than: str | None = None
     """A judge to leave out, named in the same way."""
     category: str | None = None
-
-    def admits(self, entry: Entry) -> bool:
-        """Test every condition but the category, which is known only once the run's verdict has been chosen."""
-        verdict = entry.verdict
-        return (
-            (self.since_ns is None or (verdict.start_ns or entry.stored_ns) >= self.since_ns)
-            and (self.until_ns is None or (verdict.start_ns or entry.stored_ns) < self.until_ns)
-            and self.service in (None, verdict.service)
-            and self.agent in (None, verdict.agent)
-            and self.version in (None, verdict.version)
-            and (self.judge is None or _is_by(verdict, self.judge))
-            and (self.other_than is None or not _is_by(verdict, self.other_than))
-        )
-
-
-def _is_by(verdict: Verdict, judge: str) -> bool:
-    return judge in (verdict.judge.name, verdict.fingerprints.get("evaluation"))
 
 
 class WeightedVerdict(NamedTuple):
@@ -78,40 +64,75 @@ class WeightedVerdict(NamedTuple):
 
 def select(
     entries: Iterable[Entry], wanted: Filter, labels: Mapping[RunKey, Label] | None = None
-) -> list[WeightedVerdict]:
+) -> Sequence[WeightedVerdict]:
     """Each run once, with the newest verdict of its highest revision that the filter admits.
 
     `labels`, as `stored_labels` gives them, override the judge.
     """
-    return select_among(by_run(entries), wanted, labels)
+    return Candidates(entries, labels).select(wanted)
 
 
-def select_among(
-    grouped: Iterable[Sequence[Entry]], wanted: Filter, labels: Mapping[RunKey, Label] | None = None
-) -> list[WeightedVerdict]:
-    """As `select`, for entries that `by_run` has grouped. One grouping serves any number of filters."""
-    chosen = _chosen(grouped, wanted)
-    runs = weighed([with_label(run, labels.get(run.entry.key)) for run in chosen] if labels else list(chosen))
-    return in_category(runs, wanted.category)
+class Candidates:
+    """Every verdict that some filter could choose for its run. One set of them serves any number of filters."""
 
+    def __init__(self, entries: Iterable[Entry], labels: Mapping[RunKey, Label] | None = None) -> None:
+        rows: list[WeightedVerdict] = []
+        self._rivals: list[range] = []
+        """The rows of each run that has several."""
+        for revisions in by_run(entries):
+            # The revision is chosen first, or a filter that the highest does not pass would bring back a lower one.
+            highest = highest_revision(revisions)
+            if len(highest) > 1:
+                self._rivals.append(range(len(rows), len(rows) + len(highest)))
+            rows += [_candidate(entry, revisions, labels) for entry in highest]
+        self._rows = Table(rows)
 
-def select_again(
-    whole: Iterable[WeightedVerdict], grouped: Iterable[Sequence[Entry]], wanted: Filter, labels: Mapping[RunKey, Label]
-) -> list[WeightedVerdict]:
-    """As `select_among`, given what it chose under no filter. Only a run with several verdicts is chosen again."""
-    runs = []
-    for run, revisions in zip(whole, grouped, strict=True):
-        if len(revisions) > 1:
-            runs += select_among([revisions], replace(wanted, category=None), labels)
-        elif wanted.admits(run.entry):
-            runs.append(run)
-    return in_category(weighed(runs), wanted.category)
-
-
-def in_category(runs: list[WeightedVerdict], category: str | None) -> list[WeightedVerdict]:
-    if not category:
+    def select(self, wanted: Filter) -> Sequence[WeightedVerdict]:
+        """Choose as `select` does. The result is a table."""
+        chosen = [True] * len(self._rows)
+        for passed in _tested(self._rows, wanted):
+            chosen = list(map(and_, chosen, passed))
+        for rivals in self._rivals:
+            newest = None
+            for row in filter(chosen.__getitem__, rivals):
+                if newest is None or _supersedes(self._rows[row].entry, self._rows[newest].entry):
+                    newest = row
+            chosen[rivals.start : rivals.stop] = [row == newest for row in rivals]
+        runs = _weigh_samples(where(self._rows, chosen))
+        # The category is tested last, since a run weighs the same whichever category is asked for.
+        if wanted.category:
+            return where(runs, [wanted.category in found for found in column(runs, categories_of)])
         return runs
-    return [run for run in runs if (run.failed or run.verdict.violations) and category in categories_of(run)]
+
+
+def _candidate(entry: Entry, revisions: Sequence[Entry], labels: Mapping[RunKey, Label] | None) -> WeightedVerdict:
+    label = labels.get(entry.key) if labels else None
+    verdict = _corrected(entry.verdict, label) if label else entry.verdict
+    superseded = [other for other in revisions if other.key != entry.key] if len(revisions) > 1 else ()
+    return WeightedVerdict(verdict, float(verdict.outcome != "not_evaluated"), entry, superseded, label)
+
+
+def _tested(runs: Sequence[WeightedVerdict], wanted: Filter) -> Iterator[list[bool]]:
+    """Yield, for each condition of a filter but the category, whether each run meets it."""
+    if wanted.since_ns is not None:
+        yield [at >= wanted.since_ns for at in column(runs, _time_ns)]
+    if wanted.until_ns is not None:
+        yield [at < wanted.until_ns for at in column(runs, _time_ns)]
+    for name in ("service", "agent", "version"):
+        if (value := getattr(wanted, name)) is not None:
+            yield [each == value for each in attribute(runs, f"verdict.{name}")]
+    if wanted.judge is not None:
+        yield [wanted.judge in names for names in column(runs, _judge_names)]
+    if wanted.other_than is not None:
+        yield [wanted.other_than not in names for names in column(runs, _judge_names)]
+
+
+def _time_ns(run: WeightedVerdict) -> int:
+    return run.verdict.start_ns or run.entry.stored_ns
+
+
+def _judge_names(run: WeightedVerdict) -> tuple[str | None, ...]:
+    return run.verdict.judge.name, run.verdict.fingerprints.get("evaluation")
 
 
 def with_label(run: WeightedVerdict, label: Label | None) -> WeightedVerdict:
@@ -185,35 +206,17 @@ def root_category(verdict: Verdict) -> str | None:
 
 
 def is_sampled(runs: Iterable[WeightedVerdict]) -> bool:
-    return any(run.weight != 1 and (run.weight or run.verdict.outcome != "not_evaluated") for run in runs)
+    return any(run.weight or run.verdict.outcome != "not_evaluated" for run in runs if run.weight != 1)
 
 
-def categories_of(run: WeightedVerdict) -> set[str]:
+def categories_of(run: WeightedVerdict) -> tuple[str, ...]:
     """The categories by which a filter finds a run: its root cause's, and `policy_violation` if it broke any rule."""
-    return set(filter(None, (run.category, "policy_violation" if run.verdict.violations else None)))
+    if not (run.failed or run.verdict.violations):
+        return ()
+    return tuple(filter(None, (run.category, "policy_violation" if run.verdict.violations else None)))
 
 
-def _chosen(grouped: Iterable[Sequence[Entry]], wanted: Filter) -> Iterator[WeightedVerdict]:
-    # The revision is chosen first, or a filter that the highest does not pass would bring back a lower one.
-    for revisions in grouped:
-        # Nearly every run has one verdict, so that case is kept short.
-        if len(revisions) == 1:
-            if wanted.admits(only := revisions[0]):
-                yield WeightedVerdict(only.verdict, 1.0, only)
-            continue
-        newest = None
-        for entry in filter(wanted.admits, highest_revision(revisions)):
-            if _supersedes(entry, newest):
-                newest = entry
-        if newest:
-            yield WeightedVerdict(
-                newest.verdict, 1.0, newest, [entry for entry in revisions if entry.key != newest.key]
-            )
-
-
-def _supersedes(entry: Entry, held: Entry | None) -> bool:
-    if held is None:
-        return True
+def _supersedes(entry: Entry, held: Entry) -> bool:
     evaluations = {found.verdict.fingerprints.get("evaluation") for found in (entry, held)}
     if len(evaluations) == 1 and (entry.row is None) != (held.row is None):
         # One verdict, both stored and printed. The stored copy has the trajectory.
@@ -221,29 +224,30 @@ def _supersedes(entry: Entry, held: Entry | None) -> bool:
     return entry.stored_ns >= held.stored_ns
 
 
-def _is_evaluated(verdict: Verdict) -> bool:
-    return verdict.outcome != "not_evaluated"
+def weighed(runs: Sequence[WeightedVerdict], counts: Callable[[Verdict], bool]) -> list[WeightedVerdict]:
+    """Weigh runs again, so that one that `counts` refuses weighs nothing."""
+    return _weigh_samples([run._replace(weight=float(counts(run.verdict))) for run in runs])
 
 
-def weighed(
-    runs: Sequence[WeightedVerdict], counts: Callable[[Verdict], bool] = _is_evaluated
-) -> list[WeightedVerdict]:
-    """Among runs that had the same chance of being judged, those that were judged stand for all.
+def _weigh_samples(runs: list[WeightedVerdict]) -> list[WeightedVerdict]:
+    """Among runs that had the same chance of being judged, let those that were judged stand for all. This is in place.
 
     The weight is the inverse of the share actually drawn, which is the sample rate without the luck of the draw.
-    A run that `counts` refuses weighs nothing.
     """
-    result, strata = list(runs), defaultdict(list)
-    for place, run in enumerate(runs):
-        verdict = run.verdict
-        weight = 1.0 if counts(verdict) else 0.0
-        if weight != run.weight:
-            result[place] = run._replace(weight=weight)
-        # A violation fails a run whether or not it was drawn, so such a run always counts for itself.
-        if weight and verdict.judge.sample_rate < 1 and not verdict.violations:
-            strata[verdict.judge.sample_rate, verdict.judge.name, verdict.service, verdict.version].append(place)
+    strata, stratum_of = defaultdict(list), column(runs, _stratum)
+    for place in compress(count(), stratum_of):
+        if runs[place].weight:
+            strata[stratum_of[place]].append(place)
     for places in strata.values():
         judged = {place for place in places if runs[place].verdict.judge.status == "ok"}
         for place in places if judged else ():
-            result[place] = runs[place]._replace(weight=len(places) / len(judged) if place in judged else 0.0)
-    return result
+            runs[place] = runs[place]._replace(weight=len(places) / len(judged) if place in judged else 0.0)
+    return runs
+
+
+def _stratum(run: WeightedVerdict) -> tuple[object, ...] | None:
+    verdict = run.verdict
+    # A violation fails a run whether or not it was drawn, so such a run always counts for itself.
+    if verdict.judge.sample_rate >= 1 or verdict.violations:
+        return None
+    return verdict.judge.sample_rate, verdict.judge.name, verdict.service, verdict.version

@@ -4,15 +4,17 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from datetime import UTC, datetime
-from operator import itemgetter
+from itertools import compress
+from operator import attrgetter
 from typing import Any
 
 from otel_trajeval.issues import Issue, Issues, StoreSnapshot, run_time_ns, version_key
-from otel_trajeval.reports import proportion, summarise
+from otel_trajeval.reports import columns, proportion, summarise
 from otel_trajeval.reports.calibration import calibrate
-from otel_trajeval.reports.summary import FailurePattern, failures, measurements
+from otel_trajeval.reports.summary import FailurePattern, measurements, weights_of
 from otel_trajeval.store import Entry, Filter, Label, WeightedVerdict, select
 from otel_trajeval.store.selection import categories_of
+from otel_trajeval.util.table import attribute, column
 
 _MAX_PERIODS = 36
 _MINUTE, _HOUR, _DAY = 60, 3600, 86_400
@@ -20,6 +22,7 @@ _PERIOD_SECONDS = (
     *(1, 5, 15, _MINUTE, 5 * _MINUTE, 15 * _MINUTE, _HOUR, 3 * _HOUR, 6 * _HOUR, 12 * _HOUR),
     *(days * _DAY for days in (1, 2, 7, 28, 91, 364, 3640)),
 )
+_label = attrgetter("label")
 
 
 def overview(issues: Issues, snapshot: StoreSnapshot, wanted: Filter) -> dict[str, Any]:
@@ -29,13 +32,14 @@ def overview(issues: Issues, snapshot: StoreSnapshot, wanted: Filter) -> dict[st
     # Agreement is with what the judge said, and not with what a label made of it.
     judged = select(entries_labelled(snapshot.entries, snapshot.labels.values()), wanted)
     agreement = calibrate(judged, [label for run in judged if (label := snapshot.labels.get(run.entry.key))])
+    labels, reasons = attribute(issues.runs, "label"), attribute(issues.runs, "verdict.review_reasons")
     return {
         "summary": _without(summary, "patterns", *measurements(())),
         "issues": [describe_issue(issue, patterns.get(issue.id)) for issue in issues],
         "chart": _chart(issues.runs),
         "review": {
-            "waiting": sum(1 for run in issues.runs if run.verdict.review_reasons and not run.label),
-            "labelled": sum(1 for run in issues.runs if run.label),
+            "waiting": list(compress(labels, reasons)).count(None),
+            "labelled": sum(map(bool, labels)),
             "agreement": _without(agreement, "disagreements"),
         },
     }
@@ -60,7 +64,7 @@ def choices(issues: Issues, snapshot: StoreSnapshot | None = None) -> dict[str, 
         "service": {verdict.service for verdict in verdicts},
         "agent": {verdict.agent for verdict in verdicts},
         "version": {verdict.version for verdict in verdicts},
-        "category": set().union(*(categories_of(run) for run in issues.runs if run.failed or run.verdict.violations)),
+        "category": set().union(*column(issues.runs, categories_of)),
         "judge": {verdict.judge.name for verdict in judged},
     }
     return {
@@ -89,22 +93,25 @@ def describe_issue(issue: Issue, pattern: FailurePattern | None) -> dict[str, An
 
 def _chart(runs: Sequence[WeightedVerdict]) -> dict[str, Any]:
     """Count outcomes in periods of a round length, and count the runs that have no time to be drawn at."""
-    timed = [(start_ns // 10**9, run.verdict.outcome) for run in runs if (start_ns := run.verdict.start_ns)]
+    starts = attribute(runs, "verdict.start_ns")
+    timed = list(filter(None, starts))
     periods = []
     if timed:
-        first, last = min(timed, key=itemgetter(0))[0], max(timed, key=itemgetter(0))[0]
+        first, last = min(timed) // 10**9, max(timed) // 10**9
         length = next(seconds for seconds in _PERIOD_SECONDS if (last - first) // seconds < _MAX_PERIODS)
-        counts = Counter([(second - second % length, outcome) for second, outcome in timed])
-        for start in range(first - first % length, last + 1, length):
+        length_ns, outcomes = length * 10**9, compress(attribute(runs, "verdict.outcome"), starts)
+        counts = Counter(zip([start_ns // length_ns for start_ns in timed], outcomes, strict=True))
+        for period in range(first // length, last // length + 1):
+            start = period * length
             periods.append(
                 {
                     "since": _iso(start),
                     "until": _iso(start + length),
                     "start_ms": start * 1000,
                     "end_ms": (start + length) * 1000,
-                    "fail": counts[start, "fail"],
-                    "not_evaluated": counts[start, "not_evaluated"],
-                    "ok": counts[start, "pass"] + counts[start, "no_findings"],
+                    "fail": counts[period, "fail"],
+                    "not_evaluated": counts[period, "not_evaluated"],
+                    "ok": counts[period, "pass"] + counts[period, "no_findings"],
                 }
             )
     return {"periods": periods, "untimed": len(runs) - len(timed)}
@@ -112,18 +119,15 @@ def _chart(runs: Sequence[WeightedVerdict]) -> dict[str, Any]:
 
 def _versions(runs: Sequence[WeightedVerdict]) -> list[dict[str, Any]]:
     by_version = defaultdict(list)
-    for run in runs:
-        if run.verdict.version:
-            by_version[run.verdict.version].append(run)
-    return [
-        {
-            "version": version,
-            "runs": len(own := by_version[version]),
-            "fail": sum(run.failed for run in own),
-            "failure_rate": proportion(failures(own)),
-        }
-        for version in sorted(sorted(by_version), key=version_key)
-    ]
+    for place, version in enumerate(column(runs, columns.version)):
+        by_version[version].append(place)
+    failures, weights = attribute(runs, "failed"), weights_of(runs)
+    figures = []
+    for version in sorted(sorted(filter(None, by_version)), key=version_key):
+        failed = [failures[place] for place in by_version[version]]
+        rate = proportion(failed, [weights[place] for place in by_version[version]])
+        figures.append({"version": version, "runs": len(failed), "fail": sum(failed), "failure_rate": rate})
+    return figures
 
 
 def _iso(second: int) -> str:

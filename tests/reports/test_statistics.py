@@ -15,13 +15,13 @@ def evenly(values):
 
 @pytest.mark.parametrize(("hits", "size", "low", "high"), [(81, 263, 0.2553, 0.3662), (0, 20, 0, 0.1611)])
 def test_a_rate_has_wilsons_interval(hits, size, low, high):
-    found = proportion(evenly([1] * hits + [0] * (size - hits)))
+    found = proportion([1] * hits + [0] * (size - hits))
 
     assert (found.low, found.high) == approx((low, high), abs=1e-4)
 
 
 def test_scaling_the_weights_buys_no_certainty():
-    assert proportion([(1, 10), (0, 10)]).low == approx(proportion(evenly([1, 0])).low)
+    assert proportion([1, 0, 1], [10, 10, 0]).low == approx(proportion([1, 0]).low)
 
 
 def test_percentiles_are_values_that_occurred():

@@ -10,8 +10,8 @@ The modules are:
     endings: how instrumentations say that a span failed or paused.
     payloads: finds the messages in a request or a response that was recorded as it was.
 
-To build in a new dialect, add a `Table` to `tables`. If that is not enough, write a module with `MARKS` and `DIALECT`,
-and add it to `_VENDORS` in `registry`.
+To build in a new dialect, add an `AttributeTable` to `tables`. If that is not enough, write a module with `MARKS` and
+`DIALECT`, and add it to `_VENDORS` in `registry`.
 """
 
 from otel_trajeval.ingest.dialects.base import Content, Dialect, Kind

@@ -1,4 +1,4 @@
-"""`Table`, the short form of a dialect that differs from the others only in the names of its attributes."""
+"""`AttributeTable`, the short form of a dialect that differs from the others only in the names of its attributes."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -24,7 +24,7 @@ _OPERATION_PREFIX = re.compile(r"^(?:execute_tool|tools/call|running tool:) ")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Table:
+class AttributeTable:
     """A dialect given by the names of its attributes. The GenAI conventions fill in whatever it leaves out.
 
     Attributes:

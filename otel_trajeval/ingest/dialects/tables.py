@@ -4,7 +4,7 @@ from typing import Any
 
 from otel_trajeval.ingest.dialects.genai import SPRING_AI_SETTING
 from otel_trajeval.ingest.dialects.reader import SpanReader
-from otel_trajeval.ingest.dialects.table import Table, unquoted
+from otel_trajeval.ingest.dialects.table import AttributeTable, unquoted
 from otel_trajeval.ingest.values import list_of, mapping_of
 
 
@@ -33,7 +33,7 @@ def _any_agent_value(value: Any) -> Any:
     return {"role": "assistant", "tool_calls": listed}
 
 
-LANGFUSE = Table(
+LANGFUSE = AttributeTable(
     name="langfuse",
     marks=("langfuse.observation.type",),
     content_setting="LANGFUSE_OBSERVE_DECORATOR_IO_CAPTURE_ENABLED=true, with capture_input and capture_output left on",
@@ -55,7 +55,7 @@ LANGFUSE = Table(
     is_wrapper=_is_langchain_wrapper,
 )
 
-MLFLOW = Table(
+MLFLOW = AttributeTable(
     name="mlflow",
     marks=("mlflow.spanType",),
     content_setting="@mlflow.trace or autolog, or span.set_inputs() and span.set_outputs() on spans of your own",
@@ -81,7 +81,7 @@ MLFLOW = Table(
     decode=_mlflow_value,
 )
 
-LANGSMITH = Table(
+LANGSMITH = AttributeTable(
     name="langsmith",
     marks=("langsmith.span.kind",),
     content_setting="LANGSMITH_HIDE_INPUTS=false and LANGSMITH_HIDE_OUTPUTS=false",
@@ -94,7 +94,7 @@ LANGSMITH = Table(
     decode=_langsmith_value,
 )
 
-SPRING_AI = Table(
+SPRING_AI = AttributeTable(
     name="spring_ai",
     marks=("spring.ai.kind",),
     content_setting=SPRING_AI_SETTING,
@@ -108,7 +108,7 @@ SPRING_AI = Table(
     decode=unquoted,
 )
 
-PIPECAT = Table(
+PIPECAT = AttributeTable(
     name="pipecat",
     marks=("input", "output", "stream", "tool.function_name"),
     content_setting="enable_tracing=True in Pipecat, and a model service that is given its context",
@@ -121,7 +121,7 @@ PIPECAT = Table(
     tools=("tools",),
 )
 
-ANY_AGENT = Table(
+ANY_AGENT = AttributeTable(
     name="any_agent",
     marks=("gen_ai.output", "gen_ai.tool.args"),
     content_setting="any-agent's own span callbacks, which always record content, and an exporter that keeps it",
