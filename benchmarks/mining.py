@@ -48,11 +48,10 @@ def _mine(runs: list[Trajectory]) -> None:
 
 
 def measure() -> Iterator[Row]:
-    kinds = (("300 kinds", templated, 3), ("all distinct", distinct, 1), ("all distinct, few words", few_words, 1))
-    for name, output, rounds in kinds:
+    for name, output in (("300 kinds", templated), ("all distinct", distinct), ("all distinct, few words", few_words)):
         runs = _runs(output, OUTPUTS)
         small, large = partial(_mine, runs[: len(runs) // 10]), partial(_mine, runs)
-        growth = time_growth("The same, against a tenth of them", small, large, rounds=rounds)
+        growth = time_growth("The same, against a tenth of them", small, large, rounds=3)
         yield Row(f"Mining {OUTPUTS:,} outputs, {name}", growth.ours / 1000, 60, "s", "a minute", at_most=1)
         yield growth
 
