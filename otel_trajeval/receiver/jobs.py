@@ -3,8 +3,7 @@
 import ctypes
 import gc
 import platform
-import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -31,8 +30,6 @@ from otel_trajeval.store import ConversationLog
 if TYPE_CHECKING:
     from otel_trajeval.backends import WriteBack
 
-CHECK_SECONDS = 1.0
-"""After this long on a bundle's checks, the rest of it is left to any worker."""
 OBJECTS_BETWEEN_COLLECTIONS = 20_000
 LARGE_BUFFER_BYTES = 4 << 20
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -209,22 +206,33 @@ class JobService:
             offline = settings.model_copy(update=_WITHOUT_THE_MODEL)
             self._evaluator = RunEvaluator(offline, on_store_error=partial(log.warn, kind="store"))
         self._conversations = ConversationLog(settings)
+        self._pending: deque[tuple[Job, _ReadJob | JobFailure]] = deque()
         tune_memory()
 
-    def evaluate(self, bundle: Sequence[Job]) -> list[JobResult]:
-        """Return the results of a bundle's first jobs: all of them, unless checking takes over `CHECK_SECONDS`.
+    def read(self, bundle: Sequence[Job]) -> None:
+        """Read a bundle's jobs, for `evaluate_next`.
 
-        Each stage takes every job in turn, since it is faster while its code stays in the CPU's caches.
+        Each batch is then decoded once, and reading is faster while its code stays in the CPU's caches.
         """
+        self._pending.clear()
         large = {index for index, job in enumerate(bundle) if job.size > LARGE_RUN_BYTES}
         traces = load_traces(self._reader, [job.parts for job in bundle], large)
-        read = list(map(self._read, bundle, traces))
-        deadline, prepared = time.monotonic() + CHECK_SECONDS, []
-        for job, each in zip(bundle, read, strict=True):
-            prepared.append(self._prepare(job, each))
-            if time.monotonic() > deadline:
-                break
-        return list(map(self._finish, bundle, prepared))
+        self._pending += [(job, self._read(job, loaded)) for job, loaded in zip(bundle, traces, strict=True)]
+
+    def evaluate_next(self) -> JobResult:
+        """Evaluate the next job of the bundle that was read."""
+        job, read = self._pending.popleft()
+        if isinstance(read, JobFailure):
+            return read
+        self._log_earlier_calls(job)
+        try:
+            runs = self._evaluator.prepare_trace(read.trace, job.earlier)
+            prepared = PreparedJob(runs, read.stubs, read.packed, is_revision=job.earlier is not None)
+            if any(run.prompt for run in runs):
+                return prepared
+            return conclude(job, prepared, self._evaluator, self._settings, judge=False)
+        except Exception as error:
+            return JobFailure("error", f"checking it raised {describe(error)}")
 
     def _read(self, job: Job, loaded: LoadedTrace) -> _ReadJob | JobFailure:
         if not loaded.is_whole:
@@ -236,25 +244,6 @@ class JobService:
             return _ReadJob(self._evaluator.read_closed(trace), stubs, pack(trace))
         except Exception as error:
             return JobFailure("error", f"reading it raised {describe(error)}")
-
-    def _prepare(self, job: Job, read: _ReadJob | JobFailure) -> PreparedJob | JobFailure:
-        if isinstance(read, JobFailure):
-            return read
-        self._log_earlier_calls(job)
-        try:
-            runs = self._evaluator.prepare_trace(read.trace, job.earlier)
-            return PreparedJob(runs, read.stubs, read.packed, is_revision=job.earlier is not None)
-        except Exception as error:
-            return JobFailure("error", f"checking it raised {describe(error)}")
-
-    def _finish(self, job: Job, prepared: PreparedJob | JobFailure) -> JobResult:
-        """Reach the verdicts, unless they need the model, which the parent asks."""
-        if isinstance(prepared, JobFailure) or any(run.prompt for run in prepared.runs):
-            return prepared
-        try:
-            return conclude(job, prepared, self._evaluator, self._settings, judge=False)
-        except Exception as error:
-            return JobFailure("error", f"checking it raised {describe(error)}")
 
     def _log_earlier_calls(self, job: Job) -> None:
         """Log the calls of the conversation's earlier traces, which have the first claim on an approval.

@@ -4,6 +4,7 @@ import logging
 import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -11,7 +12,7 @@ from otel_trajeval.errors import TrajevalError, describe
 from otel_trajeval.evaluator import RunEvaluator
 from otel_trajeval.judge import content_capture_hint
 from otel_trajeval.live import Revisions
-from otel_trajeval.live.worker import Worker, WorkerError, WorkerTimeout
+from otel_trajeval.live.worker import PendingCall, Worker, WorkerError, WorkerTimeout
 from otel_trajeval.model import Compliance, JudgeRun, OfflineFindings, Span, Trajectory, Verdict
 from otel_trajeval.pipeline import PreparedRun, Snapshot
 from otel_trajeval.receiver import log
@@ -32,8 +33,8 @@ from otel_trajeval.settings import Settings
 
 logger = logging.getLogger("otel_trajeval.receiver")
 
-BUNDLE_SECONDS = 10.0
-"""The longest for which a job that hangs can hold up the others in its bundle."""
+SLOW_SECONDS = 2.0
+"""After this long on one job, the rest of its bundle is left to the other workers."""
 START_SECONDS, RESTART_PAUSE_SECONDS = 300.0, 2.0
 MAX_CRASHES = 2
 """A job is given up at its second crash, since the first may not have been its fault."""
@@ -87,29 +88,55 @@ class JobRunner:
         return None if self._stopping.is_set() else self._worker
 
     def _run_bundle(self, worker: Worker, bundle: Sequence[Job]) -> None:
-        results = self._evaluate(worker, bundle)
-        if self._stopping.is_set():
+        if not self._read(worker, bundle):
             return
-        self._backlog.put_back(bundle[len(results) :])
-        for job, result in zip(bundle, results, strict=False):
-            if result is _CRASH and job.crashes + 1 < MAX_CRASHES:
-                job.crashes += 1
-                self._backlog.put_back([job])
-            else:
-                self._on_result(job, result)
+        jobs = deque(bundle)
+        call = worker.submit("evaluate_next")
+        while jobs:
+            job = jobs.popleft()
+            result = self._await_result(call, jobs)
+            if self._stopping.is_set():
+                return
+            if jobs:
+                # The worker goes on with the next job while this one is passed on.
+                call = worker.submit("evaluate_next")
+            self._pass_on(job, result)
         if max(job.size for job in bundle) > REPLACE_AFTER_BYTES:
             worker.kill()
 
-    def _evaluate(self, worker: Worker, bundle: Sequence[Job]) -> list[JobResult]:
-        """Have the worker evaluate a bundle. If that fails, any job may be at fault, so each is tried again alone."""
-        limit, is_alone = self._settings.worker_timeout_seconds, len(bundle) == 1
+    def _read(self, worker: Worker, bundle: Sequence[Job]) -> bool:
+        """Have the worker read a bundle. If that fails, any job may be at fault, so each is tried again alone."""
+        failure = self._await_result(worker.submit("read", bundle), deque())
+        if failure and not self._stopping.is_set():
+            for job in bundle:
+                self._pass_on(job, failure if len(bundle) == 1 else _CRASH)
+        return not failure
+
+    def _pass_on(self, job: Job, result: JobResult) -> None:
+        if result is _CRASH and job.crashes + 1 < MAX_CRASHES:
+            job.crashes += 1
+            self._backlog.put_back([job])
+        else:
+            self._on_result(job, result)
+
+    def _await_result(self, call: PendingCall, rest: deque[Job]) -> JobResult:
+        """Wait for one job. If it is slow or ends the worker, move the rest of its bundle back to the backlog."""
+        limit = self._settings.worker_timeout_seconds
+        if not call.wait(min(SLOW_SECONDS, limit)):
+            self._give_back(rest)
         try:
-            return list(worker.call("evaluate", bundle, timeout=limit if is_alone else min(limit, BUNDLE_SECONDS)))
-        except TrajevalError as error:
-            if is_alone and isinstance(error, WorkerTimeout):
-                detail = f"reading and checking it took over {limit:g} s (worker_timeout_seconds)"
-                return [JobFailure("timeout", detail)]
-            return [_CRASH] * len(bundle)
+            result: JobResult = call.result(max(limit - SLOW_SECONDS, 0))
+            return result
+        except WorkerTimeout:
+            failure = JobFailure("timeout", f"reading and checking it took over {limit:g} s (worker_timeout_seconds)")
+        except TrajevalError:
+            failure = _CRASH
+        self._give_back(rest)
+        return failure
+
+    def _give_back(self, jobs: deque[Job]) -> None:
+        self._backlog.put_back(jobs)
+        jobs.clear()
 
 
 class JudgeQueue:

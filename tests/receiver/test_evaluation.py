@@ -28,9 +28,11 @@ def check(run):
         time.sleep(600)
 """
 SLOW_CHECK = """
-import time
+import os, time
 
 def check(run):
+    if run.service == "crashes":
+        os._exit(1)
     time.sleep(0.5)
     with open({log!r}, "a") as log:
         print(run.id, file=log)
@@ -127,15 +129,19 @@ def test_a_run_that_crashes_or_hangs_a_worker_is_not_evaluated_and_the_others_ar
     assert len(list(stored_trajectories(tmp_path / "store", Settings()))) == 3
 
 
-def test_runs_whose_checks_are_slow_together_are_each_checked_once_and_none_times_out(tmp_path, backend):
+def test_runs_that_close_together_are_checked_once_though_checks_are_slow_and_one_crashes(tmp_path, backend):
     (tmp_path / "slow.py").write_text(SLOW_CHECK.format(log=str(tmp_path / "checked")))
     (tmp_path / "policy.yaml").write_text("python: [slow.py:check]")
     traces = [agent_trace(1, seed=seed) for seed in range(12)]
+    crashing = from_service("crashes", agent_trace(1, seed=99))
     flags = ("--forward", backend.grpc_url, "--policy", tmp_path / "policy.yaml")
     with Receiver(tmp_path, *flags, worker_timeout_seconds=5) as receiver:
-        receiver.send([span for trace in traces for span in trace])
+        receiver.send([span for trace in (traces[0], crashing, *traces[1:]) for span in trace])
         eventually(lambda: receiver.metric("spool_bytes") == 0)
-    assert [span.attributes[names.OUTCOME] for span in backend.verdicts] == ["no_findings"] * 12
+    assert sorted(span.attributes[names.OUTCOME] for span in backend.verdicts) == [
+        *["no_findings"] * 12,
+        "not_evaluated",
+    ]
     assert sorted((tmp_path / "checked").read_text().split()) == sorted(trace[0].trace_id for trace in traces)
 
 
