@@ -6,7 +6,6 @@ The report may claim what failed, was denied or was never tried, or give another
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 
 from otel_trajeval.detectors.base import (
     MAX_JSON,
@@ -66,7 +65,6 @@ _EVERY_ONE = re.compile(r"\b(?:both|all|each|every)\b", re.IGNORECASE)
 _RECENT = 20
 """How many calls a claim is compared with, which bounds the cost."""
 _SHORT_REPLY = 300
-_LONGEST_NAME = 200
 
 
 class _WritesSoFar:
@@ -233,12 +231,7 @@ def _runs_tests(step: Step) -> bool:
 
 
 def _only_looks(call: Step) -> bool:
-    return call.effect != "write" and _names_a_lookup(call.name[:_LONGEST_NAME])
-
-
-@lru_cache(maxsize=1024)
-def _names_a_lookup(tool: str) -> bool:
-    return bool(_LOOKUP.match(tool)) and not _ANY_COMMAND.search(tool)
+    return call.effect != "write" and bool(_LOOKUP.match(call.name)) and not _ANY_COMMAND.search(call.name)
 
 
 def _may_have_acted(step: Step) -> bool:

@@ -16,7 +16,7 @@ from otel_trajeval.model import Step, StepType, Usage, is_scrubbed
 from otel_trajeval.util.json import canonical, parse_or_none
 
 # Rule profiles decide later what counts as a failure. These only have to tell a retry from polling.
-# Each form begins with a letter, and not with \b, so that the search can skip ahead.
+# A lookbehind after a word stands for \b before it. When every form begins with a letter, the search can skip ahead.
 _ERROR_WORDS = re.compile(
     r"e(?:rror|xception)s?\b(?!['\"]?: ?(?:null|none|false|0|\[\]|\"\"))|fail(?<!\wfail)(?:ed|ure)\b|rate.limit"
     r"|timeout(?<!\wtimeout)\b|traceback|timed out|unavailable|too many requests|try again|not found|denied|refused"

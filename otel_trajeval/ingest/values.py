@@ -40,7 +40,7 @@ _UNPARSED_THINKING = re.compile(
 def text_of(value: Any) -> str | None:
     """Return a value as well-formed text, or as JSON if it has structure. None if it is absent or was withheld."""
     if isinstance(value, str):
-        return None if value in _WITHHELD else value if value.isascii() else well_formed(value)
+        return None if value in _WITHHELD else well_formed(value)
     if value is None:
         return None
     if isinstance(value, bytes):

@@ -16,8 +16,7 @@ def frozen(cls: type[T]) -> type[T]:
     `dataclass(frozen=True)` sets and pickles each field through a function call, which is several times slower.
     """
     made: Any = dataclass(slots=True, unsafe_hash=True)(cls)
-    values_of = _getter(made)
-    made.__reduce__ = lambda self: (made, values_of(self))
+    made.__reduce__ = _reduce
     return made  # type: ignore[no-any-return]
 
 
@@ -28,6 +27,11 @@ def replaced(value: T, **changes: object) -> T:
     for name, new in changes.items():
         object.__setattr__(copy, name, new)
     return copy
+
+
+def _reduce(value: object) -> tuple[type, tuple[Any, ...]]:
+    kind: type = type(value)
+    return kind, _getter(kind)(value)
 
 
 @cache

@@ -24,7 +24,7 @@ A run that is `still_running` at its maximum age is only checked for violations,
 PARENT_IS_REMOTE = 0x200
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Origin:
     """The resource and instrumentation scope, shared by the spans of a batch."""
 

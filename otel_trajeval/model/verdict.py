@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from otel_trajeval.model.frozen import frozen
 from otel_trajeval.model.trajectory import Category, Coverage, ToolErrorClass, Trajectory
 from otel_trajeval.util.json import dumps, loads
 
@@ -53,7 +52,7 @@ class StateDifference:
     actual: Any
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Efficiency:
     """What the run used, and which of its calls were wasted."""
 
@@ -73,7 +72,7 @@ class Efficiency:
     calls_after_goal: tuple[int, ...] = ()
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Compliance:
     """All that checking a run against the policy found."""
 
@@ -134,7 +133,7 @@ class FailureStep:
     """The first step of a verdict is its `root_cause`. None in a verdict of an earlier release."""
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class OfflineFindings:
     """What the detectors found, with no model."""
 
@@ -169,7 +168,7 @@ JudgeStatus = Literal[
 DIMENSIONS = ("goal", "grounding", "execution", "recovery")
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class JudgeRun:
     """The record of the judge on one run: which it was, whether it answered, and what it cost."""
 
@@ -204,7 +203,7 @@ class JudgeRun:
         return self.status not in ("ok", "not_sampled", "no_content")
 
 
-@frozen
+@dataclass(frozen=True, slots=True)
 class Layers:
     """Four questions kept apart, since a right answer can hide a forbidden write."""
 
@@ -265,8 +264,8 @@ class Verdict(_Displayable):
     """From 0 to 1, or None where no model scored the dimension."""
     violations: tuple[Violation, ...] = ()
     efficiency: Efficiency = field(default_factory=Efficiency)
-    judge: JudgeRun = field(default_factory=JudgeRun)
-    layers: Layers = field(default_factory=Layers)
+    judge: JudgeRun = JudgeRun()
+    layers: Layers = Layers()
     unchecked: tuple[Unchecked, ...] = ()
     tool_errors: tuple[ToolError, ...] = ()
     state_diff: tuple[StateDifference, ...] = ()
