@@ -76,7 +76,9 @@ class Issue:
         }
 
 
-class _SortedRun(NamedTuple):
+class _Membership(NamedTuple):
+    """The issues that one run is in."""
+
     key: RunKey
     causes: Sequence[IssueRecord]
     """Its issues before merges."""
@@ -84,7 +86,8 @@ class _SortedRun(NamedTuple):
     is_ungrouped: bool
 
 
-_IN_NO_ISSUE = _SortedRun(("", None), (), (), is_ungrouped=False)
+_IN_NO_ISSUE = _Membership(("", None), (), (), is_ungrouped=False)
+"""For the runs that did not fail, since a column is read from every run."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,7 +102,7 @@ class Issues:
     runs: Sequence[WeightedVerdict]
     """All the runs, failed or not."""
     decisions: Decisions = field(repr=False)
-    sort: Callable[[WeightedVerdict], _SortedRun] = field(repr=False, compare=False)
+    classify: Callable[[WeightedVerdict], _Membership] = field(repr=False, compare=False)
     """Finds a run's issues. The issues under a filter use the same function, and so the same column of the runs."""
 
     def __iter__(self) -> Iterator[Issue]:
@@ -118,13 +121,13 @@ def find_issues(runs: Sequence[WeightedVerdict], decisions: Decisions, *, whole:
     Args:
         runs: The runs, as `select` gives them, with their labels.
         decisions: What the stores hold of issues.
-        whole: The issues of all runs, if `runs` are only some. An issue keeps the state that it has there.
+        whole: The issues of all runs under the same decisions, if `runs` are only some. An issue keeps its state.
     """
     records = dict(decisions.records)
     members: dict[str, list[WeightedVerdict]] = {key: [] for key in records if decisions.follow(key) == key}
-    sort = whole.sort if whole else partial(_sorted_run, decisions)
+    classify = whole.classify if whole else partial(_membership, decisions)
     failed = where(runs, attribute(runs, "failed"))
-    found = column(failed, sort)
+    found = column(failed, classify)
     for run, (_, causes, ids, _) in zip(failed, found, strict=True):
         for cause in causes:
             records.setdefault(cause.id, cause)
@@ -142,15 +145,15 @@ def find_issues(runs: Sequence[WeightedVerdict], decisions: Decisions, *, whole:
         deleted.difference_update(map(first_stored_ns, runs))
     issues = [_issue(records[key], held, frozenset(rules[key]), deleted, whole) for key, held in members.items()]
     issues.sort(key=lambda it: (_STATES.index(it.state), SEVERITIES.index(it.severity), -it.weight, it.title, it.id))
-    return Issues({issue.id: issue for issue in issues}, ungrouped, of_run, runs, decisions, sort)
+    return Issues({issue.id: issue for issue in issues}, ungrouped, of_run, runs, decisions, classify)
 
 
-def _sorted_run(decisions: Decisions, run: WeightedVerdict) -> _SortedRun:
+def _membership(decisions: Decisions, run: WeightedVerdict) -> _Membership:
     if not run.failed:
         return _IN_NO_ISSUE
     causes, is_ungrouped = causes_of(run, decisions)
     ids = dict.fromkeys(decisions.follow(cause.id) for cause in causes)
-    return _SortedRun(run.entry.key, tuple(causes), list(ids), is_ungrouped)
+    return _Membership(run.entry.key, tuple(causes), list(ids), is_ungrouped)
 
 
 def causes_of(run: WeightedVerdict, decisions: Decisions) -> tuple[list[IssueRecord], bool]:

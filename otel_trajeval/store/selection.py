@@ -88,7 +88,7 @@ class Candidates:
         self._rows = Table(rows)
 
     def select(self, wanted: Filter) -> Sequence[WeightedVerdict]:
-        """Choose as `select` does. The result is a table."""
+        """Choose as `select` does. The results of all filters share the columns that reports read from them."""
         chosen = [True] * len(self._rows)
         for passed in _tested(self._rows, wanted):
             chosen = list(map(and_, chosen, passed))
@@ -213,7 +213,8 @@ def categories_of(run: WeightedVerdict) -> tuple[str, ...]:
     """The categories by which a filter finds a run: its root cause's, and `policy_violation` if it broke any rule."""
     if not (run.failed or run.verdict.violations):
         return ()
-    return tuple(filter(None, (run.category, "policy_violation" if run.verdict.violations else None)))
+    named = run.category, "policy_violation" if run.verdict.violations else None
+    return tuple(dict.fromkeys(filter(None, named)))
 
 
 def _supersedes(entry: Entry, held: Entry) -> bool:

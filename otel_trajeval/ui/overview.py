@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from datetime import UTC, datetime
 from itertools import compress
-from operator import attrgetter
 from typing import Any
 
 from otel_trajeval.issues import Issue, Issues, StoreSnapshot, run_time_ns, version_key
@@ -22,7 +21,6 @@ _PERIOD_SECONDS = (
     *(1, 5, 15, _MINUTE, 5 * _MINUTE, 15 * _MINUTE, _HOUR, 3 * _HOUR, 6 * _HOUR, 12 * _HOUR),
     *(days * _DAY for days in (1, 2, 7, 28, 91, 364, 3640)),
 )
-_label = attrgetter("label")
 
 
 def overview(issues: Issues, snapshot: StoreSnapshot, wanted: Filter) -> dict[str, Any]:

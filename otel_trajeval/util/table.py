@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from itertools import compress
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 T = TypeVar("T")
 V = TypeVar("V")
@@ -17,12 +17,20 @@ _getter = cache(attrgetter)
 
 
 class Table(list[T]):
-    """A list that keeps its columns, each under the function that read it. Its rows must stay in their places."""
+    """A list that keeps its columns, each under the function that read it.
+
+    Its rows must stay in their places. A row may be replaced in a filtered part, but columns still show the original.
+    """
 
     def __init__(self, rows: Iterable[T], source: tuple[Sequence[T], Sequence[object]] | None = None) -> None:
         super().__init__(rows)
         self._source = source
         self._columns: dict[Callable[[T], Any], list[Any]] = {}
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError("a table's rows must stay in their places. Copy it with list() first.")
+
+    sort = reverse = append = extend = insert = pop = remove = _refuse
 
     def _column(self, read: Callable[[T], V]) -> Sequence[V]:
         if self._source:

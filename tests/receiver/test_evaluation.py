@@ -132,7 +132,7 @@ def test_a_run_that_crashes_or_hangs_a_worker_is_not_evaluated_and_the_others_ar
 def test_runs_that_close_together_are_checked_once_though_checks_are_slow_and_one_crashes(tmp_path, backend):
     (tmp_path / "slow.py").write_text(SLOW_CHECK.format(log=str(tmp_path / "checked")))
     (tmp_path / "policy.yaml").write_text("python: [slow.py:check]")
-    traces = [agent_trace(1, seed=seed) for seed in range(12)]
+    traces = [from_service(f"sound-{seed}", agent_trace(1, seed=seed)) for seed in range(12)]
     crashing = from_service("crashes", agent_trace(1, seed=99))
     flags = ("--forward", backend.grpc_url, "--policy", tmp_path / "policy.yaml")
     with Receiver(tmp_path, *flags, worker_timeout_seconds=5) as receiver:

@@ -16,6 +16,7 @@ from otel_trajeval.reports import (
 )
 from otel_trajeval.reports.comparison import compare
 from otel_trajeval.reports.timeline import timeline_html
+from otel_trajeval.store.selection import categories_of
 from tests.support.runs import refund_run
 from tests.support.verdicts import as_runs, detected, failed, issues_of, passed, sampled, unevaluated, violating
 
@@ -91,6 +92,10 @@ def test_a_violation_counts_whether_or_not_its_run_was_sampled():
 
 def test_runs_for_which_no_sample_speaks_still_count():
     assert summary_of([failed(), *(sampled(passed(), 0.0, drawn=False) for _ in range(9))]).failure_rate.value == 0.1
+
+
+def test_a_run_is_in_each_of_its_categories_once():
+    assert list(map(categories_of, as_runs([violating("cap")]))) == [("policy_violation",)]
 
 
 def test_a_category_seen_only_outside_the_sample_is_still_listed():

@@ -1,5 +1,7 @@
 from types import SimpleNamespace
 
+import pytest
+
 from otel_trajeval.util.table import Table, attribute, column, where
 
 
@@ -18,6 +20,11 @@ def test_a_table_and_its_parts_read_each_row_once():
     assert column(even, square) == [0, 4, 16]
     assert column(table, square) == [0, 1, 4, 9, 16, 25]
     assert read == list(range(6))
+
+
+def test_a_table_cannot_be_reordered():
+    with pytest.raises(TypeError, match="stay in their places"):
+        Table([2, 1]).sort()
 
 
 def test_a_plain_list_is_read_afresh():
