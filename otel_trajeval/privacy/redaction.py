@@ -7,7 +7,7 @@ import dataclasses
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any, TypeVar
 
 from otel_trajeval.model import (
@@ -41,6 +41,8 @@ _KEPT_FIELDS = frozenset(
 )
 # The types of fields that hold our own counts, times and flags.
 _MEASURE_TYPES = (bool, int, int | None, float, float | None, Usage, Usage | None)
+# Every call of `evaluate()` makes a redactor, and compiling its patterns would take a quarter of the call.
+_scanner_for = lru_cache(maxsize=8)(Scanner)
 
 
 class Redactor:
@@ -48,7 +50,7 @@ class Redactor:
 
     def __init__(self, settings: PrivacySettings) -> None:
         own = [Pattern(name, regex, spreads=True) for name, regex in settings.redact_patterns.items()]
-        self._patterns = own + [pattern for pattern in PATTERNS if pattern.kind in settings.redact]
+        self._patterns = (*own, *(pattern for pattern in PATTERNS if pattern.kind in settings.redact))
 
     def redact(self, trajectory: Trajectory) -> "Redaction":
         """Find the secrets in a run, and replace them."""
@@ -63,7 +65,7 @@ class Redactor:
 
     @cached_property
     def _scanner(self) -> Scanner:
-        return Scanner(self._patterns)
+        return _scanner_for(self._patterns)
 
 
 class Redaction:
