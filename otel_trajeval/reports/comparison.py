@@ -14,7 +14,7 @@ from otel_trajeval.reports.issue_changes import PatternChange, issue_changes
 from otel_trajeval.reports.layout import OFFLINE_NOTE, Quoted, Section, figure, percent
 from otel_trajeval.reports.statistics import Change, Sample, pass_hat_k
 from otel_trajeval.reports.summary import dimensions_of, scores_on
-from otel_trajeval.store.selection import WeightedVerdict, is_answered, is_offline, weighed, with_label
+from otel_trajeval.store.selection import WeightedVerdict, is_answered, is_offline, weighed
 from otel_trajeval.util.text import counted, one_line
 
 MAX_K = 8
@@ -120,7 +120,7 @@ def compare(
 def _for_gate(run: WeightedVerdict) -> WeightedVerdict:
     """Take back a `pass` label that would hide a violation, or a run that was not evaluated."""
     if run.label and not run.label.failed and (run.verdict.violations or run.entry.verdict.outcome == "not_evaluated"):
-        return with_label(run, None)
+        return run._replace(verdict=run.entry.verdict, label=None)
     return run
 
 

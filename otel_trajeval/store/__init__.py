@@ -27,7 +27,7 @@ from otel_trajeval.store.queries import (
 )
 from otel_trajeval.store.replies import ReplyCache
 from otel_trajeval.store.run_labels import on_revision, stored_labels
-from otel_trajeval.store.selection import Filter, WeightedVerdict, select, weighed, with_label
+from otel_trajeval.store.selection import Filter, WeightedVerdict, select, weighed
 from otel_trajeval.store.sqlite import (
     Format,
     SharedDatabase,
@@ -79,6 +79,5 @@ __all__ = [
     "to_csv",
     "transaction",
     "weighed",
-    "with_label",
     "with_trajectories",
 ]

@@ -135,13 +135,6 @@ def _judge_names(run: WeightedVerdict) -> tuple[str | None, ...]:
     return run.verdict.judge.name, run.verdict.fingerprints.get("evaluation")
 
 
-def with_label(run: WeightedVerdict, label: Label | None) -> WeightedVerdict:
-    """Apply a label to a run's verdict, or with None remove it. Weigh the runs again afterwards."""
-    if label is run.label:
-        return run
-    return run._replace(verdict=_corrected(run.entry.verdict, label) if label else run.entry.verdict, label=label)
-
-
 def _corrected(verdict: Verdict, label: Label) -> Verdict:
     """Return the verdict as a label has it, or the same object if they agree. Violations and gaps stay in it."""
     steps = verdict.failure_steps
