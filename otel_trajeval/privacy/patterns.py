@@ -17,12 +17,14 @@ class Pattern:
     """A further check on the secret, such as a card's check digit."""
     spreads: bool = False
     """Whether the value is recognised by its label, and so must be hidden wherever else the run repeats it."""
+    each: str = ""
+    """If set, `regex` finds a list or an object, and this finds each secret in it."""
 
 
 _NOT_A_VALUE = re.compile(
     r"(?i)none|null|nil|true|false|undefined|str|string|required|optional|missing|invalid|incorrect|expired|unknown"
     r"|redacted|hidden|[*x•.…_-]+|\$\{?[a-z_]+\}?|<[\w -]*>|\{+[\w. ]*\}+|\[[a-z ]*\]|your[_-][\w-]+"
-    r"|/(?:home|users|root|tmp|work|app|var|usr|opt)[\w./-]*"
+    r"|/(?:home|users|root|tmp|work|app|var|usr|opt)[\w./-]*|--[a-z-]+"
 )
 _CODE = re.compile(r"(?:os|self|env|process|config|settings|args|request)\.[a-z]|[a-z_.]+[(\[]")
 _CARD_PREFIX = re.compile(r"4|5[0-8]|2[2-7]|3[04-9]|6[0-9]")
@@ -67,6 +69,21 @@ def _is_random(text: str) -> bool:
     return len(text) >= 8 and _is_no_word(text)
 
 
+def _is_no_address(text: str) -> bool:
+    """Whether a value is neither a word nor an address, as it is in `send a password reset to ann@example.com`."""
+    return _is_no_word(text) and not re.search(r"@[\w-]+\.[a-z]|://", text)
+
+
+def _is_generated(text: str) -> bool:
+    """Whether a value is like a generated key, and unlike the name of a column, a file or a cache entry."""
+    return any(re.search(r"\d[A-Za-z]+\d", part) for part in re.findall(r"[A-Za-z0-9+]{16,}", text))
+
+
+def _is_attached_password(text: str) -> bool:
+    """Whether what follows `-p` is neither Docker's ports nor the rest of an option of `find`."""
+    return _is_value(text) and not re.fullmatch(r"[\d.]+:[\d:]+|rint[0f]?|rune|ath|erm", text)
+
+
 # The start of a word. In JSON text a line starts after the letter of an escape, where \b sees no boundary.
 _START = r"(?:\\[nrt]|\b)"
 # A key or a card number may also be part of a name, or follow an escape in a URL.
@@ -77,11 +94,24 @@ _FIRST, _LAST = r"""[^\s"'`\\,;&<>{}\[\]()=:]""", r"""[^\s"'`\\,;&<>{}\[\]().:]"
 _BARE = rf"""({_FIRST}[^\s"'`\\<>]*{_LAST})"""
 # After `=` it may be in a query or a connection string, where the next name follows without a space.
 _PARAMETER = rf"""({_FIRST}(?:[^\s"'`\\,;&<>]|&[0-9#$%!@*])*(?:{_LAST}|&[0-9]))"""
+_IS = r"[ \t]*(?:=>|[:=：])[ \t]*"
+_SET_TO = r"(?: (?:has been|was|is))?(?: successfully)? (?:reset|set|changed|updated) to"
+# What leads to the next field of the same object, call or command. In YAML, a dash would start another object.
+_NEXT = rf"(?:{_QUOTE})?(?:[,\s]|\\+[nr])+(?:{_QUOTE}|--)?"
+_HOLDS = rf"(?:{_QUOTE})?(?:{_IS}| )(?:{_QUOTE})?"
+_NAME_FIELD = rf"(?:name|key|field|type){_HOLDS}[\w./:-]*"
+_OPTION = r"""[ "',]+-[^\s"',;|&]+(?:[ "',]+[^\s"',;|&-][^\s"',;|&]*)?"""
+_NUMBER = r"([+(]?\d[\d ().-]{5,18}\d)\b"
 _PASSWORD = r"(?:pass(?:word|wd|phrase|code)|(?:\b|_)pwd|(?:db|smtp|mail|sql|redis|user|admin)_pass)"
-_KEY = r"(?:(?:api|access|secret|private|signing|encryption|license|account|subscription)[_ -]?key|secret)"
+_KEY = (
+    r"(?:(?:api|access|secret|private|signing|encryption|license|account|subscription)[_ -]?key"
+    r"|secret(?:[_-]?(?:string|binary))?|\bsecret_?value)"
+)
+_PIN = r"(?:\b|_)(?:pin|cv[vc]2?)"
 _TOKEN = r"(?:(?:access|refresh|auth|api|id|session|bearer|bot|security|private)[_ -]?token|\btoken|(?-i:_TOKEN))"
 # Headphones and smartphones have item numbers.
-_PHONE = rf"(?:(?:{_START}|_|tele|cell)phone|(?-i:[a-z]Phone)|(?:{_START}|_)(?:mobile|tel|cell|fax|whatsapp))"
+_TELEPHONE = rf"(?:(?:{_START}|_|tele|cell)phone|(?-i:[a-z]Phone))"
+_PHONE = rf"(?:{_TELEPHONE}|(?:{_START}|_)(?:mobile|tel|cell|fax|whatsapp))"
 _VENDOR_KEYS = (
     r"sk-[A-Za-z0-9_-]{16,}",
     r"[sr]k_(?:live|test)_[A-Za-z0-9]{10,}",
@@ -103,21 +133,34 @@ _PRIVATE_KEY = (
 )
 
 
+def _paired(label: str) -> str:
+    """Match from a field that gives a name to the field that gives its value, as in `name: DB_PASSWORD, value`."""
+    return rf"{_NAME_FIELD}{label}(?:{_NEXT}(?:type|description){_HOLDS}[\w .]*\w)*{_NEXT}(?:parameter)?value"
+
+
+def _named(label: str) -> str:
+    """Match a value's name, whether it is the value's own key or stands in a field beside it."""
+    return rf"(?i)(?:{label}|{_paired(label)})(?:{_QUOTE}|\*\*)?"
+
+
 def _labelled(kind: str, label: str, shortest: int) -> list[Pattern]:
     """Make the patterns for a value that follows its name: in JSON, XML, a header, a query, a flag or a sentence.
 
     The looser the syntax, the less the value may look like a word.
     """
-    name = rf"(?i){label}(?:{_QUOTE}|\*\*)?[ \t]*"
-    said = rf"(?i){label}(?: (?:for|of|on) (?:\S+ ){{0,2}}\S+)?(?: (?:is|was|to|as|is now))?:? +"
+    name = _named(label)
+    subject = rf"(?i){label}(?: (?:for|of|on) (?:\S+ ){{0,2}}\S+)?"
+    said = rf"(?:{subject}(?: (?:is|was|to|as|is now))?:? +|--[\w-]*{label}{_QUOTE}, *)"
     is_bare_value = _is_bare_value if kind == "password" else _is_no_word
     forms = (
-        (rf"{name}(?:=>|[:=：])[ \t]*{_QUOTED}", _is_value),
+        (rf"{name}{_IS}{_QUOTED}", _is_value),
+        (rf"(?i)\bvalue(?:{_QUOTE})?{_IS}{_QUOTED}, *(?:{_QUOTE})?{_NAME_FIELD}{label}{_QUOTE}", _is_value),
         (rf"(?i)<\w*{label}>([^<\n]+)</", _is_value),
-        (rf"{name}[:：](?:\*\*)?[ \t]*{_BARE}", is_bare_value),
-        (rf"{name}=[ \t]*{_PARAMETER}", is_bare_value),
-        (rf"(?i){label} (?:is|was|to) {_QUOTED}", _is_value),
-        (rf"{said}(?:{_QUOTED}|{_BARE})", _is_no_word),
+        (rf"{name}[ \t]*[:：](?:\*\*)?[ \t]*{_BARE}", is_bare_value),
+        (rf"{name}[ \t]*=[ \t]*{_PARAMETER}", is_bare_value),
+        (rf"(?i)(?:{label}(?: is| was| to|{_SET_TO}) |--{label}{_QUOTE}, *){_QUOTED}", _is_value),
+        (rf"(?i)(?:{said}|--{_paired(label)} +)(?:{_QUOTED}|{_BARE})", _is_no_word),
+        (rf"{subject}{_SET_TO}:? +(?:{_QUOTED}|{_BARE})", _is_no_address),
     )
     return [Pattern(kind, regex, partial(_is_long_enough, shortest, accepts), spreads=True) for regex, accepts in forms]
 
@@ -141,7 +184,18 @@ PATTERNS = (
     *_labelled("key", _KEY, shortest=8),
     *_labelled("token", _TOKEN, shortest=8),
     *_labelled("password", _PASSWORD, shortest=1),
-    Pattern("password", rf"(?i)(?:\b|_)(?:pin|cv[vc]2?)(?:{_QUOTE})?(?: is |[:=] *)(?:{_QUOTE})?(\d{{3,8}})\b"),
+    Pattern("key", rf"{_named('(?-i:_KEY)')}{_IS}(?:{_QUOTE})?([\w+/-]{{16,}}=*)", _is_generated, spreads=True),
+    Pattern("key", rf"(?i){_paired('SecureString')}(?:{_QUOTE})?{_IS}(?:{_QUOTED}|{_BARE})", _is_value, spreads=True),
+    Pattern("password", rf"{_named(_PIN)}(?: is |{_SET_TO} |[:=] *)(?:{_QUOTE})?(\d{{3,8}})\b"),
+    # In lower case, a pin with a number may be part of a chip.
+    Pattern("password", rf"{_START}(?:(?i:cv[vc]2?) (\d{{3,4}})|PIN (\d{{4,8}}))\b"),
+    Pattern(
+        "password",
+        rf"""{_START}(?:(?:mysql|mariadb)[\w-]*(?:(?: \w+)?(?:{_OPTION})+)?[ "',]+-p|sshpass -p ?)"""
+        rf"(?:{_QUOTED}|{_PARAMETER})",
+        _is_attached_password,
+        spreads=True,
+    ),
     Pattern("password", r"""\bcurl [^\n]*?(?:-u|--user) +["']?[^\s:]+:([^\s"'\\]+)""", _is_value, spreads=True),
     Pattern(
         "email",
@@ -167,9 +221,16 @@ PATTERNS = (
     Pattern("phone", r"(?:^|\\[nrt]|[^\w#./-])((?:1[.-])?[2-9]\d\d(?:-\d{3}-|\.\d{3}\.)\d{4})(?:$|[^\w-])"),
     Pattern(
         "phone",
-        rf"(?i)(?:{_PHONE}(?:[_ -]?(?:number|num|no))?(?:{_QUOTE})?(?: is)?|call (?:me|us) (?:at|on))"
-        rf"[ :=]+(?:{_QUOTE})?([+(]?\d[\d ().-]{{5,18}}\d)\b",
+        rf"(?i)(?:{_named(_PHONE + '(?:[_ -]?(?:number|num|no))?')}(?: is)?|call (?:me|us) (?:at|on))"
+        rf"[ :=]+(?:{_QUOTE})?{_NUMBER}",
         _is_phone,
         spreads=True,
+    ),
+    Pattern(
+        "phone",
+        rf"(?i){_TELEPHONE}(?:[_ -]?number)?s?(?:{_QUOTE})?{_IS}(\[[^\[\]]*|\{{[^{{}}]*)",
+        _is_phone,
+        spreads=True,
+        each=rf"(?:[\[,]|\b(?:number|value|home|work)(?:{_QUOTE})?:)(?:\s|\\+n)*(?:{_QUOTE})?{_NUMBER}",
     ),
 )

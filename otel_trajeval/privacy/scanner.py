@@ -6,6 +6,7 @@ their label, or cut by a quote.
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -69,7 +70,11 @@ def _hits(pattern: Pattern, regex: Any, data: bytes) -> Iterator[Hit]:
     while position < len(data) and (match := regex.search(data, position)):
         groups = (match.span(group) for group in range(1, regex.groups + 1))
         start, end = next((span for span in groups if span[0] >= 0), match.span())
-        if pattern.accepts(data[start:end].decode(errors="replace")):
+        if pattern.each:
+            inside = _hits(replace(pattern, each=""), compile_regex(pattern.each.encode()), data[start:end])
+            yield from (Hit(start + hit.start, start + hit.end, pattern) for hit in inside)
+            position = end
+        elif pattern.accepts(data[start:end].decode(errors="replace")):
             yield Hit(start, end, pattern)
             position = end
         else:

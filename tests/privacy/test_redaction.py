@@ -43,6 +43,36 @@ SECRETS = [
     ("password", "login(password='{}')", "swordfish"),
     ("password", "<password>{}</password>", "swordfish"),
     ("password", "curl -s -u ann:{} localhost", "s3cr3t"),
+    ("password", '{{"env": [{{"name": "DB_PASSWORD", "value": "{}"}}, {{"name": "A", "value": "b"}}]}}', "swordfish"),
+    ("password", '{{\n  "Name": "/prod/db/password",\n  "Type": "String",\n  "Value": "{}"\n}}', "s3cr3t"),
+    ("password", '{{"value": "{}", "key": "DB_PASSWORD"}}', "swordfish"),
+    ("password", '{{"ParameterKey": "DBPassword", "ParameterValue": "{}"}}', "swordfish"),
+    ("password", "set_secret(key='DB_PASSWORD', value='{}')", "swordfish"),
+    ("password", '<input type="password" value="{}">', "swordfish"),
+    ("password", "put-parameter --name /db/password --type String --value {} --overwrite", "s3cr3t"),
+    ("password", '{{"name": "CARD_PIN", "value": "{}"}}', "4821"),
+    ("token", "env:\n- name: API_TOKEN\n  value: {}\n- name: HOST\n  value: db-1.internal", "a1b2c3d4e5"),
+    ("key", '{{"Name": "/prod/db", "Type": "SecureString", "Value": "{}"}}', "swordfish"),
+    ("key", '{{"SecretString": "{}"}}', "onlylowercase"),
+    ("key", "create-secret --secret-string {}", "a1b2c3d4e5"),
+    ("key", "A=1\nSTRIPE_KEY={}\nB=2", "9f8e7d6c5b4a39281706f5e4"),
+    ("key", "- name: MAPS_KEY\n  value: {}", "Zq7Lm2Xv9Rt4Bn8K/c1Wd5Hs=="),
+    ("password", "exp 12/28 cvv {};", "9173"),
+    ("password", "with PIN {}.", "4821"),
+    ("password", "Your PIN was changed to {}.", "4821"),
+    ("password", '["tool", "--password", "{}", "db"]', "swordfish"),
+    ("token", "['tool', '--auth-token', '{}']", "a1b2c3d4e5"),
+    ("password", "mysql -u root -p{} db", "swordfish"),
+    ("password", "mysqldump shop -h db --user=root -p'{}' > shop.sql", "correct horse"),
+    ("password", '["mysql", "-u", "root", "-p{}"]', "s3cr3t"),
+    ("password", "sshpass -p {} ssh -p 2222 host", "s3cr3t"),
+    ("password", "Password reset to {}", "Bq71-zzmQ7"),
+    ("password", "The password for ann has been changed to {}.", "Bq71-zzmQ7"),
+    ("email", "Send a password reset to {}.", "ann@example.com"),
+    ("phone", '{{"phones": ["{}"]}}', "0171 2345678"),
+    ("phone", '{{"phone": {{"id": "4107812777", "number": "{}"}}}}', "0151 7654321"),
+    ("phone", '{{"phoneNumbers": [{{"type": "home", "value": "{}"}}]}}', "0151 7654321"),
+    ("phone", '{{"field": "phone", "value": "{}"}}', "0151 7654321"),
     ("email", "Write to\n{}.", "ann.lee+x@mail.example.co.uk"),
     ("phone", "on {}, please", "+44 20 7946 0958"),
     ("phone", "on {}", "+14155550132"),
@@ -90,11 +120,30 @@ def test_a_secret_is_hidden_and_its_surroundings_are_kept(kind, template, secret
         "The password is incorrect. Reset your password today. Password: required",
         '{"max_tokens": 10000000, "next_page_token": "a1b2c3d4e5", "password": null}',
         "api_key = os.environ['KEY']; logo@2x.png; PWD=/home/app; task-management-overview-page",
+        '[{"name": "DB_PASSWORD"}, {"name": "HOST", "value": "db1"}, {"name": "PASSWORD_LENGTH", "value": "12"}]',
+        '[{"name": "HOST", "value": "db1"}, {"name": "DB_PASSWORD", "valueFrom": {"secretKeyRef": {"name": "db"}}}]',
+        "- name: DB_PASSWORD\n  valueFrom:\n    secretKeyRef:\n      key: password\n- value: db1\n  name: HOST",
+        '{"name": "DB_PASSWORD", "value": "${DB_PASSWORD}"} {"name": "max_tokens", "value": "10000000"}',
+        "PRIMARY_KEY=id SORT_KEY=created_at_2024_desc S3_KEY=reports/2024/q1/summary.csv CACHE_KEY=user:1234:profile",
+        "IDEMPOTENCY_KEY=550e8400-e29b-41d4-a716-446655440000 ROW_KEY=CustomerAccountNumber2",
+        "GetSecretValue: AccessDeniedException; get-secret-value --query SecretString --output text",
+        "mkdir -p out; mysql -u root -p shop; mysql -P3306 -p$MYSQL_PWD; mysql -V && mkdir -pv out",
+        "docker run --name mysql -p3306:3306 mysql; find . -name mysql -print; install mysql then mkdir -pv out",
+        '["psql", "--password", "--host", "db1"] ["psql", "--no-password", "shop"] ["password", "user_id"]',
+        "You need a password reset to continue. The password is set to expire. Token set to None.",
+        "Connect pin 101 to pin 1024, see CVC 22350, and give the CVV 3 times",
+        '{"phones": [{"item_id": "4107812777", "serial_number": "1801728040"}], "headphones": [4107812777]}',
+        '{"phone": {"price": 1299.99, "released": "2024-01-15"}, "orders": [4107812777]}',
     ],
 )
 def test_ordinary_values_survive(text):
     assert REDACTOR.text(text) == text
     assert not has_placeholder(text)
+
+
+def test_every_number_in_a_list_of_phones_is_hidden():
+    redacted = REDACTOR.text('{"phones": ["0171 2345678", 4155550188, {"number": "030 99887766"}], "id": 4107812777}')
+    assert redacted == '{"phones": ["[phone]", "[phone]", {"number": "[phone]"}], "id": 4107812777}'
 
 
 def test_equal_values_match_however_they_are_spelled():
