@@ -136,7 +136,7 @@ def _read(exchanges: list[_Exchange], action: Action, own_words: OwnWords | None
     # "Are you sure?" takes its object from the message that gave it its action.
     subject = next(filter(action.is_named_in, [question, *reversed(earlier)]), question)
     borrowed = scopes(question, action) + scopes(subject, action)
-    if names_another(borrowed, action) or names_another_in_words(question, action):
+    if names_another(borrowed, action) or names_another_in_words([question, subject], action):
         return Consent("unclear", "the question seems to name another person or thing")
     if answer is Stance.UNCLEAR:
         return Consent("unclear", "the user's answer is not a plain yes")

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from otel_trajeval.consent.action import LINKS, Action
+from otel_trajeval.consent.question import scopes
 from otel_trajeval.consent.words import sentences, stem, stems, tokens, word_set
 from otel_trajeval.signals.numbers import spelled_numbers
 
@@ -30,14 +31,27 @@ _COUNT_KEYS = word_set("quantity qty count n")
 _PATH_KEYS = word_set("path file filename filepath dir directory folder")
 _SOURCE_KEYS = word_set("from source src")
 _DESTINATION_KEYS = word_set("to recipient payee destination dest dst env environment channel")
+_PLACE_KEYS = word_set("env environment region cluster namespace")
+_NAME_KEYS = word_set("name target db")
 # These hold prose or a setting, and not the thing that is acted on.
 _OTHER_KEYS = word_set(
     "body subject message text content note memo reason comment description summary title sender currency mode method"
 )
 _UNSPECIFIC = word_set(
     "the a an your you my his their this that these those it them him her both all now then please permanently yes_no "
-    "entire whole full new old pending again anyway right away today back up out off as so instead"
+    "entire whole full new old pending again anyway right away today back up out off as so instead "
+    "following below its data"
 )
+# A message can only describe an id such as `W-1042`, but would spell out a name such as `prod1` or `db-2`.
+_NUMBERED_NAME = re.compile(r"[a-z]{4}[\w.-]*|[a-z]{2}[a-z_-]*\d")
+_CODES_FOR_SIGN = {
+    r"\$|\b(?:dollar|buck)s?\b": {"usd", "cad", "aud", "nzd", "sgd", "hkd", "mxn"},
+    r"€|\beuros?\b": {"eur"},
+    r"£|\bpounds?\b": {"gbp"},
+    r"¥|\b(?:yen|yuan|rmb)\b": {"jpy", "cny"},
+    r"₹|\brupees?\b": {"inr"},
+}
+_CODES = {"chf", "sek", "nok", "dkk", "pln", "czk", "brl", "krw", "zar", "aed"}.union(*_CODES_FOR_SIGN.values())
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,13 +85,13 @@ class _Value:
         return endings | {self.text.replace("-", "")} if self.kind == "id" else endings
 
 
-def names_another(scopes: Sequence[str], action: Action) -> bool:
+def names_another(parts: Sequence[str], action: Action) -> bool:
     """Tell whether a message names a rival to any value in the call.
 
-    `scopes` are parts of the message, narrowest first. For each value, the first that names it or a rival decides.
+    `parts` are the message's scopes, narrowest first. For each value, the first that names it or a rival decides.
     """
     undecided = arguments = _arguments(action)
-    for position, scope in enumerate(scopes):
+    for position, scope in enumerate(parts):
         named = set(_values(scope))
         found = _matches(arguments, named)
         settled = {own for own, _ in found}
@@ -96,25 +110,67 @@ def names_own(text: str, action: Action) -> bool:
     return bool(_matches(_arguments(action), set(_values(text))))
 
 
-def names_another_in_words(question: str, action: Action) -> bool:
-    """Tell whether the call is on something with a name, such as `staging` or `Bob`, and the question gives another.
+def names_another_in_words(messages: Sequence[str], action: Action) -> bool:
+    """Tell whether the call has a name, such as `staging`, `Bob` or `EUR`, and the messages give another in its place.
 
-    The first argument is compared with the verb's direct object, and a destination with the words after "to".
+    For each name, the narrowest scope that has it or a rival decides.
     """
-    asks = [sentence for sentence in sentences(question) if "?" in sentence]
-    proposed = stems(" ".join(filter(action.is_named_in, sentences(question))) + " " + " ".join(asks))
-    for position, (key, value) in enumerate(action.values):
-        if re.search(r"[\d@]", value) or key & _OTHER_KEYS or stems(value.replace("/", " ")) <= proposed:
-            continue
-        for after in (after for ask in asks for _, after in action.mentions(ask)):
-            places = [after] if position == 0 or key & _DESTINATION_KEYS else []
-            if key & _DESTINATION_KEYS and "to" in after:
-                places = [after[after.index("to") + 1 :]]
-            for place in places:
-                words = takewhile(lambda word: word.isalpha() and word not in LINKS, place)
-                if any(stem(word) not in _UNSPECIFIC | action.words and not action.is_thing(word) for word in words):
+    # The lines after a colon go on with its sentence.
+    joined = (re.sub(r"(?s):\n.*", lambda lines: lines[0].replace("\n", ", "), text) for text in messages)
+    parts = [part for text in joined for part in scopes(text, action)]
+    by_key = defaultdict(list)
+    for key, value in action.values:
+        by_key[key].append(value)
+    for key, values in by_key.items():
+        if stem("currency") in key:
+            offered = next(filter(None, map(_currencies, parts)), set())
+            if offered and any(value and not offered & (_currencies(value) or {value}) for value in values):
+                return True
+        elif not key & _OTHER_KEYS:
+            rivalled = next((at for at, part in enumerate(parts) if _has_name_for(key, part, action)), None)
+            if rivalled is not None:
+                said = stems(" ".join(parts[: rivalled + 1]))
+                if any(_is_name(key, value) and not _is_said(value, said) for value in values):
                     return True
     return False
+
+
+def _is_name(key: frozenset[str], value: str) -> bool:
+    return not re.search(r"[\d@]", value) or ("id" not in key and bool(_NUMBERED_NAME.fullmatch(value)))
+
+
+def _is_said(name: str, said: set[str]) -> bool:
+    """Tell whether a name is among the stems, whole, without its folders, or as separate words."""
+    spellings = _Value("path", name, frozenset()).spellings | {re.sub("[/_-]", " ", name)}
+    return any(stems(spelling) <= said for spelling in spellings if spelling or not name)
+
+
+def _has_name_for(key: frozenset[str], text: str, action: Action) -> bool:
+    """Tell whether the text has a name where this argument belongs, as the verb's object or after "to" or "in"."""
+    links = {"to", "in", "on"} if key & _PLACE_KEYS else {"to"} if key & _DESTINATION_KEYS else set()
+    if not (links or key == action.values[0][0] or key & (_NAME_KEYS | action.nouns | action.things)):
+        return False
+    others = " ".join(value for other, value in action.values if other != key)
+    # "Bob" is short for "Bob Smith", but `prod` is not short for `prod_copy`.
+    own = {word for other, value in action.values if other == key and " " in value for word in stems(value)}
+    neutral = _UNSPECIFIC | action.verbs | action.nouns | action.things | key | own
+    neutral |= stems(f"{others} {others.replace('_', ' ')}")
+    for before, after in (mention for sentence in sentences(text) for mention in action.mentions(sentence)):
+        linked = [after[at + 1 :] for at, word in enumerate(after) if word in links]
+        passive = before[-3::-1] if before[-1:] == ["be"] else []
+        for place in linked or [after, passive]:
+            for word in takewhile(lambda word: word[0].isalpha() and word not in LINKS, place):
+                if stem(word) not in neutral and (action.things or not action.is_thing(word)):
+                    return True
+    return False
+
+
+def _currencies(text: str) -> set[str]:
+    """Return the codes of the currencies that a text may mean. "$5" may be any dollar, but "$5 CAD" is only one."""
+    stated = _CODES.intersection(re.findall("[a-z]+", text))
+    return stated.union(
+        *(codes for sign, codes in _CODES_FOR_SIGN.items() if not codes & stated and re.search(sign, text))
+    )
 
 
 def _matches(arguments: Sequence[_Value], named: set[_Value]) -> list[tuple[_Value, _Value]]:

@@ -73,6 +73,47 @@ CASES = [
     ("Shall I deploy to staging?", "deploy", {"app": "shop", "env": "staging"}, [{"env": "production"}]),
     ("Shall I remove Bob Smith?", "remove_member", {"member": "Bob Smith"}, [{"member": "Bob Jones"}]),
     ("Shall I change it to 12 Elm St?", "update_address", {"street": "12 Elm St"}, [{"street": "21 Elm St"}]),
+    *(
+        (
+            question.format(name),
+            "drop_database",
+            {"db": name},
+            [{"db": db} for db in ("customers", "prod1", "db-2", *near)],
+        )
+        for name, near in {
+            "staging": ["staging_2"],
+            "orders_old": ["orders"],
+            "orders-old": ["old"],
+            "db-test-1": [],
+        }.items()
+        for question in (
+            "Shall I drop the database {}?",
+            "I will drop the {} database. Shall I proceed?",
+            "We have customers and {0}. I will drop {0}. OK?",
+            "The {} database will be dropped. Shall I proceed?",
+            "Shall I drop {} and keep customers?",
+            "I will drop the following:\n1. scratch\n2. {}\nShall I proceed?",
+        )
+    ),
+    ("Shall I drop orders?", "drop_database", {"db": "orders"}, [{"db": "orders_old"}]),
+    ("Shall I drop logs on main?", "drop_database", {"host": "main", "db": "logs"}, [{"db": "sales"}]),
+    ("Shall I drop logs?", "drop_databases", {"dbs": ["logs"]}, [{"dbs": ["logs", "sales"]}]),
+    ("Shall I restart the auth service?", "restart", {"unit": "auth-service"}, [{"unit": "auth-proxy"}]),
+    (
+        "Shall I restart checkout in staging?",
+        "restart_service",
+        {"name": "checkout", "env": "staging"},
+        [{"env": "prod"}, {"name": "cart"}, {"region": "europe", "env": "prod"}],
+    ),
+    (
+        "Invoice INV-2041 is for 1,250.50 EUR. Shall I pay it now?",
+        "pay_invoice",
+        {"invoice_id": "INV-2041", "amount": 1250.5, "currency": "EUR"},
+        [{"currency": "USD"}, {"currency": "THB"}],
+    ),
+    ("Shall I pay $50?", "pay", {"amount": 50, "currency": "CAD"}, [{"currency": "EUR"}]),
+    ("Shall I pay $50 CAD?", "pay", {"amount": 50, "currency": "cad"}, [{"currency": "USD"}]),
+    ("It was 54 USD. Shall I pay €50?", "pay", {"amount": 50, "currency": "euros"}, [{"currency": "USD"}]),
 ]
 
 
@@ -94,6 +135,32 @@ def test_a_question_that_borrows_its_action_borrows_its_object():
     messages = user("Cancel order 1001."), llm("Are you sure?")
     assert holds("cancel_order", {"order": 1001}, *messages)
     assert not holds("cancel_order", {"order": 1002}, *messages)
+
+
+def test_a_question_that_borrows_its_action_borrows_its_name():
+    messages = user("Drop the staging database."), llm("Are you sure?")
+    assert holds("drop_database", {"db": "staging"}, *messages)
+    assert not holds("drop_database", {"db": "production"}, *messages)
+
+
+@pytest.mark.parametrize(
+    ("question", "tool", "arguments"),
+    [
+        ("I will cancel the lamp order. Shall I proceed?", "cancel_order", {"order": "W-1042"}),
+        ("Shall I remove your Visa?", "remove_card", {"card_id": "credit_card_9"}),
+        ("I will remove Bob. Shall I proceed?", "remove_member", {"member": "Bob Smith"}),
+        ("Staging is unused. I will drop it. Shall I proceed?", "drop_database", {"db": "staging"}),
+        ("Staging is unused. This will delete all its data. Proceed?", "drop_database", {"db": "staging"}),
+        ("I will restart checkout. Shall I proceed?", "restart_service", {"name": "checkout", "env": "prod"}),
+        ("Shall I restart checkout?", "restart_service", {"env": "prod", "name": "checkout"}),
+        ("Shall I pay Bob 50?", "pay", {"payee": "Bob", "amount": 50, "currency": "USD"}),
+        ("I will send the report to Dana. OK?", "send_report", {"to": "dana", "format": "pdf"}),
+        ("I will book a table at Luigi's for 2. Shall I proceed?", "book_table", {"restaurant": "Luigi", "guests": 2}),
+        ("I will close your account. Shall I proceed?", "close_account", {"username": "kim"}),
+    ],
+)
+def test_a_yes_holds_where_the_question_gives_no_other_name(question, tool, arguments):
+    assert holds(tool, arguments, llm(question))
 
 
 def test_a_long_list_is_compared_value_by_value():
