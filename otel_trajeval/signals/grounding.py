@@ -184,12 +184,24 @@ def _ratios(a: float, b: float) -> tuple[float, ...]:
 # Indexing a huge log costs far more than searching it, until it has been searched this often.
 _HUGE = 200_000
 _SEARCHES_BEFORE_INDEXING = 100
+_LONGEST_NAME = 300
 _PLACEHOLDER = re.compile(rf"{PLACEHOLDER}|\[redacted\]|__redacted__", re.IGNORECASE)
 _NUMERIC = re.compile(r"[-+]?[$€£¥]?\d[\d,]{0,20}(?:\.\d{1,12})?", re.ASCII)
 _UNITS = (0.01, 1e3, 1e4, 1e6, 1e8, 1e9, 1e12)
 _MEDIA = re.compile(r"\[(?:image|audio|video|file|document)\]")
 _PHONE = re.compile(r"\d(?:[ ().-]{0,2}\d){9,14}", re.ASCII)
 _RUN = re.compile(r"\d+|[^\W\d_]+")
+# An email address, an absolute path and a plain name. A piece of one names something else.
+_NAMES = [
+    re.compile(pattern, re.ASCII)
+    for pattern in (
+        r"(?<![\w+-])(?<![\w+-]\.)[\w+-]++(?:\.[\w+-]++)*+@[\w-]++(?:\.[\w-]++)*+",
+        r"(?<![\w/.])~?(?:/[\w.-]*\w)+",
+        r"[a-z\d]++(?:(?:_++|-)[a-z\d]++)*+",
+    )
+]
+# A code still names the same thing inside a longer name, as in "AB-12-fix-login", "INV-2041_final" and "JFK-LAX".
+_CODE = re.compile(r"[\w-]*(?:\d{3}|[A-Z]-?\d)[\w-]*|[A-Z]{2,3}")
 
 
 class KnownValues:
@@ -204,10 +216,11 @@ class KnownValues:
         self.has_media = False
         """Whether the agent was shown an image or a file, from which it may have read a value."""
         self._texts: list[tuple[str, bool]] = []
-        self._read_by = {"words": 0, "numbers": 0, "arithmetic": 0}
+        self._read_by = {"words": 0, "names": 0, "numbers": 0, "arithmetic": 0}
         self._huge: list[str] = []
         self._searches = 0
         self._words: set[str] = set()
+        self._names: set[str] = set()
         self._numbers: set[float] = set()
         self._tenfold: set[float] = set()
         """Each stated fraction with its decimal point moved one place to the right."""
@@ -226,6 +239,7 @@ class KnownValues:
         """Tell whether a JSON value has a source.
 
         Numbers compare by value and may be derived. A text needs a source for each word, and a list for each item.
+        A name that was only seen inside a longer one, as `prod` is in `prod-copy`, has none.
         """
         return all(self._has_leaf(leaf) for _, leaf in leaves(value))
 
@@ -295,10 +309,18 @@ class KnownValues:
             return True
         return word in self._words or all(run in self._words for run in _RUN.findall(word))
 
+    def _is_fragment(self, value: str) -> bool:
+        name = value.lower().rstrip("/")
+        if len(name) > _LONGEST_NAME or _CODE.fullmatch(value) or not any(kind.fullmatch(name) for kind in _NAMES):
+            return False
+        for text, _ in self._unread("names"):
+            self._names.update(*(kind.findall(text.lower()) for kind in _NAMES))
+        return name not in self._names and not self._in_huge(name) and any(name in other for other in self._names)
+
     def _has_leaf(self, value: Any) -> bool:
         if isinstance(value, str):
             if not (_NUMERIC.fullmatch(value) and (numbers := numbers_in(value))):
-                return self.has_text(value)
+                return self.has_text(value) and not self._is_fragment(value)
             # Digits alone may be an identifier, which no sum can explain.
             if value.lstrip("+").isdigit():
                 return self.has_text(value) or (len(value) < 16 and self.has_number(numbers[0], derived=len(value) < 5))
