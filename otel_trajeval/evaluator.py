@@ -2,9 +2,11 @@
 
 import logging
 import sqlite3
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import nullcontext
 from contextvars import copy_context
 from dataclasses import replace
 from typing import Self, TypeVar
@@ -22,10 +24,14 @@ from otel_trajeval.revision import Earlier
 from otel_trajeval.serialize import Stages
 from otel_trajeval.settings import Settings
 from otel_trajeval.store import ConversationLog, Store
+from otel_trajeval.util.json import fingerprint
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
+
+# Makes choosing a chat log's id and saving under it one step, even for evaluators that share only a store.
+_NAMING = threading.Lock()
 
 
 class RunEvaluator:
@@ -133,7 +139,9 @@ class RunEvaluator:
         if verdict := self._stored(prepared, config):
             return Evaluation(prepared.trajectory, verdict)
         evaluation = Evaluation(prepared.trajectory, self._verdict(prepared, config, judge))
-        self._save(evaluation)
+        with nullcontext() if prepared.trajectory.trace_id else _NAMING:
+            evaluation = self._named_apart(evaluation)
+            self._save(evaluation)
         return evaluation
 
     def close(self) -> None:
@@ -180,6 +188,24 @@ class RunEvaluator:
             return last
         # A clean check of other content says nothing of this.
         return _moved_to(run, last) if last.violations or last.unchecked else None
+
+    def _named_apart(self, evaluation: Evaluation) -> Evaluation:
+        """Give a chat log an id of its own if its verdict would replace that of another run that looks the same.
+
+        The suffix is made from what the verdict shows anyway, since a hash of a redacted value could be guessed.
+        """
+        run, verdict = evaluation.trajectory, evaluation.verdict
+        if not self._store or run.trace_id:
+            return evaluation
+        try:
+            held = self._store.verdicts_on(run.id, run=verdict.fingerprints["run"])
+        except (TrajevalError, sqlite3.Error, OSError) as error:
+            self._on_store_error(f"the store could not be read: {error}")
+            return evaluation
+        if not any(_are_of_different_runs(verdict, other) for other in held):
+            return evaluation
+        name = f"{run.id}-{fingerprint([verdict.case_id, sorted(_broken_rules(verdict))])[:8]}"
+        return Evaluation(replace(run, id=name), replace(verdict, trajectory_id=name))
 
     def _save(self, evaluation: Evaluation) -> None:
         if self._store:
@@ -267,9 +293,22 @@ def _is_about(verdict: Verdict, prepared: PreparedRun) -> bool:
     return (
         set(verdict.violations) == set(compliance.violations)
         and set(verdict.unchecked) == set(compliance.unchecked)
+        and verdict.case_id == prepared.trajectory.case_id
         and verdict.coverage == prepared.trajectory.coverage
         and verdict.fingerprints.get("policy") == prepared.fingerprints["policy"]
     )
+
+
+def _are_of_different_runs(one: Verdict, other: Verdict) -> bool:
+    """Return whether two verdicts on the same redacted content are on different cases or different hidden values."""
+    if one.case_id and other.case_id and one.case_id != other.case_id:
+        return True
+    differing = (_broken_rules(one) ^ _broken_rules(other)) - {each.rule for each in (*one.unchecked, *other.unchecked)}
+    return bool(differing and one.redactions) and one.fingerprints["policy"] == other.fingerprints.get("policy")
+
+
+def _broken_rules(verdict: Verdict) -> set[str]:
+    return {violation.rule for violation in verdict.violations}
 
 
 def _moved_to(run: Trajectory, verdict: Verdict) -> Verdict:

@@ -275,3 +275,53 @@ def test_a_log_with_nothing_from_the_agent_is_not_cleared():
     verdict = evaluate([{"role": "user", "content": "Cancel order A-1."}])
 
     assert (verdict.outcome, verdict.coverage) == ("not_evaluated", "partial")
+
+
+def mail(address):
+    call = CALL | {"function": {"name": "send", "arguments": json.dumps({"to": address})}}
+    return [ASK, REQUEST | {"tool_calls": [call]}, RESULT, ANSWER]
+
+
+@pytest.fixture
+def mail_policy(tmp_path):
+    return write_policy(tmp_path, "tools: {send: {arguments: {to: {pattern: '@corp[.]com$'}}}}")
+
+
+@pytest.mark.parametrize("judge", ["offline", approving])
+@pytest.mark.parametrize("hosts", [("evil", "corp"), ("corp", "evil")])
+def test_runs_that_differ_only_in_a_redacted_value_each_keep_their_verdict(tmp_path, mail_policy, hosts, judge):
+    twins, store = [mail(f"bob@{host}.com") for host in hosts], tmp_path / "store"
+
+    for runs in (twins, twins[::-1], store):
+        list(evaluate_many(runs, policy=mail_policy, store=store, judge=judge))
+        assert sorted(len(verdict.violations) for verdict in read_verdicts(store)) == [0, 1]
+
+
+def test_a_run_with_a_redacted_value_stays_one_run_under_another_policy(tmp_path, mail_policy):
+    run, store = mail("bob@evil.com"), tmp_path / "store"
+    first = evaluate(run, store=store)
+    evaluate(store, policy=mail_policy, store=store)
+    evaluate(run, policy=mail_policy, store=store)
+
+    assert [(found.trajectory_id, found.outcome) for found in read_verdicts(store)] == [(first.trajectory_id, "fail")]
+
+
+@pytest.mark.parametrize(("case", "host"), [("a", "corp"), ("b", "evil")])
+def test_a_file_does_not_replace_the_verdict_on_another_that_looks_the_same(tmp_path, mail_policy, case, host):
+    path, store = tmp_path / "log.json", tmp_path / "store"
+    for log in (
+        {"case_id": "a", "messages": mail("bob@evil.com")},
+        {"case_id": case, "messages": mail(f"bob@{host}.com")},
+    ):
+        path.write_text(json.dumps(log))
+        trajeval("diagnose", path, "--policy", mail_policy, "--store", store)
+
+    first, second = read_verdicts(store)
+    assert (first.trajectory_id, first.outcome, second.case_id) == ("log", "fail", case)
+
+
+def test_cases_with_the_same_messages_have_their_own_ids_which_hide_what_is_private():
+    cases = ("a", "b", "kim@example.com", "lee@example.com")
+    a, b, kim, lee = (evaluate({"case_id": case, "messages": MESSAGES}).trajectory_id for case in cases)
+
+    assert a != b and kim == lee and "example" not in kim

@@ -149,10 +149,11 @@ def _read_document(document: Any) -> list[Item]:
 def _named(run: Trajectory) -> Trajectory:
     """Give a conversation an id that is the same each time, and that differs between runs, as sampling needs.
 
-    It is made from the run's shape alone, because a hash of the text would let a redacted value be guessed.
+    Only the run's shape is hashed, because a hash of its text or its case would let a redacted value be guessed.
     """
     shape = [(step.type, step.name, len(step.input), len(step.output)) for step in run.steps]
-    return replace(run, id=f"{_UNNAMED}-{fingerprint(shape)[:8]}")
+    name = f"{_UNNAMED}-{fingerprint(shape)[:8]}"
+    return replace(run, id=f"{name}:{run.case_id}" if run.case_id else name)
 
 
 def _document(value: Any) -> Any:
