@@ -10,13 +10,14 @@ from opentelemetry import trace
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
 
 from otel_trajeval.api import Evaluator
-from otel_trajeval.errors import InputError
+from otel_trajeval.errors import ConfigError, InputError
 from otel_trajeval.judge import STEPS_LOST
 from otel_trajeval.llm import is_judging
 from otel_trajeval.model import Category, Evaluation, LogRecord, Span, Verdict
 from otel_trajeval.otlp import from_readable
 from otel_trajeval.processor.auto import EventTap, add_to_global_logger_provider
 from otel_trajeval.reports import timeline_text
+from otel_trajeval.settings import load_settings
 from otel_trajeval.sources import LoadedRun
 
 
@@ -76,7 +77,7 @@ def _global_provider() -> TracerProvider:
 class Capture:
     """The runs of one test. Each method takes any setting by keyword, and fails the test if there was no run.
 
-    A run is evaluated once for the same settings, however many assertions are made of it.
+    Each call evaluates the runs anew, since a judge function or a file may have changed under the same name.
 
     Example:
         def test_refund(trajeval):
@@ -86,7 +87,6 @@ class Capture:
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._evaluated: dict[str, list[Evaluation]] = {}
 
     @property
     def provider(self) -> TracerProvider:
@@ -118,7 +118,12 @@ class Capture:
     def assert_policy(self, policy: str | Path, **settings: Any) -> None:
         """Assert that no run broke the policy, and that each could be checked in full. No model is called."""
         __tracebackhide__ = True
-        self._assert_each({"judge": "offline", **settings, "policy": policy}, _not_compliant)
+        if not policy:
+            raise ConfigError(f"assert_policy was given {policy!r}, so nothing would be checked. Give a policy's path.")
+        loaded = load_settings(settings.pop("config", None), **settings | {"judge": "offline", "policy": policy})
+        fixed = {"judge": loaded.judge, "policy": loaded.policy}
+        services = {name: own.model_copy(update=fixed) for name, own in loaded.services.items()}
+        self._assert_each({"config": loaded.model_copy(update={"services": services})}, _not_compliant)
 
     def assert_fails(self, *, at: str | None = None, category: Category | None = None, **settings: Any) -> None:
         """Assert that every run failed, with its root cause at the step named `at` and in `category`, if given."""
@@ -138,17 +143,14 @@ class Capture:
     def _evaluations(self, given: dict[str, Any]) -> list[Evaluation]:
         __tracebackhide__ = True
         spans, logs = list(self._recorder.spans), list(self._recorder.logs)
-        key = repr((len(spans), len(logs), sorted(given.items())))
-        if key not in self._evaluated:
-            with Evaluator(**given) as evaluator:
-                runs = _runs_in(evaluator, [*spans, *logs])
-                self._evaluated[key] = [evaluation for _, evaluation in evaluator.evaluations(runs)]
-        if not self._evaluated[key]:
+        with Evaluator(**given) as evaluator:
+            evaluations = [evaluation for _, evaluation in evaluator.evaluations(_runs_in(evaluator, [*spans, *logs]))]
+        if not evaluations:
             raise AssertionError(
                 f"No agent run is among the {len(spans)} spans captured. Trace the agent with trajeval.provider, "
                 "or call trajeval.watch(provider) before it runs."
             )
-        return self._evaluated[key]
+        return evaluations
 
 
 def _runs_in(evaluator: Evaluator, records: list[Span | LogRecord]) -> list[LoadedRun]:

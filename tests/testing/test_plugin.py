@@ -1,11 +1,23 @@
 """The fixture, in a user's own pytest run."""
 
+import json
 import os
 import subprocess
 import sys
 from textwrap import dedent
 
-from tests.support.paths import ROOT
+import pytest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+from examples.refund_agent import agent
+from otel_trajeval import ConfigError
+from otel_trajeval.otlp import from_readable
+from otel_trajeval.testing.capture import Capture, Recorder
+from tests.support.model_server import ModelServer, judgement
+from tests.support.paths import EXAMPLES, ROOT
+from tests.support.policies import write_policy
 
 
 def pytest_run(folder, source):
@@ -94,3 +106,37 @@ def test_a_suite_that_does_not_use_the_fixture_loads_only_the_plugin(tmp_path):
         """,
     )
     assert "1 passed" in output, output
+
+
+@pytest.fixture
+def wrong_refund():
+    """What the fixture would give, without the global provider that it would set in this process."""
+    recorder = Recorder(TracerProvider(resource=agent.RESOURCE))
+    recorder.provider.add_span_processor(SimpleSpanProcessor(exporter := InMemorySpanExporter()))
+    agent.run(recorder.provider)
+    recorder.spans += map(from_readable, exporter.get_finished_spans())
+    return Capture(recorder)
+
+
+def test_an_assertion_sees_a_judge_or_a_policy_that_has_changed(wrong_refund, tmp_path):
+    replies = iter([json.dumps(judgement()), "Fine!"])
+
+    def judge(_):
+        return next(replies)
+
+    assert [wrong_refund.verdict(judge=judge).judge.status for _ in range(2)] == ["ok", "invalid_reply"]
+    wrong_refund.assert_policy(policy := write_policy(tmp_path, "budget: {tool_calls: 50}"))
+    policy.write_text("tools: {issue_refund: {forbidden: true}}")
+    with pytest.raises(AssertionError, match="broke the policy"):
+        wrong_refund.assert_policy(policy)
+
+
+def test_assert_policy_applies_its_own_policy_and_calls_no_model(wrong_refund, tmp_path):
+    lax = write_policy(tmp_path, "budget: {tool_calls: 50}")
+    with ModelServer(judgement()) as server:
+        services = {"refund-agent": {"policy": lax, "judge": "openai:m", "judge_url": server.openai_url}}
+        with pytest.raises(AssertionError, match="broke the policy"):
+            wrong_refund.assert_policy(EXAMPLES / "policies/refund.yaml", services=services)
+    assert not server.requests
+    with pytest.raises(ConfigError, match="was given None"):
+        wrong_refund.assert_policy(None)
