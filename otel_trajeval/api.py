@@ -3,13 +3,12 @@
 import asyncio
 import logging
 import os
-import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Executor
 from contextlib import closing
 from contextvars import copy_context
 from dataclasses import replace
-from functools import partial
+from functools import cache, cached_property, partial
 from itertools import islice
 from operator import attrgetter
 from pathlib import Path
@@ -31,6 +30,7 @@ logger = logging.getLogger(__name__)
 logger.addHandler(logging.NullHandler())
 
 PathLike = str | os.PathLike[str]
+_SHARED_THREADS = 16
 
 
 def _raise(error: InputError) -> NoReturn:
@@ -87,7 +87,7 @@ class Evaluator:
 
     async def aevaluate(self, run: object, *, expected: str | None = None) -> Verdict:
         """Return the verdict on one run, without blocking the event loop."""
-        return await _in_thread(partial(self.evaluate, run, expected=expected))
+        return await _run_in(self._executor, partial(self.evaluate, run, expected=expected))
 
     def evaluate_many(
         self,
@@ -126,6 +126,10 @@ class Evaluator:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    @cached_property
+    def _executor(self) -> Executor:
+        return _new_executor(self._settings.judge_concurrency)
 
     def _written(self, evaluated: Iterable[tuple[LoadedRun, Evaluation]]) -> Iterator[tuple[LoadedRun, Evaluation]]:
         from otel_trajeval.backends.sink import WriteBackSink
@@ -173,12 +177,13 @@ def evaluate(run: object, *, expected: str | None = None, **settings: Any) -> Ve
 async def aevaluate(run: object, *, expected: str | None = None, **settings: Any) -> Verdict:
     """Return the verdict on one run, without blocking the event loop. An async judge is awaited on that loop.
 
-    The arguments and errors are those of `evaluate`.
+    The arguments and errors are those of `evaluate`. Up to 16 calls run at once. For another limit, share an
+    `Evaluator`, which keeps to its `judge_concurrency`.
 
     Example:
         verdict = await aevaluate(messages, judge=my_async_function)
     """
-    return await _in_thread(partial(evaluate, run, expected=expected, **settings))
+    return await _run_in(_shared_executor(os.getpid()), partial(evaluate, run, expected=expected, **settings))
 
 
 def evaluate_many(
@@ -278,24 +283,28 @@ def _load(config: PathLike | Settings | None, given: dict[str, Any]) -> Settings
     return load_settings(None if config is None else os.fspath(config), **given)
 
 
-async def _in_thread(work: Callable[[], Verdict]) -> Verdict:
-    """Do the work on a thread of its own, with any async judge awaited on the running loop.
+def _new_executor(threads: int) -> Executor:
+    # Imported late, because its fork hook deadlocks with that of a TracerProvider made before it.
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(threads, "trajeval-evaluate")
+
+
+@cache
+def _shared_executor(pid: int) -> Executor:
+    """Return this process's executor. One that was inherited through a fork has no threads."""
+    return _new_executor(_SHARED_THREADS)
+
+
+async def _run_in(executor: Executor, work: Callable[[], Verdict]) -> Verdict:
+    """Do the work in its turn, unless it is cancelled first, with any async judge awaited on the running loop.
 
     The loop's executor would not do. Once evaluations filled it, a judge that needs it, if only to look up a host
     name, would wait for them while they waited for the judge.
     """
-    result: Future[Verdict] = Future()
-
-    def run() -> None:
-        if result.set_running_or_notify_cancel():
-            try:
-                result.set_result(work())
-            except BaseException as error:
-                result.set_exception(error)
-
-    with awaiting_on(asyncio.get_running_loop()):
-        threading.Thread(target=copy_context().run, args=(run,), name="trajeval-evaluate", daemon=True).start()
-    return await asyncio.wrap_future(result)
+    with awaiting_on(loop := asyncio.get_running_loop()):
+        context = copy_context()
+    return await loop.run_in_executor(executor, context.run, work)
 
 
 def _displayable(evaluation: Evaluation) -> Verdict:

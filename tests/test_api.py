@@ -5,6 +5,7 @@ import json
 import pickle
 import subprocess
 import sys
+import threading
 from datetime import UTC, datetime, timedelta
 
 import anthropic
@@ -325,3 +326,39 @@ def test_cases_with_the_same_messages_have_their_own_ids_which_hide_what_is_priv
     a, b, kim, lee = (evaluate({"case_id": case, "messages": MESSAGES}).trajectory_id for case in cases)
 
     assert a != b and kim == lee and "example" not in kim
+
+
+def test_an_evaluation_that_is_cancelled_before_its_turn_calls_no_judge():
+    async def main():
+        calls, is_called, may_reply = [], asyncio.Event(), asyncio.Event()
+
+        async def judge(prompt):
+            calls.append(prompt)
+            is_called.set()
+            await may_reply.wait()
+            return approving(prompt)
+
+        with Evaluator(judge=judge, judge_concurrency=1) as evaluator:
+            first, *waiting = (asyncio.create_task(evaluator.aevaluate(MESSAGES)) for _ in range(10))
+            await is_called.wait()
+            for task in waiting:
+                task.cancel()
+            await asyncio.wait(waiting)
+            may_reply.set()
+            await asyncio.gather(first, evaluator.aevaluate(MESSAGES))
+        return len(calls)
+
+    assert asyncio.run(main()) == 2
+
+
+def test_many_async_evaluations_share_a_few_threads():
+    threads = set()
+
+    def messages():
+        threads.add(threading.current_thread())
+        yield from MESSAGES
+
+    async def main():
+        return await asyncio.gather(*(aevaluate(messages()) for _ in range(40)))
+
+    assert len(asyncio.run(main())) == 40 and len(threads) <= 16
