@@ -18,6 +18,7 @@ JudgeFunction = Callable[[Prompt], str | Awaitable[str]]
 
 _callers_loop: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar("trajeval.loop", default=None)
 _background_loops: dict[int, asyncio.AbstractEventLoop] = {}
+_ONE_LOOP = " (an async client works on one event loop only, so if you await it elsewhere, use only aevaluate)"
 
 
 class FunctionModel:
@@ -55,6 +56,10 @@ class FunctionModel:
             task = asyncio.run_coroutine_threadsafe(_awaited(reply), _callers_loop.get() or _background_loop())
             try:
                 reply = _result(task, deadline)
+            except JudgeError as error:
+                # Each library fails in its own way on the wrong loop, or hangs, so the cause cannot be told.
+                advice = _ONE_LOOP if os.getpid() in _background_loops else ""
+                raise JudgeError(error.status, f"{error}{advice}", bill=None, outage=error.outage) from None
             finally:
                 task.cancel()
         if not isinstance(reply, str):

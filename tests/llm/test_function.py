@@ -136,3 +136,12 @@ def test_a_provider_is_one_entry_in_the_registry(monkeypatch):
     monkeypatch.setitem(PROVIDERS, "canned", Canned)
     with RunEvaluator(load_settings(judge="canned:m")) as evaluator:
         assert evaluator.evaluate(refund_run(39.5)).verdict.outcome == "pass"
+
+
+def test_a_client_that_belongs_to_another_loop_fails_with_the_remedy():
+    async def notebook():
+        bound = asyncio.get_running_loop().create_future()
+        return ask(lambda _: bound)[1]
+
+    run = asyncio.run(notebook())
+    assert run.status == "api_error" and "use only aevaluate" in run.error
