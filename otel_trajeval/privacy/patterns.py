@@ -90,7 +90,7 @@ _START = r"(?:\\[nrt]|\b)"
 _PART = r"(?:\\[nrt]|\\u[0-9a-fA-F]{4}|%[0-9A-Fa-f]{2}|_|\b)"
 _QUOTE = r"""\\*["']"""
 _QUOTED = r"""(?:"((?:[^"\\\n]|\\.)+)"|\\+"([^"\\\n]+)\\+"|'([^'\n]+)'|`([^`\n]+)`)"""
-_FIRST, _LAST = r"""[^\s"'`\\,;&<>{}\[\]()=:]""", r"""[^\s"'`\\,;&<>{}\[\]().:]"""
+_FIRST, _LAST = r"""[^\s"'`\\,;&<>{}\[\]()=:]""", r"""[^\s"'`\\,;&<>{}\[\]().:…]"""
 _BARE = rf"""({_FIRST}[^\s"'`\\<>]*{_LAST})"""
 # After `=` it may be in a query or a connection string, where the next name follows without a space.
 _PARAMETER = rf"""({_FIRST}(?:[^\s"'`\\,;&<>]|&[0-9#$%!@*])*(?:{_LAST}|&[0-9]))"""

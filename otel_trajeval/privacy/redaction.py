@@ -7,7 +7,7 @@ import dataclasses
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any, TypeVar
 
 from otel_trajeval.model import (
@@ -22,7 +22,7 @@ from otel_trajeval.model import (
 )
 from otel_trajeval.privacy.nested_json import find_at_every_level, splice
 from otel_trajeval.privacy.patterns import PATTERNS, Pattern, digits_of
-from otel_trajeval.privacy.scanner import Hit, KnownSecrets, Scanner, separate
+from otel_trajeval.privacy.scanner import Hit, KnownSecrets, Originals, Scanner, separate
 from otel_trajeval.settings import PrivacySettings
 from otel_trajeval.util.json import dumps, fingerprint, parse_or_none
 from otel_trajeval.util.text import ELLIPSIS, placeholder, placeholders_in, well_formed, without_numbers
@@ -82,6 +82,7 @@ class Redaction:
         self._secrets: dict[bytes, Pattern] = {}
         as_read = map_strings(trajectory, self._learn)
         self._known = KnownSecrets(self._secrets)
+        self._repeats: dict[str, list[Hit]] = {}
         self._scrubbed: dict[str, str] = {}
         if self._secrets:
             self.trajectory = self._redacted(trajectory)
@@ -90,12 +91,20 @@ class Redaction:
 
     def apply(self, value: T) -> T:
         """Redact every string in a value, even where a quote cut a secret or lost the label that identified it."""
-        return map_strings(value, self._scrub_quote)
+        return map_strings(value, partial(self._scrub_quote, self._originals))
 
     @cached_property
     def _numbering(self) -> "_Numbering":
         phones = (secret.decode(errors="replace") for secret, found in self._secrets.items() if found.kind == "phone")
         return _Numbering(texts=self._hits, phones=phones)
+
+    @cached_property
+    def _originals(self) -> Originals:
+        return self._originals_of(self._hits if self._secrets else ())
+
+    def _originals_of(self, texts: Iterable[str | None]) -> Originals:
+        found = ((_utf8(text), hits) for text in texts if text and (hits := self._hits_in(text)))
+        return Originals((data, separate(hits, data)) for data, hits in found)
 
     def _redacted(self, true: Trajectory) -> Trajectory:
         # These are numbered first, so that they read alike in all of an agent's runs and keep their fingerprints.
@@ -113,7 +122,8 @@ class Redaction:
         """Redact the quotes of a step's rule matches, which were cut from the true text, perhaps through a secret."""
         if not true.matches or (true.output, true.error) == (redacted.output, redacted.error):
             return redacted
-        return dataclasses.replace(redacted, matches=self.apply(true.matches))
+        scrub = partial(self._scrub_quote, self._originals_of((true.output, true.error)))
+        return dataclasses.replace(redacted, matches=map_strings(true.matches, scrub))
 
     def _with_safe_digests(self, true: Trajectory, redacted: Trajectory) -> Iterator[Record]:
         """Hide the digests of redacted arguments, from which a reader could find a secret by trying values."""
@@ -140,17 +150,21 @@ class Redaction:
                     self._secrets.setdefault(hit.whole, hit.pattern)
         return text
 
+    def _hits_in(self, text: str) -> list[Hit]:
+        """Return the secrets in a text of the run, with those that are named only in another."""
+        if text not in self._repeats:
+            self._repeats[text] = find_at_every_level(_utf8(text), self._known.repeats)
+        return [*self._hits[text], *self._repeats[text]]
+
     def _scrub_original(self, text: str) -> str:
         if text not in self._scrubbed:
-            data = _utf8(text)
-            repeats = find_at_every_level(data, self._known.repeats)
-            self._scrubbed[text] = self._replace(text, data, [*self._hits[text], *repeats])
+            self._scrubbed[text] = self._replace(text, _utf8(text), self._hits_in(text))
         return self._scrubbed[text]
 
-    def _scrub_quote(self, text: str) -> str:
+    def _scrub_quote(self, originals: Originals, text: str) -> str:
         data, known = _utf8(text), self._known
         hits = find_at_every_level(data, lambda level: [*self._scanner.scan(level), *known.repeats(level)])
-        return self._replace(text, data, [*hits, *known.cited(data), *known.fragments(data)])
+        return self._replace(text, data, [*originals.quoted(data), *hits, *known.cited(data), *known.fragments(data)])
 
     def _replace(self, text: str, data: bytes, hits: list[Hit]) -> str:
         if not hits:

@@ -1,10 +1,11 @@
 """Find the secrets in a text.
 
 `Scanner` finds them by pattern. `KnownSecrets` finds a run's secrets again where no pattern would: repeated without
-their label, or cut by a quote.
+their label, or cut by a quote. `Originals` finds what is left of them where too little is left to be recognised.
 """
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -27,6 +28,10 @@ _PLACES_PER_PIECE = 16
 _WORD_START = re.compile(rb"(?:(?<![0-9A-Za-z])|(?<=\\[nrt]))[!-~\x80-\xff]")
 _VALUE = re.compile(rb"""["'](?=([^"'\n]{1,64})["'](?!:))|(?<![\w.-])(\d{3,8})\b""")
 _CUT_MARKS = (ELLIPSIS.encode(), b"...")
+_LAYOUT = re.compile(rb"\s+|\\+[nrt]?")
+"""What a quote may add or drop, when it is put on one line or written as JSON."""
+_CONTEXT = 12
+"""How many bytes it takes to tell where a quote came from."""
 
 
 class Hit(NamedTuple):
@@ -165,6 +170,39 @@ class KnownSecrets:
                 if len(places) < _PLACES_PER_PIECE:
                     places.append((secret, offset))
         return pieces
+
+
+class Originals:
+    """The texts of one run that hold secrets, in which a quote is looked up to see what it took of them."""
+
+    def __init__(self, texts: Iterable[tuple[bytes, Sequence[Hit]]]) -> None:
+        self._text = bytearray()
+        self._hits: list[Hit] = []
+        for data, hits in texts:
+            position = 0
+            for start, end, pattern, whole in hits:
+                self._text += _LAYOUT.sub(b"", data[position:start])
+                at, position = len(self._text), end
+                self._text += _LAYOUT.sub(b"", data[start:end])
+                self._hits.append(Hit(at, len(self._text), pattern, whole or data[start:end]))
+            self._text += _LAYOUT.sub(b"", data[position:]) + b"\0"
+
+    def quoted(self, data: bytes) -> Iterator[Hit]:
+        """Find every part of a secret, however short, in a text that is a quote or has one before an ellipsis."""
+        if not self._hits:
+            return
+        blanked = _LAYOUT.sub(lambda match: b" " * len(match[0]), data)
+        text, places = blanked.replace(b" ", b""), [place for place, byte in enumerate(blanked) if byte != ord(" ")]
+        cuts = [(mark.start() - _CONTEXT, mark.start()) for mark in re.finditer(ELLIPSIS.encode(), text)]
+        for start, end in [(0, len(text)), *cuts]:
+            # The first byte is not compared, as it may be the second half of an escape.
+            if start < 0 or end - start < _CONTEXT or (at := self._text.find(text[start + 1 : end])) < 0:
+                continue
+            shift, index = start + 1 - at, bisect_right(self._hits, at - 1, key=lambda hit: hit.end)
+            while index < len(self._hits) and (hit := self._hits[index]).start + shift < end:
+                if taken := places[max(hit.start + shift, start) : min(hit.end + shift, end)]:
+                    yield hit._replace(start=taken[0], end=taken[-1] + 1)
+                index += 1
 
 
 def _is_word(data: bytes) -> bool:

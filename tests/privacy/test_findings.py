@@ -50,3 +50,13 @@ def test_a_rules_quote_holds_no_part_of_a_secret_wherever_it_is_cut(secret):
             for text in (f"Error: refused {gap}{secret} {gap}", f"{secret} {gap}permission denied {gap}"):
                 kept = dumps(evaluator.evaluate(run(tool("get", {}, text, status="error", error=text))))
                 assert not any(piece in kept for piece in pieces), text
+
+
+def test_a_violations_evidence_holds_no_digit_of_a_pin_wherever_it_is_cut(tmp_path):
+    policy = write_policy(tmp_path, "tools: {add: {arguments: {role: {enum: [viewer]}}}}")
+    with RunEvaluator(load_settings(policy=policy)) as evaluator:
+        for gap in range(250):
+            before, after = {"a": "a" * 300, "pin": 482593, "b": "b" * gap}, {"c": "c" * gap, "cvv": 7365}
+            call = tool("add", {**before, "role": "admin", **after, "d": "d" * 300})
+            [violation] = evaluator.evaluate(run(user("Add one"), call)).verdict.violations
+            assert not set(violation.evidence) & set("3456789")

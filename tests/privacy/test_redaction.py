@@ -12,7 +12,7 @@ from otel_trajeval.model import Record, RuleMatch, ToolDefinition, arguments_dig
 from otel_trajeval.privacy import Redactor
 from otel_trajeval.settings import PrivacySettings
 from otel_trajeval.util.json import dumps
-from otel_trajeval.util.text import has_placeholder
+from otel_trajeval.util.text import has_placeholder, one_line
 from tests.support.paths import SHARED, needs_shared
 from tests.support.runs import llm, run, tool, user
 
@@ -298,6 +298,22 @@ def test_a_password_is_hidden_where_it_is_repeated_without_its_name():
 def test_a_quote_that_cut_a_secret_or_lost_its_name_is_scrubbed(quote, expected):
     redaction = REDACTOR.redact(run(user(f"use {KEY} and card {CARD}, password: Xy7!plum for ann@example.com")))
     assert shape(redaction.apply({"evidence": (quote,)})["evidence"][0]) == expected
+
+
+@pytest.mark.parametrize("labelled", ['"pin": 482913', "password:\t qjxzvk", '{"name": "PWD", "value": "qj xz 93"}'])
+def test_no_character_of_a_secret_is_left_wherever_a_quote_is_cut(labelled):
+    text = f"the first words, {labelled}\n and then the last ones"
+    redaction = REDACTOR.redact(run(user(text)))
+    for cut in range(16, len(text) - 16):
+        for quote in (text[:cut], text[cut:], f"It said {one_line(text, cut)} twice", f"{dumps(text)[:cut]}…"):
+            assert not re.search("[2-9qjxzk]|(?<!0)1", redaction.apply(quote)), quote
+
+
+def test_a_quote_that_only_ends_or_starts_like_a_secret_is_kept():
+    text = '2913 are in stock, "pin": 482913, and the order is number 482'
+    redaction = REDACTOR.redact(run(user(text)))
+    quotes = (text[:18], text[-20:], f"{text[-20:]}…")
+    assert redaction.apply(quotes) == quotes
 
 
 def test_kinds_can_be_chosen_and_added():
