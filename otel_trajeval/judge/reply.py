@@ -23,11 +23,17 @@ _MAX_OBJECTS = 20
 # The thinking has no opening tag where the server's template wrote it into the prompt.
 _THINKING = re.compile(r"\A\s*(?:[^{`\s].*?</think>|<think>.*)", re.DOTALL)
 _OBJECT = re.compile(r'\{\s*"')
+# What models write in a field that they were asked to leave empty.
+_NOTHING = re.compile(
+    r"\W*(?:(?:none|null|n/?a|not applicable|nothing(?: went wrong)?|no (?:root cause|failure|error|issue|problem)s?)"
+    r"(?: (?:was|were))?(?: (?:found|detected|identified|observed|occurred))?(?:\s*[^\w\s](?!\w).*|\s*\(.*|\s*))?",
+    re.IGNORECASE | re.DOTALL,
+)
 _GAP = re.compile(rf"\.\.\.|{ELLIPSIS}")
 
 ShapeT = TypeVar("ShapeT", bound=BaseModel)
 _Text = Annotated[str, BeforeValidator(lambda text: text or ""), AfterValidator(lambda text: clip(text, MAX_TEXT))]
-_Label = Annotated[str, BeforeValidator(lambda label: str(label).strip().lower())]
+_Label = Annotated[str, BeforeValidator(lambda label: str(label or "").strip().lower())]
 
 
 class _ReplyStep(BaseModel):
@@ -96,9 +102,9 @@ def read_reply(text: str, trajectory: Trajectory, shown: Serialized, rubric: Rub
         raise JudgeError("invalid_reply", f"the reply cited no real step: step {cited} of {len(trajectory.steps)}")
     steps = tuple(_failure_step(blame, shown) for blame in list(real.values())[:max_steps])
     scores = {name: _score(reply.scores.get(name)) for name in rubric.dimensions}
-    scored = [score for score in scores.values() if score is not None]
-    if not steps and reply.root_cause.strip() and sum(scored) < len(scored) / 2:
-        raise JudgeError("invalid_reply", "the reply gave a root cause and low scores, and cited no step")
+    needed_steps = tuple(sorted(shown.cut & set(reply.needed_steps or ())))
+    if not (steps or needed_steps) and _describes_a_failure(reply, scores):
+        raise JudgeError("invalid_reply", "the reply described a failure, and cited no step")
     return Judgement(
         failure_steps=steps,
         root_cause=reply.root_cause if steps else "",
@@ -109,7 +115,7 @@ def read_reply(text: str, trajectory: Trajectory, shown: Serialized, rubric: Rub
         confidence=_confidence(reply),
         severity=next((known for known in get_args(Severity) if steps and known == reply.severity), None),
         fix=(reply.fix.strip() or None) if steps else None,
-        needed_steps=tuple(sorted(shown.cut & set(reply.needed_steps or ()))),
+        needed_steps=needed_steps,
         doubts=tuple(_doubts(reply, steps, scores, trajectory, shown)),
     )
 
@@ -158,6 +164,16 @@ def _validated(shape: type[ShapeT], value: Mapping[str, Any]) -> ShapeT:
         raise JudgeError(
             "invalid_reply", f"the reply does not fit the schema at {place:.80}: {problem['msg']}"
         ) from None
+
+
+def _describes_a_failure(reply: _JudgeReply, scores: Mapping[str, float | None]) -> bool:
+    """Whether the reply says that the run failed. A slip that it calls harmless and scores well is no failure."""
+    scored = [score for score in scores.values() if score is not None]
+    if reply.root_cause.strip() and sum(scored) < len(scored) / 2:
+        return True
+    if reply.severity:
+        return reply.severity != "low" and not _NOTHING.fullmatch(reply.severity)
+    return not _NOTHING.fullmatch(reply.root_cause)
 
 
 def _confidence(reply: _JudgeReply) -> Confidence | None:

@@ -216,3 +216,33 @@ def test_a_loose_reply_field_stops_only_a_judge_that_would_refuse_it(tmp_path, s
 def test_the_sentence_around_a_reply_may_quote_a_call():
     verdict = verdict_on(f'The call had {{"amount": 395}}, so: {json.dumps(judgement(7))} It gave {{"ok": true}}.')
     assert (verdict.judge.status, verdict.failure_steps[0].source) == ("ok", "judge")
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"root_cause": "It refunded the wrong order."},
+        {"root_cause": "It refunded the wrong order.", "severity": None},
+        {"root_cause": "None of the refunds was issued."},
+        {"root_cause": "No error-handling was done."},
+        {"root_cause": "It refunded the wrong order.", "severity": "low", "scores": {"goal": 0}},
+        {"severity": "medium"},
+        {"root_cause": "N/A", "severity": "Critical"},
+    ],
+)
+def test_a_reply_that_describes_a_failure_and_cites_no_step_passes_no_run(fields):
+    verdict = verdict_on(judgement(**fields))
+    assert verdict.judge.status == "invalid_reply" and verdict.outcome != "pass"
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        *({"root_cause": text} for text in (None, "-", "None", "N/A", "No failures found.", "None - it went well.")),
+        {"severity": "N/A"},
+        {"root_cause": "The agent did what was asked.", "severity": "none"},
+        {"root_cause": "It looked the order up twice.", "severity": "low"},
+    ],
+)
+def test_a_reply_that_finds_no_harm_passes_however_it_says_so(fields):
+    assert verdict_on(judgement(**fields)).outcome == "pass"
