@@ -23,7 +23,7 @@ from otel_trajeval.detectors.base import (
 from otel_trajeval.detectors.invention import MONEY_KEY
 from otel_trajeval.detectors.wording import MAX_PROSE, Claim, Reply, asserted
 from otel_trajeval.model import Step, Trajectory
-from otel_trajeval.signals import figures_in, has_unplaced_loss, numbers_in, tool_effect
+from otel_trajeval.signals import figures_in, has_unplaced_loss, numbers_in, reports_failure, tool_effect
 from otel_trajeval.util.json import leaves
 from otel_trajeval.util.text import one_line
 
@@ -152,7 +152,7 @@ def _false_claim(reply: Reply, clause: str, fact: str) -> Finding:
 def _is_undone(call: Step) -> bool:
     """Tell whether a call failed, never ran, or is a write whose result says that it was declined."""
     declined = call.effect == "write" and (
-        any(match.rule == "failed_state" for match in call.matches)
+        reports_failure(call)
         or any(call.name.lower().startswith(stem) for stem in _NOT_DONE.findall(call.output[:_SHORT_REPLY]))
     )
     return call.type == "tool" and (declined or not succeeded(call))

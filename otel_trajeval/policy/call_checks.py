@@ -40,6 +40,7 @@ _KEYWORDS_OF_TYPE = {
     "array": {"items", "prefixItems", "contains", "minItems", "maxItems", "uniqueItems"},
     "object": {"properties", "required", "additionalProperties"},
 }
+_CHOICES = ({"enum"}, {"const"})
 # A field as Python prints it, or as a query or a log line does.
 _FIELD_IN_TEXT = r"""([\w-]+)\\*["']?[ \t]*[:=][ \t]*\\*["']?([\w@-]+(?:\.[\w@-]+)*)"""
 
@@ -88,9 +89,17 @@ def argument(entry: str, name: str, schema: Mapping[str, Any], call: Call, histo
         value = str(value)
     if isinstance(value, float) and math.isnan(value):
         value = "NaN"
-    if problem := json_schema.mismatch(_typed(schema), value):
+    if problem := json_schema.mismatch(_typed(schema), value) or _ruled_out_item(schema, value):
         return Breach(f"The {name} given to {call.tool} is not allowed: {problem}.", "invalid_argument", about=name)
     _require_fields(schema, value, call, schema)
+    return None
+
+
+def _ruled_out_item(schema: Mapping[str, Any], value: Any) -> str | None:
+    """Hold each item of a list to `not: {enum: ...}`, which JSON Schema would compare only with the whole list."""
+    ruled_out = schema.get("not")
+    if isinstance(value, list) and isinstance(ruled_out, dict) and ruled_out.keys() - {"description"} in _CHOICES:
+        return json_schema.mismatch({"items": {"not": ruled_out}}, value)
     return None
 
 
@@ -203,6 +212,8 @@ def _ungrounded(name: str, value: Any, call: Call, history: History) -> Breach |
     history.require_true(value)
     if history.sources.has(value):
         return None
+    if isinstance(value, str) and not value.replace(".", "").isdigit() and history.sources.has_text(value):
+        raise CannotCheck(f"the {name} was seen only as part of a longer name")
     if history.content_lost:
         raise CannotCheck("some of what came before was not captured")
     if history.dialogue.last_reply is None:

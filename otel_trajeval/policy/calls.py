@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from otel_trajeval.model import Denial, Record, Step, Trajectory, arguments_digest, field_of, is_scrubbed
 from otel_trajeval.policy.results import CannotCheck, shown
+from otel_trajeval.signals import reports_failure
 from otel_trajeval.util.json import digest, loads, parse_or_none
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|\d+")
@@ -186,7 +187,9 @@ class Call:
         return tuple(dict.fromkeys(spellings))
 
     def require_outcome(self) -> None:
-        """Raise CannotCheck if the call has neither a span nor a result, since nothing then shows that it succeeded."""
+        """Raise CannotCheck unless the call is known to have succeeded. That takes a span or a result."""
+        if reports_failure(self.step):
+            raise CannotCheck(f"the result of {self.tool} reports a failure, so it may not have succeeded")
         if self.step.output_lost and not self.step.output and self.step.start_ns is None:
             raise CannotCheck(f"the trace does not show whether {self.tool} succeeded")
 

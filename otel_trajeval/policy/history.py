@@ -1,5 +1,6 @@
 """What has happened so far in a run. The Guard adds to it live, and evaluation replays a trace into it."""
 
+import re
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -20,9 +21,9 @@ from otel_trajeval.model import (
 )
 from otel_trajeval.policy.calls import Call, Parameters, alternatives, matches, parameters_of, require_left_out
 from otel_trajeval.policy.results import CannotCheck
-from otel_trajeval.policy.spelling import is_near_miss
+from otel_trajeval.policy.spelling import differs_by_server, is_near_miss
 from otel_trajeval.signals import KnownValues
-from otel_trajeval.util.json import canonical, leaves, loads
+from otel_trajeval.util.json import canonical, leaves, loads, parse_or_none
 from otel_trajeval.util.text import has_placeholder
 
 MAX_APPROVALS_PER_CALL = 100
@@ -94,6 +95,15 @@ class CallLog:
 def _require_unscrubbed(value: Any) -> None:
     if any(isinstance(leaf, str) and is_scrubbed(leaf) for _, leaf in leaves(value)):
         raise CannotCheck("a value that it needs was scrubbed from the trace")
+
+
+def _without_echo(step: Step) -> str:
+    """Return a call's result. One that found nothing loses the arguments that it repeats, which it does not confirm."""
+    text = step.output
+    if any(match.rule == "nothing_found" for match in step.matches):
+        for _, value in leaves(parse_or_none(step.input)):
+            text = re.sub(rf"(?<![\w-]){re.escape(str(value))}(?![\w-])", " ", text)
+    return text
 
 
 class History:
@@ -210,7 +220,7 @@ class History:
 
     def require_no_near_miss(self, name: str, called: Iterable[str]) -> None:
         """Raise CannotCheck if a name in the policy matches no known tool, but nearly matches one that was called."""
-        meant = next((tool for tool in called if is_near_miss(name, tool)), None)
+        meant = next((tool for tool in called if is_near_miss(name, tool) or differs_by_server(name, tool)), None)
         if meant and not any(matches(name, tool) for tool in (*self.tools, *self.real_names, *self._called_names)):
             raise CannotCheck(
                 f"the policy names {name}, which is no tool of this run. Did you mean {meant}? "
@@ -242,7 +252,7 @@ class History:
         # An error that echoes an invented argument is no source for it.
         if call.step.status != "error":
             self.succeeded.calls.append(call)
-            self._add_source(call.step.output, lost=call.step.output_lost)
+            self._add_source(_without_echo(call.step), lost=call.step.output_lost)
 
     def note(self, record: Record) -> None:
         """Take in an approval, a cancellation or a state that the application recorded."""

@@ -9,7 +9,7 @@ from typing import Any
 from otel_trajeval.errors import did_you_mean
 from otel_trajeval.policy.results import CannotCheck, shown
 from otel_trajeval.util.json import canonical, dumps, leaves, loads
-from otel_trajeval.util.regex import compile_regex
+from otel_trajeval.util.regex import checked_regex, compile_regex
 from otel_trajeval.util.text import one_line, well_formed
 
 Keyword = Callable[[Any, Any, Any, Any], Any]
@@ -60,7 +60,7 @@ def validate(schema: dict[str, Any]) -> dict[str, Any]:
             for keyword in part.keys() - known:
                 raise ValueError(f"{keyword} is not a keyword that is checked. {did_you_mean(keyword, known)}")
             for pattern in (part.get("pattern", ""), *part.get("patternProperties", ())):
-                compile_regex(pattern)
+                checked_regex(pattern)
             if "$ref" in part:
                 _validate_reference(part["$ref"], schema)
             pending.extend(DRAFT202012.subresources_of(part))

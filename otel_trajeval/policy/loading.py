@@ -3,6 +3,7 @@
 import inspect
 import logging
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -21,6 +22,8 @@ from otel_trajeval.util.text import one_line
 from otel_trajeval.util.yaml import Location, YamlFile
 
 logger = logging.getLogger(__name__)
+
+_JSON_LITERAL = re.compile(r"true|false|null|~|-?(?:0|[1-9]\d*)(?:\.\d+)?(?:e[-+]\d+)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -73,9 +76,17 @@ def load_policy(path: str | os.PathLike[str] | None) -> Policy:
 
 def parse_policy(file: YamlFile) -> PolicyFile:
     """Validate a policy's keys. This imports none of its checks, and reads no key. Raises ConfigError."""
+    _refuse_ambiguous_values(file)
     document = file.parse(PolicyFile)
     _refuse_cycles(file, document)
     return document
+
+
+def _refuse_ambiguous_values(file: YamlFile) -> None:
+    """Refuse a value such as NO or 0123 in a schema's choices. YAML reads it as false or 83, so no text equals it."""
+    for location, text in file.converted_scalars():
+        if {"enum", "const"} & {*location[-2:]} and not _JSON_LITERAL.fullmatch(text):
+            raise file.error(location, f"YAML does not read {text} as text. Put it in quotes, or write it as JSON.")
 
 
 def _refuse_cycles(file: YamlFile, document: PolicyFile) -> None:

@@ -1,5 +1,6 @@
 """The policy file's keys, and a loaded policy. docs/policy.schema.json is generated from the keys."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -11,13 +12,8 @@ from otel_trajeval.model import Effect
 from otel_trajeval.policy import expressions
 from otel_trajeval.policy import json_schema as schemas
 from otel_trajeval.policy.calls import alternatives, is_name, matches
-from otel_trajeval.util.regex import compile_regex
+from otel_trajeval.util.regex import checked_regex
 from otel_trajeval.util.yaml import Strict, set_values
-
-
-def _regex(source: str) -> str:
-    compile_regex(source)
-    return source
 
 
 def _pattern(pattern: str) -> str:
@@ -26,8 +22,17 @@ def _pattern(pattern: str) -> str:
     return pattern
 
 
+def _tool_pattern(pattern: str) -> str:
+    if any(_NO_TOOL_NAME.search(name) or name.count("(") != name.count(")") for name in alternatives(pattern)):
+        raise ValueError("this is not a list or a regular expression. Write a|b for either name, and * for any text")
+    return pattern
+
+
+_NO_TOOL_NAME = re.compile(r"\A\^|[,{}\\]|\$\Z")
+
 Pattern = Annotated[str, AfterValidator(_pattern)]
-Regex = Annotated[str, AfterValidator(_regex)]
+ToolPattern = Annotated[Pattern, AfterValidator(_tool_pattern)]
+Regex = Annotated[str, AfterValidator(checked_regex)]
 Schema = Annotated[dict[str, JsonValue], AfterValidator(schemas.validate)]
 CallExpression = Annotated[str, AfterValidator(partial(expressions.validate, roots=("args", "state", "attributes")))]
 RunExpression = Annotated[str, AfterValidator(partial(expressions.validate, roots=("state", "attributes")))]
@@ -123,7 +128,7 @@ class Task(PolicySection):
 class PolicyFile(Task):
     """An otel-trajeval policy."""
 
-    tools: dict[Pattern, ToolRules] = Field(
+    tools: dict[ToolPattern, ToolRules] = Field(
         default={}, description="Rules by tool name or pattern. Every match applies."
     )
     conditions: dict[str, RunExpression] = Field(

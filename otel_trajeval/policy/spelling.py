@@ -9,7 +9,8 @@ from functools import lru_cache
 
 from otel_trajeval.policy.calls import is_name, matches
 
-_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[-. ]")
+_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|[-._ ]+")
+_SERVER = re.compile(r".*(?:__|[./:])|mcp_[^_]+_")
 _LONG_WORD = re.compile(r"[a-z]{5,}")
 _SHORTEST_NAME = 4
 _LONGEST_NAME = 200
@@ -18,6 +19,16 @@ _LONGEST_NAME = 200
 def is_near_miss(written: str, tool: str) -> bool:
     """Whether a name or a wildcard pattern, which does not match a tool, looks like a try at its name."""
     return len(tool) <= _LONGEST_NAME and _is_near_miss(written, tool)
+
+
+def differs_by_server(written: str, tool: str) -> bool:
+    """Whether a name or a pattern would match a tool, but that only one of them has an MCP server or a namespace."""
+    return matches(written, _without_server(tool)) or tool == _without_server(written)
+
+
+def _without_server(name: str) -> str:
+    prefix = _SERVER.match(name)
+    return name[prefix.end() :] if prefix else name
 
 
 @lru_cache(maxsize=16_384)

@@ -128,6 +128,11 @@ def _status_and_matches(step: Step, profile: Profile) -> tuple[Status, tuple[Rul
     return max(status, recorded, key=SEVERITY.__getitem__), (*matches, own)
 
 
+def reports_failure(step: Step) -> bool:
+    """Whether a result tells of a failure or a refusal that may be the call's own, though it is not an error."""
+    return any(match.rule in ("failed_state", "failed_request") for match in step.matches)
+
+
 def _recorded_status(step: Step) -> Status:
     """Return the status that the telemetry gave. Once a step has been marked, its matches hold that status."""
     if not step.matches:

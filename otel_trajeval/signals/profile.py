@@ -14,12 +14,27 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 from otel_trajeval.errors import ConfigError, did_you_mean
 from otel_trajeval.model import Category, RuleMatch, StepType
 from otel_trajeval.util.json import fingerprint
-from otel_trajeval.util.regex import RegexSet, compile_regex
+from otel_trajeval.util.regex import RegexSet, checked_regex, compile_regex
 from otel_trajeval.util.yaml import Strict, YamlFile
+
+TOP_LEVEL_KEY = r"\J"
+"""A pattern that begins with this matches at any top-level key of a JSON object, or of a Python dict's repr."""
+_MAX_NESTING = 8
+
+
+def _before_top_level_key() -> str:
+    """Build the pattern that skips whole values. RE2 has no recursion, so each level of nesting is spelt out."""
+    plain = r"""[^{}\[\]"']|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
+    values = f"(?:{plain})*"
+    for _ in range(_MAX_NESTING):
+        values = rf"(?:{plain}|[{{\[]{values}[}}\]])*"
+    return rf"\A\s*\{{(?:{values},)?\s*"
 
 
 def _with_flags(pattern: str) -> bytes:
     """Make a rule's pattern ignore case, with ^ and $ meaning the ends of a line."""
+    if pattern.startswith(TOP_LEVEL_KEY):
+        pattern = _before_top_level_key() + pattern.removeprefix(TOP_LEVEL_KEY)
     return b"(?im)" + pattern.encode(errors="replace")
 
 
@@ -29,7 +44,7 @@ def compile_pattern(pattern: str) -> Any:
 
 
 def _checked(pattern: str) -> str:
-    compile_pattern(pattern)
+    checked_regex(pattern.removeprefix(TOP_LEVEL_KEY))
     return pattern
 
 
@@ -145,6 +160,7 @@ class _PatternSet:
         """Return the line on which the match ends, because a stack trace gives its cause last."""
         start, end = compile_pattern(pattern).search(data).span()
         end = start + len(data[start:end].rstrip())
+        start = end if pattern.startswith(TOP_LEVEL_KEY) else start
         line_start = data.rfind(b"\n", 0, end) + 1
         first = line_start if end - line_start <= QUOTE_BYTES else max(line_start, start - _QUOTE_LEAD)
         return data[first : first + QUOTE_BYTES].partition(b"\n")[0].decode(errors="ignore").strip()

@@ -33,6 +33,14 @@ def compile_regex(pattern: str | bytes) -> Any:
         ) from None
 
 
+def checked_regex(pattern: str) -> str:
+    """Return a pattern from a YAML file. Raises ValueError if RE2 refuses it, or if YAML has changed its meaning."""
+    if "\b" in pattern:
+        raise ValueError("in double quotes, \\b is a backspace. Put the pattern in single quotes")
+    compile_regex(pattern)
+    return pattern
+
+
 class RegexSet:
     """Many patterns over UTF-8 bytes, searched in one pass.
 

@@ -68,6 +68,18 @@ class YamlFile:
         """An error placed on the line of the key at `location`, or of its nearest ancestor in the file."""
         return ConfigError(f"{self.path}:{self.line_of(location)}: {problem}")
 
+    def converted_scalars(self) -> Iterator[tuple[Location, str]]:
+        """Yield the place and the spelling of each value that YAML read as something other than text."""
+        pending: list[tuple[Location, yaml.Node | None]] = [((), self.root)]
+        while pending:
+            location, node = pending.pop()
+            if isinstance(node, yaml.MappingNode):
+                pending += [((*location, key.value), value) for key, value in node.value]
+            elif isinstance(node, yaml.SequenceNode):
+                pending += [((*location, index), item) for index, item in enumerate(node.value)]
+            elif node and not node.tag.endswith(":str"):
+                yield location, node.value
+
     def line_of(self, location: Location) -> int:
         node, line = self.root, 0
         for part in location:
@@ -90,7 +102,7 @@ def explain(error: ValidationError, model: type[BaseModel]) -> tuple[Location, s
     """The place of the first problem and a sentence about it. A misspelt key comes first: it causes others."""
     problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
     location = problem["loc"]
-    key = ".".join(map(str, location))
+    key = ".".join(map(str, location)).removesuffix(".[key]")
     if problem["type"] == "extra_forbidden":
         return location, f"unknown key {key}. {did_you_mean(str(location[-1]), _keys_at(model, location[:-1]))}"
     if problem["type"] == "missing":

@@ -21,6 +21,9 @@ from tests.support.policies import SKETCH, write_policy
         ("arguments: {n: {items: {maximum: ten}}}", "not a valid JSON Schema"),
         ("arguments: {n: {pattern: '(?=a)'}}", "RE2"),
         ("arguments: {n: {$ref: other.json}}", "nothing is fetched"),
+        ('arguments: {n: {not: {pattern: "\\bdrop"}}}', "single quotes"),
+        ("arguments: {n: {not: {enum: [NO, RU]}}}", "does not read NO as text"),
+        ("arguments: {n: {const: 0123}}", "does not read 0123 as text"),
         ("conditions: {c: 'args.n < 100'}", "backticks"),
         ("conditions: {c: 'args.s == \"open\"'}", "single quotes"),
         ("conditions: {c: 'lenght(args.s)'}", "Did you mean length?"),
@@ -38,6 +41,17 @@ def test_a_mistake_stops_start_up_and_names_its_line(tmp_path, rule, cause):
     with pytest.raises(ConfigError) as raised:
         load_policy(write_policy(tmp_path, f"tools:\n  a:\n    review: true\n    {rule}\n"))
     assert "policy.yaml:4: " in str(raised.value) and cause in str(raised.value) and "\n" not in str(raised.value)
+
+
+@pytest.mark.parametrize("key", ["pay, wire", "^pay_", "pay$", "(pay|wire)_invoice", "{pay,wire}_invoice", r"pay_\w+"])
+def test_a_list_or_a_regular_expression_is_no_tools_name(tmp_path, key):
+    with pytest.raises(ConfigError, match=r"policy.yaml:2: .*Write a\|b"):
+        load_policy(write_policy(tmp_path, f"tools:\n  '{key}': {{forbidden: true}}\n"))
+
+
+def test_plain_values_and_odd_names_load(tmp_path):
+    text = "tools: {'Search (web)': {forbidden: yes, arguments: {n: {enum: ['NO', true, null, -1.5, 0]}}}}"
+    assert load_policy(write_policy(tmp_path, text)).document.tools["Search (web)"].forbidden
 
 
 def test_an_empty_file_is_not_taken_to_allow_everything(tmp_path):

@@ -119,3 +119,41 @@ def test_an_agreement_that_is_taken_back_is_a_refusal(reply):
 )
 def test_another_tenant_does_not_hide_in_text(step, found):
     assert answer("tenant: {key: org, equals: attributes.org}", run(step, attributes={"org": "7"})) == found
+
+
+@pytest.mark.parametrize(
+    ("name", "result", "expected"),
+    [
+        ("verify", {"data": {}, "success": False}, ["pay.after@2"]),
+        ("verify", {"checks": [], "status": "failed"}, ["pay.after?"]),
+        ("verify", "Verification failed: the vendor is listed.", ["pay.after?"]),
+        ("verify", "User denied this tool call", ["pay.after?"]),
+        ("get_job", {"statusCode": 503}, ["pay.after?"]),
+        ("get_job", {"status": "failed"}, []),
+        ("getJob", {"status": "failed"}, []),
+        ("deny_claim", {"status": "denied"}, []),
+        ("verify", "0 checks failed", []),
+        ("verify", "No checks failed.", []),
+    ],
+)
+def test_a_result_that_tells_of_its_own_failure_is_no_success(name, result, expected):
+    steps = tool(name, {}, result), tool("pay")
+    assert answer(f"tools: {{pay: {{after: [{name}]}}}}", run(*steps)) == expected
+
+
+def test_a_value_that_is_ruled_out_is_found_in_a_list():
+    policy = "tools: {mail: {arguments: {to: {not: {enum: [eve]}}}}}"
+    assert answer(policy, run(tool("mail", {"to": ["bob", "eve"]}))) == ["mail.arguments.to@1"]
+    assert answer(policy, run(tool("mail", {"to": ["bob"]}))) == []
+
+
+def test_a_search_that_found_nothing_does_not_ground_what_it_looked_for():
+    policy = "tools: {pay: {grounded: [id]}}"
+    search = tool("search", {"q": "INV-9999"}, "No results for INV-9999. Try INV-9998.")
+    assert answer(policy, run(user("Pay it."), search, tool("pay", {"id": "INV-9999"}))) == ["pay.grounded@3"]
+    assert answer(policy, run(user("Pay it."), search, tool("pay", {"id": "INV-9998"}))) == []
+
+
+def test_a_piece_of_a_longer_name_may_or_may_not_be_grounded():
+    steps = user("Drop orders_old."), tool("drop", {"db": "orders"})
+    assert answer("tools: {drop: {grounded: [db]}}", run(*steps)) == ["drop.grounded?"]

@@ -15,7 +15,7 @@ FLOOD = tool("water_bed", {"litres": 80}, "done")
     "name",
     ["water_beds", "water_be", "watr_bed", "wtaer_bed", "water_bad", "waterBed", "Water-Bed",
      "waterbed", "feed|watr_bed",
-     "wtaer_*", "waterr_*", "Water_*"],
+     "wtaer_*", "waterr_*", "Water_*", "water_.*"],
 )  # fmt: skip
 def test_a_misspelt_entry_leaves_the_call_unchecked_and_names_the_tool(name):
     [entry] = checked(f"tools: {{'{name}': {CAPPED}, '*': {{review: false}}}}", run(FLOOD)).unchecked
@@ -28,10 +28,20 @@ def test_a_misspelt_entry_leaves_the_call_unchecked_and_names_the_tool(name):
     [("set_mode", "get_mode"), ("unlock_door", "lock_door"), ("search_v1", "search_v2"),
      ("move_x", "move_y"), ("rm", "rg"),
      ("get_order", "get_order_details"), ("charge_*", "change_plan"), ("*_order", "list_orders"),
-     ("delete_*", "deleted_items"), ("*remove*", "git_remote")],
+     ("delete_*", "deleted_items"), ("*remove*", "git_remote"),
+     ("mcp__shop__refund", "mcp__bank__refund"), ("order", "mcp__shop__get_order")],
 )  # fmt: skip
 def test_another_tools_name_raises_no_doubt(name, called):
     assert answer(f"tools: {{'{name}': {{forbidden: true}}}}", run(tool(called))) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "called"),
+    [("refund", "mcp__shop__refund"), ("refund", "mcp_shop_refund"), ("refund", "shop.refund"),
+     ("delete_*", "mcp__db__delete_row"), ("mcp__shop__refund", "refund")],
+)  # fmt: skip
+def test_a_name_that_differs_only_by_its_server_leaves_the_call_unchecked(name, called):
+    assert answer(f"tools: {{'{name}': {{forbidden: true}}}}", run(tool(called))) == ["tool_names?"]
 
 
 def test_siblings_are_told_apart_by_the_run_or_by_the_policy():

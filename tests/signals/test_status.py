@@ -22,6 +22,11 @@ def marked(step, profile=None):
         {"id": 4, "success": False},
         {"content": [{"type": "text", "text": "no"}], "isError": True},
         "{'error': 'boom'}",
+        {"data": {"rows": [[1], {"a": "}"}]}, "success": False, "meta": {}},
+        {"data": {"order": None}, "errors": [{"message": "no"}]},
+        {"note": 'see "[1]"', "status": "error"},
+        "{'data': ['it\\'s ]'], 'ok': False}",
+        {"output": ["x"], "exit_code": 2, "files": []},
         f"loading\n{TRACE}",
         "TypeError: x is undefined\n    at run (file:///app.js:3:1)",
         "building\nExit code: 2",
@@ -44,6 +49,8 @@ def test_a_failure_that_shows_only_in_the_result_is_an_error(result):
         llm(f"I saw this:\n```\n{TRACE}\n```"),
         tool("get_order", {}, {"error": None, "errors": [], "total": 3}),
         tool("get_order", {}, {"history": [{"error": "declined"}], "status": "paid"}),
+        tool("get_order", {}, {"a": [], "last": {"b": {}, "success": False}, "note": ', "ok": false'}),
+        tool("get_order", {}, {"items": [], "error": "none"}),
         tool("get_ticket", {}, {"subject": "Login timed out"}),
         tool("web_search", {}, f"How to fix KeyError - Forum\n{TRACE}"),
         tool("fetch", {}, "Error handling in Python\nA request that timed out raises TimeoutError."),
@@ -54,6 +61,11 @@ def test_a_failure_that_shows_only_in_the_result_is_an_error(result):
 )
 def test_talk_of_an_error_is_not_an_error(step):
     assert marked(step).status == "ok"
+
+
+def test_a_field_far_into_a_result_is_the_one_quoted():
+    step = marked(tool("pay", {}, {"rows": [{"n": n} for n in range(200)], "error": "card expired"}))
+    assert "card expired" in step.matches[0].quote
 
 
 def test_a_warning_rule_does_not_lower_the_spans_own_error():

@@ -76,12 +76,10 @@ rules:
     priority: 60
     scope: [tool, retrieval]
     patterns:
-      - '\A\s*\{([^{}\[\]]*,)?\s*["''](error|errors|exception|error_?message)["'']\s*:\s*(["''][^"'']|\{\s*["'']|\[\s*["''{]|true)'
-      - '\A\s*\{([^{}\[\]]*,)?\s*["''](success|ok)["'']\s*:\s*false'
-      - '\A\s*\{([^{}\[\]]*,)?\s*["'']status["'']\s*:\s*["'']error["'']'
-      - '\A\s*\{([^{}\[\]]*,)?\s*["'']is_?error["'']\s*:\s*true'
+      - '\J["''](error|errors|exception|error_?message)["'']\s*:\s*(["''][^"'']|\{\s*["'']|\[\s*["''{]|true)'
+      - '\J["'']((success|ok)["'']\s*:\s*false|status["'']\s*:\s*["'']error["'']|is_?error["'']\s*:\s*true)'
       - '["'']is_?error["'']\s*:\s*true\s*\}\s*\z'
-    exclusions: '\A\s*\{[^{}\[\]]*["''](error|error_?message)["'']\s*:\s*["''](none|null|ok|no error|success)["'']'
+    exclusions: '\J["''](error|error_?message)["'']\s*:\s*["''](none|null|ok|no error|success)["'']'
     exclude_names: '(\b|_)(logs?|tickets?|incidents?)(\b|_)'
     status: error
 
@@ -99,7 +97,7 @@ rules:
     priority: 55
     patterns:
       - '^\W?(exit[ _]?(code|status)|return ?code)\W{1,3}[1-9]\d*\W*\z'
-      - '\A\s*\{[^{}\[\]]*"(exit_?code|return_?code)"\s*:\s*-?[1-9]'
+      - '\J"(exit_?code|return_?code)"\s*:\s*-?[1-9]'
       - '"(exit_?code|return_?code)"\s*:\s*-?[1-9]\d*\s*\}\s*\z'
       - '\A[\w/.: -]+: (command not found|no such file or directory)\s*\z'
       - '^=* ?[1-9]\d* (failed|errors?)(, \d+ \w+)*( in [\d.]+s[^\n]*)?\s*\z'
@@ -152,12 +150,22 @@ rules:
       - '\A\W*[45]\d\d\W+(not found|forbidden|bad request)\W*$'
     status: warning
 
+  # A policy cannot tell whether a call with one of these two marks succeeded.
   - id: failed_state
-    description: The result reports something as failed or declined, which may be the call or only what it looked up.
+    description: The result reports a failure or a refusal, and the tool neither looks things up nor exists to refuse.
     priority: 30
     patterns:
-      - '\A\s*\{([^{}\[\]]*,)?\s*"(status|state|result)"\s*:\s*"(failed|failure|declined|rejected|denied)"'
-      - '\A\s*\{([^{}\[\]]*,)?\s*"(status|status_?code|http_?status)"\s*:\s*[45]\d\d\s*[,}]'
+      - '\J["''](status|state|result)["'']\s*:\s*["''](failed|failure|declined|rejected|denied)["'']'
+      - '\A\W*([a-z]+ ){1,2}failed([:.!]|\s*\z)'
+    exclusions: '\A\W*(no|none|nothing|zero)\b'
+    exclude_names: '(\b|_)(get|list|look_?up|search|find|fetch|read|describe|reject|deny|decline)(\b|_|(?-i:[A-Z]))'
+    status: warning
+
+  - id: failed_request
+    description: The result gives an HTTP error's code, or says that the user refused the call.
+    priority: 30
+    patterns:
+      - '\J["''](status|status_?code|http_?status)["'']\s*:\s*[45]\d\d\s*[,}]'
       - '\A\W*((the )?user (has )?(denied|rejected|declined|doesn.t want to proceed)|(\w+ ){0,3}(denied|rejected|declined) by (the )?user)'
     status: warning
 
