@@ -88,7 +88,7 @@ def diagnose(
     """Find where each run went wrong.
 
     Exits with 2 on bad input, else 1 if --fail-on applies, else 3 if the judge failed on some run.
-    With --fail-on, it also exits with 3 if a rule could not be checked or a run's steps or content are missing.
+    With --fail-on, it also exits with 3 if a rule could not be checked or a run, its steps or its content are missing.
     """
     from otel_trajeval.api import Evaluator
     from otel_trajeval.backends.follow import for_following
@@ -108,7 +108,8 @@ def diagnose(
         sinks += [] if follow else [WriteBackSink(complain, complain)]
     problems, totals = Problems(), _Totals()
     with ExitStack() as stack:
-        evaluator = (BatchEvaluator if batch else Evaluator)(settings, on_problem=problems.report, on_warning=complain)
+        kind = BatchEvaluator if batch else Evaluator
+        evaluator = kind(settings, on_problem=problems.report, on_warning=totals.warn)
         stack.callback(evaluator.close)
         alerts = alert or (follow and bool(settings.alert_webhook))
         send_alerts = stack.enter_context(alerting(settings, problems, wanted=alerts))
@@ -201,6 +202,13 @@ class _Totals:
         self._unchecked: dict[str, Unchecked] = {}
         self._violating = self._lacking = self._calls = self._unpriced = self._offline = 0
         self._cost = 0.0
+        self._lost_input = False
+
+    def warn(self, warning: str) -> None:
+        from otel_trajeval.sources import Loss
+
+        complain(warning)
+        self._lost_input |= isinstance(warning, Loss)
 
     def add(self, evaluation: "Evaluation") -> None:
         """Count a verdict, and report the first failure of each kind of the judge."""
@@ -247,7 +255,7 @@ class _Totals:
     def exit_code(self, gates: Collection[Gate]) -> int:
         if (Gate.violation in gates and self._violating) or (Gate.failure in gates and self._outcomes["fail"]):
             return GATE_FAILED
-        return NOT_EVALUATED if self._judge_errors or (gates and self._lacking) else 0
+        return NOT_EVALUATED if self._judge_errors or (gates and (self._lacking or self._lost_input)) else 0
 
 
 def _listed(counts: Counter[str]) -> str:

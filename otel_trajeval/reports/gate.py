@@ -128,12 +128,15 @@ def run_checks(
     if scores:
         fallen = [f"{name} by {-score.difference.value:.2f}" for name, score in scores.items() if score.fell(alpha)]
         yield Check("scores", not fallen, f"Fell: {', '.join(fallen)}." if fallen else "None fell beyond noise.")
-    shares = _unevaluated(pairing.base), _unevaluated(pairing.candidate)
+    # A harness that crashed leaves cases out, and the rest may look no worse than the base.
+    left_out = [run for run in pairing.rest[0] if run.verdict.case_id]
+    shares = _unevaluated(pairing.base), _unevaluated(pairing.candidate, missing=len(left_out))
+    cases = counted(len({run.verdict.case_id for run in left_out}), "case")
     yield Check(
         "runs evaluated",
         max(shares) <= max_unevaluated,
-        f"No answer from the judge: {percent(shares[0])} of the base and {percent(shares[1])} of the candidate. "
-        f"The limit is {percent(max_unevaluated)}.",
+        f"No answer from the judge: {percent(shares[0])} of the base and {percent(shares[1])} of the candidate"
+        f"{f', which left out {cases}' * bool(left_out)}. The limit is {percent(max_unevaluated)}.",
     )
 
 
@@ -289,7 +292,7 @@ def _having(names_of: NamesOf, rule: str, runs: Sequence[WeightedVerdict]) -> Sa
     return [(rule in names_of(run.verdict), 1.0) for run in runs]
 
 
-def _unevaluated(runs: Sequence[WeightedVerdict]) -> float:
+def _unevaluated(runs: Sequence[WeightedVerdict], missing: int = 0) -> float:
     """Return the share of runs with no answer. Unsampled runs are left out, or they would hide a failing judge."""
     meant = [run for run in runs if run.verdict.judge.status != "not_sampled"]
-    return sum(not is_answered(run.verdict) for run in meant) / max(len(meant), 1)
+    return (sum(not is_answered(run.verdict) for run in meant) + missing) / max(len(meant) + missing, 1)

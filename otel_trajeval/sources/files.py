@@ -27,6 +27,10 @@ _DATA_SUFFIXES = frozenset({".json", ".jsonl", ".ndjson", ".pb", ".binpb", ".otl
 _COMPRESSED_SUFFIXES = frozenset({".gz", ".zst", ".zstd"})
 
 
+class Loss(str):
+    """A warning that a part of the input was not read. It may have been a whole run, so no gate passes on the rest."""
+
+
 @dataclass(frozen=True, slots=True)
 class InputFile:
     """A file that the user named, or that was found in a folder that they named."""
@@ -93,6 +97,8 @@ class FileStats:
     """The traces that any of its records may hold a span of."""
     lost_kinds: dict[str, None] = field(default_factory=dict)
     """The kinds of the problems that may have cost a run its steps, and that no run has been told of."""
+    skipped_steps: bool = False
+    """Whether a record in no known format may have been a run, or a part of one."""
 
     def add_telemetry(self, telemetry: Telemetry) -> None:
         self.spans += len(telemetry.spans)
@@ -111,6 +117,7 @@ class FileStats:
         self.problems[problem.kind] += 1
         if problem.may_hold_steps:
             self.lost_kinds[problem.kind] = None
+            self.skipped_steps |= problem.kind == "foreign"
 
     def new_losses(self) -> list[Unread]:
         """Name what was lost since the last call. What an application printed among its spans is no loss."""
@@ -290,10 +297,11 @@ class _FileReader:
             more = f" Other unreadable parts: {others}." if others else ""
             self._fail(source, f"{mistakes[0].message}.{more} The rest was read")
         if "cut" in first:
-            self._on_warning(f"{source}: {first['cut'].message}, so a run may lack its end. The rest was read.")
+            self._on_warning(Loss(f"{source}: {first['cut'].message}, so a run may lack its end. The rest was read."))
         if "foreign" in first and not stats.from_console:
             count = stats.problems["foreign"]
-            self._on_warning(f"{source}: skipped {count} of its records; the first {first['foreign'].message}.")
+            warning = f"{source}: skipped {count} of its records; the first {first['foreign'].message}."
+            self._on_warning(Loss(warning) if stats.skipped_steps else warning)
 
     def _report_nothing_read(self, stats: FileStats) -> None:
         source = stats.source

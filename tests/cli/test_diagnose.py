@@ -133,3 +133,11 @@ def test_a_narrow_encoding_is_no_error(tmp_path, monkeypatch):
     log = chat_log(tmp_path / "a.json", "你好")
     assert trajeval("diagnose", log).returncode == 0
     assert json_lines(trajeval("inspect", log, "--format", "json").stdout)[0]["final_output"] == "你好"
+
+
+@pytest.mark.parametrize("lost", ['{"messages": [{"role": "user", "cont', '{"turns": 3}\n'])
+def test_no_gate_passes_when_a_line_of_the_file_gave_no_run(tmp_path, lost):
+    path = chat_log(tmp_path / "runs.jsonl")
+    path.write_text(f'{{"messages": {path.read_text()}}}\n{lost}')
+    assert trajeval("diagnose", path).returncode == 0
+    assert trajeval("diagnose", path, "--fail-on", "violation").returncode == 3

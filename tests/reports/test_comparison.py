@@ -143,8 +143,16 @@ def test_a_run_is_held_to_the_rules_of_its_own_service_and_case():
     assert tripped(fleet("1"), fleet("2")) == []
     special = under("1", ("cap", "required.pay"))(case_id="a")
     base = [special, under("1", ("cap",))(case_id="b")]
-    assert tripped(base, [under("2", ("cap",))(case_id=case) for case in "bc"]) == []
-    assert tripped(base, [under("2", ("cap",))(case_id="a")]) == ["rules checked"]
+    assert tripped(base, [special, *(under("2", ("cap",))(case_id=case) for case in "bc")]) == []
+    assert tripped(base, [under("2", ("cap",))(case_id=case) for case in "ab"]) == ["rules checked"]
+
+
+def test_cases_that_the_candidate_left_out_count_as_runs_with_no_answer():
+    base = [passed(case_id=f"c{number}") for number in range(20)]
+    assert tripped(base, base[:1]) == ["runs evaluated"]
+    assert tripped(base, base[:19]) == []
+    assert tripped(base[:1], base) == []
+    assert tripped([passed(trajectory_id=f"r{number}") for number in range(20)], [passed(trajectory_id="new")]) == []
 
 
 @pytest.mark.parametrize(
