@@ -20,7 +20,7 @@ from otel_trajeval.inputs import EVERY_RUN, read_runs, run_filter, with_labels_s
 from otel_trajeval.llm import FunctionModel, JudgeFunction, awaiting_on
 from otel_trajeval.model import Evaluation, Trajectory, Verdict
 from otel_trajeval.settings import Settings, load_settings
-from otel_trajeval.sources import LoadedRun, OnProblem, OnWarning, RunFilter
+from otel_trajeval.sources import LoadedRun, Loss, OnProblem, OnWarning, RunFilter
 from otel_trajeval.store import Entry, read_entries, with_trajectories
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class Evaluator:
         judge: `"offline"`, a model such as `"anthropic:claude-sonnet-5-5"`, or your own function, sync or async. The
             function takes a prompt with `system`, `user` and `schema`, and returns the model's reply as text.
         on_problem: Takes each InputError in place of its being raised, so that the other runs are still evaluated.
-        on_warning: Takes a line about each file or record that was skipped or cut off. By default it is logged.
+        on_warning: Takes a line about each input that was left out and is no error. By default it is logged.
         **settings: Any setting in docs/configuration.md, such as `policy` or `store`.
 
     Raises:
@@ -65,6 +65,8 @@ class Evaluator:
         on_warning: OnWarning = logger.warning,
         **settings: Any,
     ) -> None:
+        if not (isinstance(judge, str | None) or callable(judge)):
+            raise ConfigError("judge takes a model's name or a function. To use a client, call it in a function.")
         model = FunctionModel(judge) if callable(judge) else None
         loaded = _load(config, {"judge": model.name if model else judge, **settings})
         # A cache that is not kept would only make the number of calls depend on the repeats in the input.
@@ -82,6 +84,8 @@ class Evaluator:
             raise InputError("the input is empty, so there is no run to evaluate.")
         if len(found) > 1:
             raise InputError("the input holds more than one run. Use evaluate_many.")
+        if not found[0].trajectory.steps_lost and (loss := next((w for w in warnings if isinstance(w, Loss)), None)):
+            raise InputError(loss)
         trajectory = replace(found[0].trajectory, warnings=(*found[0].trajectory.warnings, *warnings))
         return _displayable(self._runs.evaluate(self._expecting(trajectory, expected), found[0].verdicts))
 
@@ -103,7 +107,10 @@ class Evaluator:
             raise ConfigError(
                 "write_back is True or False here. Each verdict goes to the backend that its run is from."
             )
-        evaluated = self.evaluations(self.read(runs, run_filter(since, until, trace)))
+        ids = [trace] if isinstance(trace, str) else list(trace) if isinstance(trace, Iterable) else None
+        if trace is not None and not ids:
+            raise ConfigError("trace names no trace. Give an id as a str, or a list of ids, or None for every run.")
+        evaluated = self.evaluations(self._read_all(runs, run_filter(since, until, ids)))
         return (_displayable(evaluation) for _, evaluation in (self._written(evaluated) if write_back else evaluated))
 
     def read(self, runs: object, wanted: RunFilter = EVERY_RUN) -> Iterator[LoadedRun]:
@@ -130,6 +137,17 @@ class Evaluator:
     @cached_property
     def _executor(self) -> Executor:
         return _new_executor(self._settings.judge_concurrency)
+
+    def _read_all(self, runs: object, wanted: RunFilter) -> Iterator[LoadedRun]:
+        """Yield the runs that can be read, and then report any that were lost, since no verdict may show those."""
+        losses: list[str] = []
+
+        def warn(line: str) -> None:
+            (losses.append if isinstance(line, Loss) else self._on_warning)(line)
+
+        yield from read_runs(runs, self._settings, self._on_problem, warn, wanted)
+        if losses:
+            self._on_problem(InputError("\n".join(losses)))
 
     def _written(self, evaluated: Iterable[tuple[LoadedRun, Evaluation]]) -> Iterator[tuple[LoadedRun, Evaluation]]:
         from otel_trajeval.backends.sink import WriteBackSink
@@ -279,6 +297,10 @@ def _load(config: PathLike | Settings | None, given: dict[str, Any]) -> Settings
     """Return the settings. The command passes those that it has already loaded."""
     if isinstance(config, Settings):
         return config
+    if not isinstance(config, str | os.PathLike | None):
+        raise ConfigError("config is the path of a settings file. Give the settings themselves as keywords.")
+    if given.get("store") == "":
+        raise ConfigError("store is empty. Give a folder, or None.")
     given = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in given.items()}
     return load_settings(None if config is None else os.fspath(config), **given)
 

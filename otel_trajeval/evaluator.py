@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Self, TypeVar
 
 from otel_trajeval import pipeline, revision
-from otel_trajeval.errors import InputError, TrajevalError
+from otel_trajeval.errors import TrajevalError
 from otel_trajeval.issues.accepted import AcceptedList
 from otel_trajeval.issues.editor import record_regressions
 from otel_trajeval.issues.snapshot import read_issues_of
@@ -31,7 +31,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 # Makes choosing a chat log's id and saving under it one step, even for evaluators that share only a store.
-_NAMING = threading.Lock()
+_NAMING = threading.RLock()
 
 
 class RunEvaluator:
@@ -108,8 +108,9 @@ class RunEvaluator:
             for item, prepared in prepared_runs:
                 pending.append((item, pool.submit(copy_context().run, self.conclude, prepared)))
                 while pending and (pending[0][1].done() or len(pending) > 4 * self._concurrency):
-                    yield pending[0][0], pending.popleft()[1].result()
-        except InputError:
+                    yield pending[0][0], pending[0][1].result()
+                    pending.popleft()
+        except Exception:
             # The runs before a bad input are being paid for, so their verdicts come before the error.
             yield from ((item, future.result()) for item, future in pending)
             raise

@@ -1,6 +1,7 @@
 """The Python API, with the objects that users really hold."""
 
 import asyncio
+import io
 import json
 import pickle
 import subprocess
@@ -15,6 +16,7 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 from openai.types.chat import ChatCompletion
 from openai.types.responses import Response
+from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from otel_trajeval import ConfigError, Evaluator, InputError, aevaluate, evaluate, evaluate_many, read_verdicts
@@ -48,6 +50,8 @@ CHAIN_RESULT = ToolMessage("gone", tool_call_id="c1")
 AS_HELD = {
     "dicts": MESSAGES,
     "tuple": tuple(MESSAGES),
+    "data frame records": pd.DataFrame(MESSAGES).to_dict("records"),
+    "pairs as lists": [["user", ASK["content"]], REQUEST, RESULT, ["assistant", "It is gone."]],
     "request": {"messages": MESSAGES},
     "openai message": [ASK, COMPLETION.choices[0].message, RESULT, ANSWER],
     "openai completion": [ASK, COMPLETION, RESULT, ANSWER],
@@ -119,6 +123,9 @@ def circular():
         ([], "is empty"),
         (None, "is None"),
         (b"[]", "of type bytes"),
+        (pd.DataFrame(MESSAGES), "of type DataFrame"),
+        (io.StringIO(json.dumps(MESSAGES)), "of type StringIO"),
+        (TracerProvider().get_tracer("agent").start_span("invoke_agent"), "has not ended"),
         ("no/such.json", "No such file"),
         ("Refund my order " * 100, "too long"),
         (json.dumps(MESSAGES), "is JSON text"),
@@ -139,7 +146,13 @@ def test_bad_input_raises_with_its_cause(run, cause):
 
 @pytest.mark.parametrize(
     ("settings", "cause"),
-    [({"polcy": "p.yaml"}, "policy"), ({"policy": "gone.yaml"}, "gone.yaml"), ({"judge": 3}, "judge")],
+    [
+        ({"polcy": "p.yaml"}, "policy"),
+        ({"policy": "gone.yaml"}, "gone.yaml"),
+        ({"judge": object()}, "call it in a function"),
+        ({"config": {}}, "as keywords"),
+        ({"store": ""}, "store is empty"),
+    ],
 )
 @pytest.mark.parametrize("call", [evaluate, evaluate_many])
 def test_a_bad_setting_raises_at_the_call(call, settings, cause):
@@ -362,3 +375,45 @@ def test_many_async_evaluations_share_a_few_threads():
         return await asyncio.gather(*(aevaluate(messages()) for _ in range(40)))
 
     assert len(asyncio.run(main())) == 40 and len(threads) <= 16
+
+
+def test_a_completion_that_stopped_for_a_call_that_is_not_there_is_not_cleared():
+    choice = {"index": 0, "finish_reason": "tool_calls", "message": ANSWER}
+
+    assert (
+        evaluate([ASK, ChatCompletion.construct(object="chat.completion", choices=[choice])]).outcome == "not_evaluated"
+    )
+
+
+@pytest.mark.parametrize("trace", [5, [], iter(()), ""])
+def test_a_filter_that_names_no_trace_is_refused(trace):
+    with pytest.raises(ConfigError, match="trace"):
+        evaluate_many([MESSAGES], trace=trace)
+
+
+@pytest.mark.parametrize(
+    "lost", [json.dumps({"messages": MESSAGES})[:-40], json.dumps({"msgs": MESSAGES})], ids=["cut", "unknown"]
+)
+def test_a_run_that_a_file_lost_raises_after_all_that_could_be_read(tmp_path, lost):
+    (path := tmp_path / "logs.jsonl").write_text(json.dumps({"messages": MESSAGES}) + "\n" + lost)
+    verdicts, problems = [], []
+
+    with pytest.raises(InputError, match=r"logs\.jsonl"):
+        verdicts.extend(evaluate_many([path, chat("Hi")], judge=approving))
+    assert len(verdicts) == 2
+    assert (len(list(evaluate_many(path, on_problem=problems.append))), len(problems)) == (1, 1)
+    with pytest.raises(InputError, match=r"logs\.jsonl"):
+        evaluate(path)
+
+
+def test_the_verdicts_under_way_come_before_the_error_of_the_users_generator():
+    verdicts, has_raised = [], threading.Event()
+
+    def runs():
+        yield from (MESSAGES, chat("Hi"))
+        has_raised.set()
+        raise ValueError("the database is down")
+
+    with pytest.raises(ValueError, match="database"):
+        verdicts.extend(evaluate_many(runs(), judge=lambda prompt: has_raised.wait() and approving(prompt)))
+    assert [verdict.outcome for verdict in verdicts] == ["pass", "pass"]

@@ -1,6 +1,8 @@
 """Reads what a program holds in memory: messages, SDK spans, parsed documents and paths, in any mix."""
 
 import dataclasses
+import io
+import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -98,7 +100,9 @@ def _inputs(value: object, depth: int = 0) -> Iterator[Any]:
 
 
 def _is_collection(value: object) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, str | bytes | bytearray | Mapping | BaseModel)
+    """Whether the items of a value are its parts. Those of a data frame are only the names of its columns."""
+    is_single = isinstance(value, str | bytes | bytearray | Mapping | BaseModel | io.IOBase)
+    return isinstance(value, Iterable) and not (is_single or hasattr(value, "columns"))
 
 
 def _is_path(value: object) -> bool:
@@ -108,7 +112,10 @@ def _is_path(value: object) -> bool:
 
 
 def _is_pair(value: Any) -> bool:
-    return isinstance(value, tuple) and len(value) == 2 and isinstance(value[0], str) and value[0] in _PAIR_ROLES
+    match value:
+        case [str(role), _]:
+            return role in _PAIR_ROLES
+    return False
 
 
 def _looks_like_message(value: object) -> bool:
@@ -118,6 +125,8 @@ def _looks_like_message(value: object) -> bool:
 
 def _items(value: object) -> Iterable[Item | Source]:
     if isinstance(value, ReadableSpan):
+        if value.end_time is None:
+            return [ReadProblem("broken", "a span has not ended, so steps may still come. Evaluate the run after it")]
         return [Telemetry([from_readable(value)])]
     if isinstance(value, Span):
         return [Telemetry([value])]
@@ -171,16 +180,21 @@ def _messages(items: Iterable[Any]) -> list[Any]:
     for number, item in enumerate(items, 1):
         message = _plain({"role": item[0], "content": item[1]} if _is_pair(item) else item)
         match message:
-            case {"object": "chat.completion", "choices": [{"message": reply}, *_]}:
-                messages.append(reply)
+            case {"object": "chat.completion", "choices": [{"message": {**reply}} as choice, *_]}:
+                messages.append({"finish_reason": choice.get("finish_reason"), **reply})
             case {"object": "response", "output": [*output]}:
                 messages += output
             case {"role": _} | {"type": _} | {"parts": _}:
-                messages.append(message)
+                # pandas fills with NaN the keys that a message lacks.
+                messages.append({key: value for key, value in message.items() if not _is_nan(value)})
             case _:
                 problem = f"message {number} is {_described(item)}, with no role"
                 raise InputError(f"{problem}. Give a dict or an SDK's message")
     return messages
+
+
+def _is_nan(value: object) -> bool:
+    return isinstance(value, float) and math.isnan(value)
 
 
 def _plain(value: Any, depth: int = 0) -> Any:
