@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from otel_trajeval.judge import STEPS_LOST, has_lost_steps
 from otel_trajeval.model import FailureStep, Verdict
+from otel_trajeval.store.answers import has_answer, with_answer
 from otel_trajeval.store.labels import Label
 from otel_trajeval.store.queries import Entry, RunKey, by_run, highest_revision
 from otel_trajeval.util.table import Table, attribute, column, where
@@ -67,6 +68,7 @@ def select(
 ) -> Sequence[WeightedVerdict]:
     """Each run once, with the newest verdict of its highest revision that the filter admits.
 
+    If no model answered in that one, it is joined to the newest in which one did.
     `labels`, as `stored_labels` gives them, override the judge.
     """
     return Candidates(entries, labels).select(wanted)
@@ -77,14 +79,23 @@ class Candidates:
 
     def __init__(self, entries: Iterable[Entry], labels: Mapping[RunKey, Label] | None = None) -> None:
         rows: list[WeightedVerdict] = []
-        self._rivals: list[range] = []
-        """The rows of each run that has several."""
+        self._rivals: list[list[tuple[int, int, int]]] = []
+        """For each run that has several rows, from the best: the row, and the two that a filter must admit for it."""
         for revisions in by_run(entries):
+            if len(revisions) == 1:
+                rows.append(_candidate(revisions[0], revisions, labels))
+                continue
             # The revision is chosen first, or a filter that the highest does not pass would bring back a lower one.
-            highest = highest_revision(revisions)
-            if len(highest) > 1:
-                self._rivals.append(range(len(rows), len(rows) + len(highest)))
-            rows += [_candidate(entry, revisions, labels) for entry in highest]
+            ranked = list(enumerate(_newest_first(highest_revision(revisions)), len(rows)))
+            rows += [_candidate(entry, revisions, labels) for _, entry in ranked]
+            self._rivals.append(rivals := [])
+            for rank, (row, entry) in enumerate(ranked, 1):
+                for other, older in () if has_answer(entry.verdict) else ranked[rank:]:
+                    if has_answer(older.verdict) and older.key == entry.key:
+                        rivals.append((len(rows), row, other))
+                        joined = entry._replace(verdict=with_answer(entry.verdict, older.verdict))
+                        rows.append(_candidate(joined, revisions, labels))
+                rivals.append((row, row, row))
         self._rows = Table(rows)
 
     def select(self, wanted: Filter) -> Sequence[WeightedVerdict]:
@@ -93,11 +104,9 @@ class Candidates:
         for passed in _tested(self._rows, wanted):
             chosen = list(map(and_, chosen, passed))
         for rivals in self._rivals:
-            newest = None
-            for row in filter(chosen.__getitem__, rivals):
-                if newest is None or _supersedes(self._rows[row].entry, self._rows[newest].entry):
-                    newest = row
-            chosen[rivals.start : rivals.stop] = [row == newest for row in rivals]
+            best = next((row for row, one, other in rivals if chosen[one] and chosen[other]), None)
+            for row, _, _ in rivals:
+                chosen[row] = row == best
         runs = _weigh_samples(where(self._rows, chosen))
         # The category is tested last, since a run weighs the same whichever category is asked for.
         if wanted.category:
@@ -210,12 +219,14 @@ def categories_of(run: WeightedVerdict) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, named)))
 
 
-def _supersedes(entry: Entry, held: Entry) -> bool:
-    evaluations = {found.verdict.fingerprints.get("evaluation") for found in (entry, held)}
-    if len(evaluations) == 1 and (entry.row is None) != (held.row is None):
-        # One verdict, both stored and printed. The stored copy has the trajectory.
-        return held.row is None
-    return entry.stored_ns >= held.stored_ns
+def _newest_first(entries: Sequence[Entry]) -> list[Entry]:
+    """Order one run's entries. Of a verdict that is both stored and printed, the stored copy has the trajectory."""
+    stored = {entry.verdict.fingerprints.get("evaluation") for entry in entries if entry.row is not None}
+
+    def rank(entry: Entry) -> tuple[bool, int]:
+        return entry.row is not None or entry.verdict.fingerprints.get("evaluation") not in stored, entry.stored_ns
+
+    return sorted(entries, key=rank)[::-1]
 
 
 def weighed(runs: Sequence[WeightedVerdict], counts: Callable[[Verdict], bool]) -> list[WeightedVerdict]:

@@ -21,6 +21,7 @@ from otel_trajeval.errors import ConfigError, InputError
 from otel_trajeval.judge import restated
 from otel_trajeval.model import Evaluation, ToolDefinition, Trajectory, Verdict, parse
 from otel_trajeval.settings import Settings
+from otel_trajeval.store.answers import has_answer
 from otel_trajeval.store.sqlite import (
     Format,
     SharedDatabase,
@@ -97,7 +98,7 @@ def _sealed(value: object, cipher: Cipher) -> StoredEvidence:
 FILE = "verdicts.sqlite"
 
 # Ids, digests and times are in the clear, so that purging needs no key. Every BLOB is sealed.
-# A run is (trajectory_id, run), and has one verdict for each `evaluation` fingerprint.
+# A run is (trajectory_id, run), and has one verdict for each `evaluation` fingerprint, or two after a failed call.
 _VERSION_1 = (
     """CREATE TABLE verdicts (
         id INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -262,7 +263,10 @@ class Store:
             return database.execute("SELECT 1 FROM issues WHERE decided_ns").fetchone() is not None
 
     def save(self, evaluation: Evaluation) -> None:
-        """Save a verdict. It replaces one on the same run and settings, unless that has a higher revision."""
+        """Save a verdict. It replaces one on the same run and settings, unless that has a higher revision.
+
+        One with a model's answer stays beside one whose call failed.
+        """
         trajectory, verdict = evaluation.trajectory, evaluation.verdict
         run, setup = pack(trajectory, self._cipher)
         prints = verdict.fingerprints
@@ -282,9 +286,12 @@ class Store:
             earliest = f"SELECT min({FIRST_STORED}) FROM verdicts WHERE {_SAME_RUN}"
             first_stored_ns = database.execute(earliest, key[:2]).fetchone()[0] or stored_ns
             row = (*key, stored_ns, run.digest, setup.digest, sealed, first_stored_ns)
+            earlier = self._read(database, *key[:2]) if verdict.judge.failed and not has_answer(verdict) else []
+            kept = dumps([found.stored_ns for found in earlier if has_answer(found.verdict)])
             added = database.execute("INSERT INTO verdicts VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
             database.executemany("INSERT INTO traces VALUES (?, ?)", [(added, trace_id) for trace_id in trace_ids])
-            database.execute(f"DELETE FROM verdicts WHERE {_SAME_VERDICT} AND id < ?", (*key, added))
+            replaced = f"{_SAME_VERDICT} AND id < ? AND stored_ns NOT IN (SELECT value FROM json_each(?))"
+            database.execute(f"DELETE FROM verdicts WHERE {replaced}", (*key, added, kept))
 
     def revision_for(self, trajectory: Trajectory, *, run: str) -> int:
         """Return the revision that a new verdict on this run needs, for readers to prefer it to the stored ones."""

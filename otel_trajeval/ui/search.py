@@ -46,7 +46,7 @@ class SearchIndex:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._lock = threading.Lock()
-        self._numbers: dict[tuple[int | None, int], int] = {}
+        self._numbers: dict[tuple[object, ...], int] = {}
         self._holders: defaultdict[str, array[int]] = defaultdict(lambda: array("I"))
 
     def search(self, runs: Sequence[WeightedVerdict], terms: set[str]) -> list[WeightedVerdict]:
@@ -76,6 +76,6 @@ class SearchIndex:
         return set().union(*(numbers for word, numbers in self._holders.items() if term in word))
 
 
-def _identity(entry: Entry) -> tuple[int | None, int]:
-    """A store that is made anew uses its row numbers again."""
-    return entry.row, entry.stored_ns
+def _identity(entry: Entry) -> tuple[object, ...]:
+    """A store that is made anew uses its row numbers again, and a row may be joined to an earlier model's answer."""
+    return entry.row, entry.stored_ns, entry.verdict.judge.name, entry.verdict.judge.status
