@@ -7,7 +7,6 @@ from otel_trajeval.issues.issue import (
     Issues,
     State,
     find_issues,
-    regresses,
     root_diagnosis,
     run_time_ns,
 )
@@ -30,7 +29,6 @@ __all__ = [
     "read_decisions",
     "read_issues",
     "read_snapshot",
-    "regresses",
     "root_diagnosis",
     "run_time_ns",
     "version_key",

@@ -13,13 +13,14 @@ from otel_trajeval.issues.issue import (
     causes_of,
     find_issues,
     finding_digest,
+    first_runs,
     first_stored_ns,
     issue_id_for,
+    released_ns,
     rule_record,
-    run_time_ns,
 )
 from otel_trajeval.issues.snapshot import read_issues
-from otel_trajeval.issues.versions import is_at_least
+from otel_trajeval.issues.versions import is_at_least, version_key
 from otel_trajeval.model import Severity
 from otel_trajeval.settings import Settings
 from otel_trajeval.store import RunKey, WeightedVerdict
@@ -140,10 +141,10 @@ class IssueEditor:
         """Mark an issue as mended from now on, or in a version and those after it."""
         issue = self.issues.get(issue_id)
         version = None if version is None else _checked("version", version, MAX_TITLE)
-        earlier = self._versions_before(version, issue.record) if version else ()
+        fixed_ns, earlier = self._history_of(version, issue.record) if version else (None, ())
         with self._changing(issue) as (writer, record):
             record = replace(_reopened(record), state="resolved", resolved_ns=time.time_ns())
-            writer.save(replace(record, resolved_version=version, earlier_versions=earlier))
+            writer.save(replace(record, resolved_version=version, earlier_versions=earlier, released_ns=fixed_ns))
 
     def ignore(self, issue_id: str, reason: str) -> None:
         """Mark an issue as accepted. Its runs still count in rates and gates."""
@@ -226,16 +227,18 @@ class IssueEditor:
             yield writer, replace(_current(issue.record, writer), severity=issue.severity)
         record_regressions(self._store, self._settings, [run for run in self.issues.runs if run.failed])
 
-    def _versions_before(self, version: str, record: IssueRecord) -> tuple[str, ...]:
-        """List the agent's versions that ran before this one first did, where their names do not say so."""
-        first_seen: dict[str, int] = {}
-        for run in self.issues.runs:
-            verdict, time_ns = run.verdict, run_time_ns(run)
-            if verdict.version and (verdict.service, verdict.agent) == (record.service, record.agent):
-                first_seen[verdict.version] = min(time_ns, first_seen.get(verdict.version, time_ns))
-        released_ns = min((seen for name, seen in first_seen.items() if is_at_least(name, version)), default=None)
-        unordered = {name: seen for name, seen in first_seen.items() if is_at_least(name, version) is None}
-        return tuple(name for name, seen in unordered.items() if released_ns is None or seen <= released_ns)
+    def _history_of(self, version: str, record: IssueRecord) -> tuple[int | None, tuple[str, ...]]:
+        """Return when a version first ran, and the agent's versions that ran before it where names do not say so."""
+        starts = first_runs(self.issues.runs, record.service, record.agent)
+        fixed_ns = released_ns(version, starts)
+        lower = [name for name in starts if is_at_least(name, version) is False]
+        if fixed_ns is None and lower and "." not in version and all("." in name for name in lower):
+            raise InputError(
+                f"no run has version {version}, and this agent's are written like {max(lower, key=version_key)}. "
+                "Nothing could regress until it came. Write it in the same way, with its dots."
+            )
+        unordered = [name for name in starts if is_at_least(name, version) is None]
+        return fixed_ns, tuple(name for name in unordered if fixed_ns is None or starts[name] <= fixed_ns)
 
 
 def _stored(record: IssueRecord, writer: DecisionWriter) -> IssueRecord | None:
@@ -257,6 +260,7 @@ def _reopened(record: IssueRecord) -> IssueRecord:
         resolved_ns=None,
         resolved_version=None,
         earlier_versions=(),
+        released_ns=None,
         regressed_by=(),
         wording=wording,
     )

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -19,6 +19,7 @@ from otel_trajeval.util.text import one_line
 
 State = Literal["open", "resolved", "regressed", "ignored"]
 SEVERITIES: tuple[Severity, ...] = ("high", "medium", "low")
+_FirstRuns = Callable[[str | None, str | None], Mapping[str, int]]
 _STATES: tuple[State, ...] = ("regressed", "open", "resolved", "ignored")
 
 
@@ -143,7 +144,10 @@ def find_issues(runs: Sequence[WeightedVerdict], decisions: Decisions, *, whole:
     deleted = {stored_ns for record in records.values() for stored_ns in record.regressed_by}
     if deleted:
         deleted.difference_update(map(first_stored_ns, runs))
-    issues = [_issue(records[key], held, frozenset(rules[key]), deleted, whole) for key, held in members.items()]
+    starts = cache(partial(first_runs, whole.runs if whole else runs))
+    issues = [
+        _issue(records[key], held, frozenset(rules[key]), deleted, whole, starts) for key, held in members.items()
+    ]
     issues.sort(key=lambda it: (_STATES.index(it.state), SEVERITIES.index(it.severity), -it.weight, it.title, it.id))
     return Issues({issue.id: issue for issue in issues}, ungrouped, of_run, runs, decisions, classify)
 
@@ -225,18 +229,39 @@ def run_time_ns(run: WeightedVerdict) -> int:
     return min(run.verdict.start_ns or stored_ns, stored_ns)
 
 
-def regresses(record: IssueRecord, run: WeightedVerdict) -> bool:
+def first_runs(runs: Sequence[WeightedVerdict], service: str | None, agent: str | None) -> dict[str, int]:
+    """Return when each of an agent's versions first ran."""
+    starts: dict[str, int] = {}
+    for owner, version, time_ns in column(runs, _version_and_time):
+        if version and owner == (service, agent):
+            starts[version] = min(time_ns, starts.get(version, time_ns))
+    return starts
+
+
+def released_ns(version: str, starts: Mapping[str, int]) -> int | None:
+    """Return when a version, or one that is later by its name, first ran."""
+    return min((time_ns for name, time_ns in starts.items() if is_at_least(name, version)), default=None)
+
+
+def _version_and_time(run: WeightedVerdict) -> tuple[tuple[str | None, str | None], str | None, int]:
+    return (run.verdict.service, run.verdict.agent), run.verdict.version, run_time_ns(run)
+
+
+def _regresses(record: IssueRecord, run: WeightedVerdict, starts: _FirstRuns) -> bool:
     """Whether a run of this issue shows that the fix did not hold."""
-    if record.state != "resolved" or record.resolved_ns is None:
+    if record.resolved_ns is None:
         return False
     if record.resolved_version and (version := run.verdict.version):
         if (is_later := is_at_least(version, record.resolved_version)) is not None:
             return is_later
         if version in record.earlier_versions:
             return False
-        if first_stored_ns(run) <= record.resolved_ns:
-            # Its version was known then, and was not among the earlier ones.
+        if first_stored_ns(run) <= record.resolved_ns or run_time_ns(run) > record.resolved_ns:
+            # Its version is new, or was known then and was not among the earlier ones.
             return True
+        known = starts(record.service, record.agent)
+        fixed_ns = record.released_ns or released_ns(record.resolved_version, known)
+        return fixed_ns is not None and known.get(version, run_time_ns(run)) > fixed_ns
     return run_time_ns(run) > record.resolved_ns
 
 
@@ -265,9 +290,14 @@ def _is_free_form(verdict: Verdict) -> bool:
 
 
 def _issue(
-    record: IssueRecord, runs: list[WeightedVerdict], rules: frozenset[str], deleted: set[int], whole: Issues | None
+    record: IssueRecord,
+    runs: list[WeightedVerdict],
+    rules: frozenset[str],
+    deleted: set[int],
+    whole: Issues | None,
+    starts: _FirstRuns,
 ) -> Issue:
-    regressions = [run for run in runs if regresses(record, run)] if record.state == "resolved" else []
+    regressions = [run for run in runs if _regresses(record, run, starts)] if record.state == "resolved" else []
     state: State = "regressed" if regressions or deleted.intersection(record.regressed_by) else record.state
     if whole and record.id in whole.by_id:
         state = whole.by_id[record.id].state

@@ -4,7 +4,9 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-_BUILD = re.compile(r"\+.*|(?<![a-z0-9])g?(?=\d*[a-f])[0-9a-f]{6,}(?![a-z0-9])", re.DOTALL)
+# About one short hash in 27 has no letter. A date, or a part of a dotted number, is no such hash.
+_HASH = r"(?=\d*[a-f])[0-9a-f]{6,}|(?<!\.)(?!20\d\d[01]\d[0-3]\d)\d{7,}(?!\.)"
+_BUILD = re.compile(rf"\+.*|(?<![a-z0-9])g?(?:{_HASH})(?![a-z0-9])", re.DOTALL)
 _NUMBERED = re.compile(r"(\D*)(\d{1,30}(?:[._-]\d{1,30})*)(.*)", re.DOTALL)
 _STAGES = {"dev": -4, "snapshot": -4, "a": -3, "alpha": -3, "b": -2, "beta": -2, "pre": -1, "preview": -1, "rc": -1}
 

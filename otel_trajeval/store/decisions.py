@@ -57,6 +57,8 @@ class IssueRecord:
     """The first version that has the fix."""
     earlier_versions: tuple[str, ...] = ()
     """The versions that were seen before that one. It is the only order that git hashes have."""
+    released_ns: int | None = None
+    """When that version first ran, if it had by the time the issue was resolved."""
     regressed_by: tuple[int, ...] = ()
     """When the latest runs that made it regress were first stored. That keeps it regressed once they are deleted."""
     merged_into: str | None = None

@@ -138,6 +138,30 @@ def test_a_hash_that_first_ran_after_the_fix_is_later_than_it(tmp_path):
     assert [run.verdict.trajectory_id for run in only(tmp_path).regressions] == ["c"]
 
 
+@pytest.mark.parametrize("stored_first", [1, 2])
+def test_a_hash_is_ordered_by_when_it_ran_and_not_by_when_it_was_imported(tmp_path, stored_first):
+    runs = [
+        violating("cap", version="ffa9c1d", start_ns=LONG_AGO),
+        passed(version="8812345", start_ns=LONG_AGO + 2),
+        violating("cap", "before", version="9912345", start_ns=LONG_AGO + 1),
+        violating("cap", "still before", version="9912345", start_ns=LONG_AGO + 3),
+        violating("cap", "after", version="0b1c2d3", start_ns=LONG_AGO + 3),
+    ]
+    editor(make_store(tmp_path, *runs[:stored_first])).resolve(only(tmp_path).id, "8812345")
+
+    issue = only(make_store(tmp_path, *runs[stored_first:]))
+
+    assert [run.verdict.trajectory_id for run in issue.regressions] == ["after"]
+
+
+def test_a_version_that_lost_its_dot_is_refused(tmp_path):
+    issue_id = only(make_store(tmp_path, violating("cap", version="1.0"))).id
+
+    with pytest.raises(InputError, match=r"written like 1\.0"):
+        editor(tmp_path).resolve(issue_id, "11")
+    editor(tmp_path).resolve(issue_id, "11.0")
+
+
 def test_an_ignored_issue_stays_ignored_until_it_is_reopened(tmp_path):
     editor(make_store(tmp_path, detected())).ignore(only(tmp_path).id, "It polls a job.")
 

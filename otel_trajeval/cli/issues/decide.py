@@ -125,3 +125,5 @@ def _say_state(context: Context, path: Path, before: "Issues", issue_id: str) ->
     back = f", {len(issue.regressions):,} of them since the fix" if issue.regressions else ""
     runs = counted(len(issue.runs), "run")
     console().print(f"{issue.id} is {issue.state}, with {runs}{back}: {one_line(issue.title, 200)}", soft_wrap=True)
+    if issue.state == "resolved" and issue.record.resolved_version and issue.record.released_ns is None:
+        console().print(f"No run had version {one_line(issue.record.resolved_version, 200)} when it was resolved.")
