@@ -17,7 +17,7 @@ def purge(
         list[Path] | None, Argument(metavar="STORE", help="The stores.  [default: the store setting]")
     ] = None,
     older_than: Annotated[
-        str | None, Option(metavar="TIME", help="Delete what is older than an age such as 7d, or a date.")
+        str | None, Option(metavar="TIME", help="Delete what was stored before an age such as 7d, or a date.")
     ] = None,
     trace: Annotated[
         list[str] | None, Option(metavar="ID", help="Delete the trace or run with this id. May be repeated.")
@@ -27,7 +27,7 @@ def purge(
     assignments: options.Assignments = None,
 ) -> None:
     """Delete stored runs for good, by age or by trace."""
-    from otel_trajeval.issues.erasure import purge_store
+    from otel_trajeval.issues.erasure import purge_store, spellings
     from otel_trajeval.receiver import spool
     from otel_trajeval.reports.filters import parse_time
     from otel_trajeval.store import approvals as conversations
@@ -42,16 +42,17 @@ def purge(
     if settings.data_dir and not settings.data_dir.is_dir():
         raise InputError(f"{settings.data_dir}: no such folder. Check --data-dir.")
     before_ns = 0 if older_than is None else parse_time("--older-than", older_than)
-    # Trace ids are kept in lower case, and other ids as they came.
-    trace_ids = {
-        spelling for given in trace or () for spelling in (given, given.lower() if len(given) == 32 else given)
-    }
+    unmatched = set(trace or ())
     for store in stores:
-        deleted, problem = purge_store(store, settings, before_ns=before_ns, trace_ids=trace_ids)
+        deleted, found, problem = purge_store(store, settings, before_ns=before_ns, trace_ids=trace or ())
+        unmatched -= found
         console().print(f"{store}: deleted {counted(deleted, 'verdict')}, with their evidence and labels.")
         if problem:
             complain(f"{store}: issues and other verdicts could not be read, and may quote what was purged. {problem}")
+    if stores and unmatched:
+        complain(f"no stored run has the id {', '.join(sorted(unmatched))}. Check it, unless the run has expired.")
     if folder := settings.data_dir:
+        trace_ids = {run_id for name in trace or () for run_id, _ in spellings(name)}
         replies = cache.purge(folder, before_ns=before_ns, trace_ids=trace_ids)
         records = conversations.purge(folder, before_ns=before_ns, trace_ids=trace_ids)
         spooled = spool.purge(folder, before_ns=before_ns, trace_ids=trace_ids)

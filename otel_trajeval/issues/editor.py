@@ -30,10 +30,10 @@ from otel_trajeval.store.decisions import (
     Decisions,
     DecisionWriter,
     IssueRecord,
-    Wording,
     deciding,
     read_decisions,
 )
+from otel_trajeval.store.wording import Wording
 from otel_trajeval.util.text import one_line
 
 MAX_TITLE = 200
@@ -159,7 +159,7 @@ class IssueEditor:
     def rename(self, issue_id: str, title: str) -> None:
         title = _checked("title", title, MAX_TITLE)
         with self._changing(self.issues.get(issue_id)) as (writer, record):
-            writer.save(replace(record, wording=replace(record.wording, title=title)))
+            writer.save(replace(record, wording=replace(record.wording, title=title, is_persons_title=True)))
 
     def propose(self, issue_id: str, proposal: str) -> None:
         """Keep the rule that was proposed for an issue, so that accepting it needs no model."""
@@ -207,6 +207,8 @@ class IssueEditor:
                 _current(self.issues.get(to).record, writer) if isinstance(to, str) else _record_for(to, run, writer)
             )
             assert target
+            if isinstance(to, NewIssue) and target.id not in writer.records:
+                target = replace(target, wording=replace(target.wording, is_persons_title=True))
             now = Decisions(writer.records, {each: writer.placements(each) for each in run.revision_keys})
             causes, is_ungrouped = causes_of(run, now)
             held = [now.follow(cause.id) for cause in causes]

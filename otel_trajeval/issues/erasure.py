@@ -1,94 +1,94 @@
 """Purges runs together with the text copied from them into issues and into other verdicts' accepted lists."""
 
-import re
 import sqlite3
-from collections.abc import Callable, Iterable
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from otel_trajeval.errors import InputError
 from otel_trajeval.issues.accepted import lines_in
+from otel_trajeval.issues.issue import own_causes
 from otel_trajeval.model import Verdict, parse
 from otel_trajeval.settings import Settings
-from otel_trajeval.store.decisions import Wording
+from otel_trajeval.store.decisions import Decisions, records_in
+from otel_trajeval.store.labels import parse_run
 from otel_trajeval.store.sqlite import erasing
 from otel_trajeval.store.verdicts import (
     FORMAT,
-    EvidenceReader,
     cipher_of,
-    delete_verdicts,
     existing_file,
+    expired,
+    mask_quotes,
+    rewrite,
     verdicts_named,
 )
+from otel_trajeval.store.wording import PURGED
 from otel_trajeval.util.crypto import Cipher
-from otel_trajeval.util.json import dumps
-
-PURGED = "[purged]"
-_WORD = re.compile(r"[^\W_]+")
-_JSON_ESCAPE = re.compile(r"\\.")
-_T = TypeVar("_T")
 
 
 class Purged(NamedTuple):
     verdicts: int
-    problem: str = ""
+    found: set[str]
+    """The ids that named a run."""
+    problem: str
     """Why the copies could not be erased. The runs are deleted all the same, which needs no key."""
 
 
+def spellings(name: str) -> set[tuple[str, str | None]]:
+    """Return the ids, each with any fingerprint, that a name may mean. Only trace ids are kept in lower case."""
+    keys = {(name, None), parse_run(name)}
+    return keys | {(run_id.lower(), content) for run_id, content in keys if len(run_id) == 32}
+
+
 def purge_store(store: Path, settings: Settings, *, before_ns: int = 0, trace_ids: Iterable[str] = ()) -> Purged:
-    """Delete the verdicts stored before a time or on given traces, and in the same transaction erase the copies."""
-    cipher = cipher_of(settings)
+    """Delete the verdicts stored before a time or on given runs, and in the same transaction erase the copies.
+
+    An issue whose last run is purged by id loses all its wording. Age leaves enough of it for the issue to regress.
+    """
+    cipher, problem = cipher_of(settings), ""
     with erasing(existing_file(store), FORMAT) as database:
-        rows, deleted = verdicts_named(database, trace_ids), None
+        found = {name: [row for key in spellings(name) for row in verdicts_named(database, *key)] for name in trace_ids}
+        named = {row for rows in found.values() for row in rows}
+        is_old = f"(stored_ns < {before_ns} OR {expired(database)})"
+        notes, had_runs = _notes(database), _placed_in(database)
         try:
-            quoted = _quoted_only_from(rows, database, cipher)
-            notes = _notes(database)
-            deleted = delete_verdicts(database, before_ns, rows)
-            if quoted:
-                _rewrite(database, cipher, "issues", "wording", Wording, lambda wording: _without(quoted, wording))
+            mask_quotes(database, cipher, is_old, named)
+        except (InputError, ValueError) as error:
+            problem = str(error)
+        database.executemany("DELETE FROM verdicts WHERE id = ?", [(row,) for row in named])
+        emptied = had_runs - _placed_in(database)
+        aged = database.execute(f"DELETE FROM verdicts WHERE {is_old}").rowcount
+        with suppress(InputError, ValueError):  # What cannot be read is erased.
+            emptied -= _held_by_rules(emptied, database, cipher)
+        database.executemany("UPDATE issues SET wording = NULL WHERE id = ?", [(each,) for each in emptied])
+        try:
             if notes != _notes(database):
                 _erase_withdrawn_reasons(database, settings)
         except (InputError, ValueError) as error:
-            deleted = delete_verdicts(database, before_ns, rows) if deleted is None else deleted
-            return Purged(deleted, str(error) if deleted else "")
-        return Purged(deleted)
+            problem = str(error)
+    return Purged(len(named) + aged, {name for name in found if found[name]}, problem)
+
+
+def _placed_in(database: sqlite3.Connection) -> set[str]:
+    return {issue_id for (issue_id,) in database.execute("SELECT DISTINCT issue FROM placements")}
+
+
+def _held_by_rules(issue_ids: Collection[str], database: sqlite3.Connection, cipher: Cipher) -> set[str]:
+    """Return those of the issues that have a run through a rule or a detector, which needs no placement."""
+    decisions = Decisions({record.id: record for record in records_in(database, cipher)})
+    ruled = {decisions.follow(record.id) for record in decisions.records.values() if record.rule} & {*issue_ids}
+    left = set(ruled)
+    for (sealed,) in database.execute("SELECT verdict FROM verdicts") if ruled else ():
+        left -= {decisions.follow(cause.id) for cause in own_causes(parse(Verdict, cipher.open(sealed)))[0]}
+    return ruled - left
 
 
 def _notes(database: sqlite3.Connection) -> object:
     """Return a value that changes when a label is deleted, or the wording of an issue that a person decided on."""
     queries = ("SELECT count(*) FROM labels", "SELECT wording FROM issues WHERE decided_ns")
     return [database.execute(query).fetchall() for query in queries]
-
-
-def _quoted_only_from(rows: set[int], database: sqlite3.Connection, cipher: Cipher) -> set[str]:
-    """Return the words of the issues that these verdicts or their runs have, and no others do."""
-    evidence = EvidenceReader(database, cipher)
-
-    def words_of(row: int) -> set[str]:
-        [sealed] = database.execute("SELECT verdict FROM verdicts WHERE id = ?", (row,)).fetchone()
-        return _words(dumps([replace(parse(Verdict, cipher.open(sealed)), accepted=()), evidence.trajectory(row)]))
-
-    wordings = database.execute("SELECT wording FROM issues WHERE wording IS NOT NULL").fetchall() if rows else []
-    written = {word for (sealed,) in wordings for word in _words(cipher.open(sealed).decode())}
-    quoted = {word for row in rows for word in words_of(row) & written} if written else set()
-    for (row,) in database.execute("SELECT id FROM verdicts").fetchall():
-        if quoted and row not in rows:
-            quoted -= words_of(row)
-    return quoted
-
-
-def _words(json: str) -> set[str]:
-    return set(_WORD.findall(_JSON_ESCAPE.sub(" ", json).lower()))
-
-
-def _without(quoted: set[str], wording: Wording) -> Wording:
-    def masked(text: str) -> str:
-        return _WORD.sub(lambda word: PURGED if word[0].lower() in quoted else word[0], text)
-
-    proposal = wording.proposal if masked(wording.proposal) == wording.proposal else ""
-    titles = tuple(map(masked, wording.merged_titles))
-    return Wording(masked(wording.title), masked(wording.fix), masked(wording.reason), titles, proposal)
 
 
 def _erase_withdrawn_reasons(database: sqlite3.Connection, settings: Settings) -> None:
@@ -98,16 +98,4 @@ def _erase_withdrawn_reasons(database: sqlite3.Connection, settings: Settings) -
     def erased(verdict: Verdict) -> Verdict:
         return replace(verdict, accepted=tuple(line if line in standing else PURGED for line in verdict.accepted))
 
-    _rewrite(database, cipher_of(settings), "verdicts", "verdict", Verdict, erased)
-
-
-def _rewrite(
-    database: sqlite3.Connection, cipher: Cipher, table: str, column: str, kind: type[_T], change: Callable[[_T], _T]
-) -> None:
-    """Change each value of a sealed column. One that was not encrypted stays so."""
-    for (row,) in database.execute(f"SELECT rowid FROM {table} WHERE {column} IS NOT NULL").fetchall():
-        [sealed] = database.execute(f"SELECT {column} FROM {table} WHERE rowid = ?", (row,)).fetchone()
-        value = parse(kind, data := cipher.open(sealed))
-        if (changed := change(value)) != value:
-            sealed = (Cipher(None) if sealed.endswith(data) else cipher).seal(dumps(changed).encode())
-            database.execute(f"UPDATE {table} SET {column} = ? WHERE rowid = ?", (sealed, row))
+    rewrite(database, cipher_of(settings), "verdicts", "verdict", Verdict, erased)

@@ -18,24 +18,12 @@ from otel_trajeval.settings import Settings
 from otel_trajeval.store.queries import RunKey, stores_among
 from otel_trajeval.store.sqlite import transaction
 from otel_trajeval.store.verdicts import check_key, cipher_of, is_version_1, opened
+from otel_trajeval.store.wording import Wording
 from otel_trajeval.util.crypto import Cipher
 from otel_trajeval.util.json import dumps
 
 MOVED_IN, MOVED_OUT = "in", "out"
 """Why a run is in an issue or not, when a person moved it. For a model's grouping it is the finding's digest."""
-
-
-@dataclass(frozen=True, slots=True)
-class Wording:
-    """An issue's free text. It may quote a run, so it is sealed apart, where `purge` can erase it without a key."""
-
-    title: str = ""
-    fix: str = ""
-    reason: str = ""
-    """Why the issue is ignored."""
-    merged_titles: tuple[str, ...] = ()
-    proposal: str = ""
-    """The rule that was last proposed for it, as YAML."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +52,7 @@ class IssueRecord:
     merged_into: str | None = None
     decided_ns: int = 0
     """When a person last changed it, or 0 if none has."""
-    wording: Wording = Wording()
+    wording: Wording = field(default_factory=Wording)
 
 
 @dataclass(frozen=True, slots=True)

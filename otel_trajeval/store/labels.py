@@ -163,6 +163,12 @@ def to_cells(trajectory_id: str, run: str | None, label: Label | None) -> list[s
     return [name, "fail" if label.failed else "pass", steps, label.category or "", label.note]
 
 
+def parse_run(name: str) -> RunKey:
+    """Parse a run's id, with the `@` and fingerprint that exports may add."""
+    match = _WITH_FINGERPRINT.fullmatch(name)
+    return (match[1], match[2]) if match else (name, None)
+
+
 def parse_steps(text: str) -> tuple[int, ...]:
     """Parse step numbers such as `7 9`. Raises ValueError."""
     if re.fullmatch(r"\d{1,3},\d{3}", text):
@@ -215,8 +221,7 @@ def _label(row: Mapping[str, str]) -> Label | None:
         raise ValueError("the run is blank. Give its id.")
     if _ROUNDED.fullmatch(name):
         raise ValueError(f"a spreadsheet has rounded the run's id to {name}. Format the column as text and retype it.")
-    match = _WITH_FINGERPRINT.fullmatch(name)
-    trajectory_id, run = match.groups() if match else (name, None)
+    trajectory_id, run = parse_run(name)
     return Label(trajectory_id, failed, parse_steps(steps), parse_category(category), note, run)
 
 

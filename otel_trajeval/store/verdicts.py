@@ -8,12 +8,12 @@ import logging
 import sqlite3
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import zstandard
 
@@ -31,6 +31,7 @@ from otel_trajeval.store.sqlite import (
     reading,
     transaction,
 )
+from otel_trajeval.store.wording import Wording, quotes_in
 from otel_trajeval.util.crypto import Cipher
 from otel_trajeval.util.json import dumps
 from otel_trajeval.util.text import well_formed
@@ -220,6 +221,10 @@ SWEEP_SECONDS = 600.0
 FIRST_STORED = "coalesce(first_stored_ns, stored_ns)"
 _SAME_RUN = "trajectory_id = ? AND run = ?"
 _SAME_VERDICT = f"{_SAME_RUN} AND evaluation = ?"
+_PLACED = "EXISTS (SELECT 1 FROM placements WHERE trajectory_id = verdicts.trajectory_id AND run = verdicts.run)"
+_COMPARED_BY_AGE = 1000
+"""Writers wait meanwhile, so a name that is in none of so many remaining runs counts as being in none."""
+_T = TypeVar("_T")
 
 
 class _StoredVerdict(NamedTuple):
@@ -246,7 +251,7 @@ class Store:
             with self._database as database:
                 check_key(database, self._cipher)
                 _set_retention(database, settings)
-                _expire(database)
+                _expire(database, self._cipher)
         except (InputError, sqlite3.Error) as error:
             self._database.close()
             raise ConfigError(f"{settings.store}: {error}") from None
@@ -374,36 +379,57 @@ class Store:
         while not self._closed.wait(SWEEP_SECONDS):
             try:
                 with self._database as database:
-                    _expire(database)
+                    _expire(database, self._cipher)
             except sqlite3.Error as error:
                 if not self._closed.is_set():
                     logger.warning("expired verdicts could not be deleted, and will be tried again: %s", error)
 
 
-def verdicts_named(database: sqlite3.Connection, trace_ids: Iterable[str]) -> set[int]:
-    """Return the rows of the verdicts on these traces. A run with no trace is named by its own id."""
+def verdicts_named(database: sqlite3.Connection, run_id: str, content: str | None = None) -> set[int]:
+    """Return the rows of the verdicts on a trace or a run. `content` tells apart chat logs that share an id."""
     query = (
         "SELECT id FROM verdicts WHERE trajectory_id = :id"
+        " AND (run = coalesce(:run, run) OR EXISTS (SELECT 1 FROM traces WHERE verdict_id = id))"
         " OR trajectory_id IN (SELECT trajectory_id FROM traces JOIN verdicts ON id = verdict_id WHERE trace_id = :id)"
     )
-    return {row for trace_id in trace_ids for (row,) in database.execute(query, {"id": trace_id})}
+    return {row for (row,) in database.execute(query, {"id": run_id, "run": content})}
 
 
-def delete_verdicts(database: sqlite3.Connection, before_ns: int, rows: Iterable[int]) -> int:
-    """Delete these verdicts and those stored before a time, with their evidence and labels. Returns how many.
+def mask_quotes(database: sqlite3.Connection, cipher: Cipher, is_old: str, named: Collection[int] = ()) -> None:
+    """Mask what issues quote from the verdicts that are about to be deleted. Raises InputError or ValueError.
 
-    An issue that loses its last run to `rows` loses its wording too, which may quote that run. Age alone leaves the
-    wording of an issue that a person decided on, so that it can regress.
+    Of those that meet the SQL condition `is_old`, only the placed are read, since a model wrote the issues from them.
     """
-    had_runs = database.execute("SELECT DISTINCT issue FROM placements").fetchall()
-    named = database.executemany("DELETE FROM verdicts WHERE id = ?", [(row,) for row in rows])
-    database.executemany(
-        "UPDATE issues SET wording = NULL WHERE id = ?"
-        " AND NOT EXISTS (SELECT 1 FROM placements WHERE issue = issues.id)",
-        had_runs,
-    )
-    old = database.execute(f"DELETE FROM verdicts WHERE stored_ns < ? OR {expired(database)}", (before_ns,))
-    return named.rowcount + old.rowcount
+    evidence = EvidenceReader(database, cipher)
+
+    def text_of(row: int) -> str:
+        [sealed] = database.execute("SELECT verdict FROM verdicts WHERE id = ?", (row,)).fetchone()
+        return dumps([replace(parse(Verdict, cipher.open(sealed)), accepted=()), evidence.trajectory(row)])
+
+    sealed = database.execute("SELECT wording FROM issues WHERE wording IS NOT NULL").fetchall()
+    aged = _rows_where(database, f"{is_old} AND {_PLACED}")
+    if sealed and (named or aged):
+        wordings = [parse(Wording, cipher.open(each)) for (each,) in sealed]
+        staying = f"NOT {is_old} ORDER BY {_PLACED} DESC, id DESC LIMIT {-1 if named else _COMPARED_BY_AGE}"
+        kept = (row for row in _rows_where(database, staying) if row not in named)
+        quotes = quotes_in(wordings, named=map(text_of, named), aged=map(text_of, aged), kept=map(text_of, kept))
+        rewrite(database, cipher, "issues", "wording", Wording, quotes.masked)
+
+
+def rewrite(
+    database: sqlite3.Connection, cipher: Cipher, table: str, column: str, kind: type[_T], change: Callable[[_T], _T]
+) -> None:
+    """Change each value of a sealed column. One that was not encrypted stays so."""
+    for (row,) in database.execute(f"SELECT rowid FROM {table} WHERE {column} IS NOT NULL").fetchall():
+        [sealed] = database.execute(f"SELECT {column} FROM {table} WHERE rowid = ?", (row,)).fetchone()
+        value = parse(kind, data := cipher.open(sealed))
+        if (changed := change(value)) != value:
+            sealed = (Cipher(None) if sealed.endswith(data) else cipher).seal(dumps(changed).encode())
+            database.execute(f"UPDATE {table} SET {column} = ? WHERE rowid = ?", (sealed, row))
+
+
+def _rows_where(database: sqlite3.Connection, condition: str) -> list[int]:
+    return [row for (row,) in database.execute(f"SELECT id FROM verdicts WHERE {condition}")]
 
 
 def _completes(trajectory: Trajectory, earlier: Verdict) -> bool:
@@ -423,6 +449,13 @@ def _set_retention(database: sqlite3.Connection, settings: Settings) -> None:
     database.execute(f"INSERT OR {conflict} INTO properties VALUES ('retention_days', ?)", (settings.retention_days,))
 
 
-def _expire(database: sqlite3.Connection) -> None:
-    if database.execute(f"DELETE FROM verdicts WHERE {expired(database)}").rowcount:
+def _expire(database: sqlite3.Connection, cipher: Cipher) -> None:
+    with transaction(database):
+        is_old = expired(database)
+        try:
+            mask_quotes(database, cipher, is_old)
+        except (InputError, ValueError) as error:
+            logger.warning("issues may still quote runs that have expired: %s", error)
+        deleted = database.execute(f"DELETE FROM verdicts WHERE {is_old}").rowcount
+    if deleted:
         database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
