@@ -39,7 +39,7 @@ def label(
     assignments: options.Assignments = None,
 ) -> None:
     """Label the runs marked for review, here or in a spreadsheet."""
-    from otel_trajeval.reports import export_labels, import_labels, stored_labels
+    from otel_trajeval.reports import Filter, export_labels, import_labels, stored_labels
 
     settings = options.settings_from(context.params)
     wanted = options.filter_from(context.params)
@@ -49,7 +49,13 @@ def label(
     if lines := next((run.entry.source for run in runs if run.entry.row is None), None):
         raise InputError(f"{lines}: labels are kept in a store. Make one with `trajeval diagnose --store DIR`.")
     if import_from:
-        console().print(f"Imported {counted(import_labels(import_from, runs, settings), 'label')}.")
+        every_run = runs if wanted == Filter() else options.load_verdicts(stores, Filter(), settings, problems)
+        rows = import_labels(import_from, runs, stored_labels(runs, stores, settings), settings, every_run=every_run)
+        console().print(f"Imported {counted(rows.saved, 'label')}.")
+        if rows.outdated:
+            console().print(f"Kept {counted(rows.outdated, 'label')} given since the export, for unedited rows.")
+        if rows.filtered:
+            console().print(f"Skipped {counted(rows.filtered, 'row')} that the filter leaves out.")
     labels = stored_labels(runs, stores, settings)
     listed = [run for run in runs if every or run.verdict.review_reasons or run.entry.key in labels]
     if export:

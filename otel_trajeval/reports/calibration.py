@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from otel_trajeval.errors import InputError
 from otel_trajeval.model import Trajectory, Verdict
@@ -22,6 +23,7 @@ from otel_trajeval.store import (
     to_csv,
     with_trajectories,
 )
+from otel_trajeval.store.labels import EXPORTED_AS, read_tagged_labels, tag_of
 from otel_trajeval.store.selection import WeightedVerdict
 from otel_trajeval.util.text import counted, one_line
 
@@ -157,26 +159,55 @@ def labels_for(runs: Sequence[WeightedVerdict], path: Path, settings: Settings) 
 
 def export_labels(runs: Sequence[WeightedVerdict], labels: Mapping[RunKey, Label], settings: Settings) -> str:
     """Write the runs as CSV, with their labels so far and enough context to label them."""
-    rows = [[*COLUMNS, *_CONTEXT]]
+    rows = [[*COLUMNS, *_CONTEXT, EXPORTED_AS]]
     for entry, trajectory in with_trajectories([run.entry for run in runs], settings):
-        verdict = entry.verdict
+        verdict, label = entry.verdict, labels.get(entry.key)
         context = (
             trajectory.task if trajectory else "",
             verdict.outcome,
             verdict.reason,
             " ".join(verdict.review_reasons),
         )
-        rows.append([*to_cells(*entry.key, labels.get(entry.key)), *(one_line(text, 500) for text in context)])
+        rows.append([*to_cells(*entry.key, label), *(one_line(text, 500) for text in context), tag_of(label)])
     return to_csv(rows)
 
 
-def import_labels(path: Path, runs: Sequence[WeightedVerdict], settings: Settings) -> int:
-    """Save a file's labels and return how many. Raises InputError, and saves none, unless each fits one run."""
-    index = RunIndex(runs)
-    entries = {}
-    for label in labels_for(runs, path, settings):
-        entry = _only_run(path, label, index.find(label))
-        entries[entry.key] = entry, replace(label, run=entry.key[1])
+class Imported(NamedTuple):
+    saved: int
+    outdated: int
+    """Rows that were left as exported, while the run's label has changed since."""
+    filtered: int
+
+
+def import_labels(
+    path: Path,
+    runs: Sequence[WeightedVerdict],
+    labels: Mapping[RunKey, Label],
+    settings: Settings,
+    *,
+    every_run: Sequence[WeightedVerdict] = (),
+) -> Imported:
+    """Save a file's labels, given the runs' present `labels`. A row for one of `every_run` alone is skipped.
+
+    Raises InputError, and saves none, unless each fits one run and replaces only a label that its author saw.
+    """
+    index, unfiltered = RunIndex(runs), RunIndex(every_run)
+    entries, outdated, filtered = {}, 0, 0
+    for given, tag in read_tagged_labels(path, settings).items():
+        if not (matches := index.find(given)) and unfiltered.find(given):
+            filtered += 1
+            continue
+        entry = _only_run(path, given, matches)
+        label, held = on_revision(given, matches[0], settings), labels.get(entry.key)
+        if not (tag and held) or tag_of(held) in (tag, tag_of(label)):
+            entries[entry.key] = entry, replace(label, run=entry.key[1])
+        elif tag == tag_of(given):
+            outdated += 1
+        else:
+            raise InputError(
+                f"{path}: run {label.trajectory_id} has been labelled since this file was exported, so nothing was "
+                f"imported. Export again to read that label, or clear the row's {EXPORTED_AS} cell to replace it."
+            )
     by_store = defaultdict(list)
     for entry, trajectory in with_trajectories([entry for entry, _ in entries.values()], settings):
         label = entries[entry.key][1]
@@ -186,9 +217,9 @@ def import_labels(path: Path, runs: Sequence[WeightedVerdict], settings: Setting
         except ValueError as error:
             raise InputError(f"{path}: run {label.trajectory_id}: {error}") from None
         by_store[entry.source].append(label)
-    for store, labels in by_store.items():
-        save_labels(store, labels, settings)
-    return len(entries)
+    for store, its_labels in by_store.items():
+        save_labels(store, its_labels, settings)
+    return Imported(len(entries), outdated, filtered)
 
 
 def checked_steps(step_ids: tuple[int, ...], trajectory: Trajectory) -> tuple[int, ...]:

@@ -94,7 +94,9 @@ class ConversationLog:
         present = set(map(dumps, (*trajectory.records, *own)))
         earlier = (record for record in others if end is None or (record.time_ns or 0) <= end)
         joined = [record for record in earlier if dumps(record) not in present]
-        return replace(trajectory, records=(*joined, *trajectory.records)) if joined else trajectory
+        # A use has its approval's time, and must follow it even where the run holds that approval itself.
+        records = sorted((*joined, *trajectory.records), key=lambda record: record.name == APPROVAL_USE)
+        return replace(trajectory, records=tuple(records)) if joined else trajectory
 
     def last_entry(self) -> int:
         """Return the number of the newest entry. Entries are numbered in the order in which they are committed."""

@@ -17,7 +17,7 @@ from otel_trajeval.settings import Settings
 from otel_trajeval.store.queries import RunKey, by_run, stored_entries, with_trajectories
 from otel_trajeval.store.sqlite import transaction
 from otel_trajeval.store.verdicts import cipher_of, expired, is_store, opened
-from otel_trajeval.util.json import dumps
+from otel_trajeval.util.json import dumps, fingerprint
 from otel_trajeval.util.text import decode, one_line, printable
 
 MAX_BYTES = 64 * 1024 * 1024
@@ -80,6 +80,8 @@ def _unescape_formula(cell: str) -> str:
 
 
 COLUMNS = ("run", "label", "steps", "category", "note")
+EXPORTED_AS = "exported_as"
+"""The column that says what a row's label was when it was exported."""
 _ALIASES = {"id": "run", "trajectory_id": "run", "trace_id": "run", "step": "steps", "notes": "note"}
 _FAILED = {"fail": True, "failed": True, "pass": False, "passed": False}
 _WITH_FINGERPRINT = re.compile(r"(.*)@([0-9a-f]{16})", re.DOTALL)
@@ -103,6 +105,11 @@ class Label:
 
 def read_labels(path: Path, settings: Settings) -> list[Label]:
     """The labels in a store or a CSV file. A row whose label is blank is skipped."""
+    return list(read_tagged_labels(path, settings))
+
+
+def read_tagged_labels(path: Path, settings: Settings) -> dict[Label, str]:
+    """The labels in a store or a CSV file, each with its row's `EXPORTED_AS` cell, or "" if it has none."""
     if not (is_store(path) or path.is_dir()):
         return _read_csv(path)
     cipher = cipher_of(settings)
@@ -111,7 +118,7 @@ def read_labels(path: Path, settings: Settings) -> list[Label]:
             "SELECT label FROM labels WHERE EXISTS (SELECT 1 FROM verdicts WHERE verdicts.run = labels.run"
             f" AND verdicts.trajectory_id = labels.trajectory_id AND NOT {expired(database)}) ORDER BY rowid"
         )
-        return [parse(Label, cipher.open(sealed)) for (sealed,) in rows]
+        return {parse(Label, cipher.open(sealed)): "" for (sealed,) in rows}
 
 
 def labelled_runs(stores: Iterable[Path], settings: Settings) -> Iterable[tuple[Trajectory, Label]]:
@@ -163,6 +170,12 @@ def to_cells(trajectory_id: str, run: str | None, label: Label | None) -> list[s
     return [name, "fail" if label.failed else "pass", steps, label.category or "", label.note]
 
 
+def tag_of(label: Label | None) -> str:
+    """Name what a label says, in a way that survives a spreadsheet."""
+    cells = [" ".join(printable(cell).split()) for cell in to_cells("", None, label)]
+    return f"label-{fingerprint(cells)[:8]}"
+
+
 def parse_run(name: str) -> RunKey:
     """Parse a run's id, with the `@` and fingerprint that exports may add."""
     match = _WITH_FINGERPRINT.fullmatch(name)
@@ -189,7 +202,7 @@ def parse_category(text: str) -> Category | None:
     return None
 
 
-def _read_csv(path: Path) -> list[Label]:
+def _read_csv(path: Path) -> dict[Label, str]:
     rows = read_table(path, lambda cells: {"run", "label"} <= set(_columns(cells)))
     header_line, header = next(rows, (0, []))
     columns = _columns(header)
@@ -198,14 +211,18 @@ def _read_csv(path: Path) -> list[Label]:
     if repeated := [name for name in COLUMNS if columns.count(name) > 1]:
         raise InputError(f"{path}:{header_line}: two columns give the {repeated[0]}. Remove or rename one.")
     labels: dict[tuple[str, str | None], Label] = {}
+    tags: dict[Label, str] = {}
     for line, cells in rows:
+        row = dict(zip(columns, cells, strict=False))
         try:
-            label = None if cells == header else _label(dict(zip(columns, cells, strict=False)))
+            label = None if cells == header else _label(row)
             if label and labels.setdefault((label.trajectory_id, label.run), label) != label:
                 raise ValueError(f"run {label.trajectory_id} has a different label further up. Keep one.")
         except ValueError as error:
             raise InputError(f"{path}:{line}: {error}") from None
-    return list(labels.values())
+        if label:
+            tags[label] = row.get(EXPORTED_AS, "")
+    return tags
 
 
 def _label(row: Mapping[str, str]) -> Label | None:

@@ -1,8 +1,10 @@
 from dataclasses import replace
 
 from otel_trajeval.reports.calibration import calibrate
-from otel_trajeval.store import Label
-from tests.support.verdicts import MODEL, as_runs, failed, passed, sampled, unevaluated
+from otel_trajeval.settings import Settings
+from otel_trajeval.store import Label, read_labels, save_labels
+from tests.support.command import trajeval
+from tests.support.verdicts import MODEL, as_runs, failed, make_store, passed, sampled, unevaluated
 
 
 def test_a_judge_is_measured_on_outcomes_steps_and_categories():
@@ -43,3 +45,29 @@ def test_a_label_never_goes_to_another_run_with_the_same_id():
     result = calibrate(runs, [Label("chat", True), Label("chat", True, run=second.fingerprints["run"])])
 
     assert (result.both_fail, result.runs, result.unmatched) == (1, 1, 1)
+
+
+def test_an_older_export_never_silently_replaces_a_newer_label(tmp_path):
+    a, b = failed("a"), failed("b")
+    store, sheet = make_store(tmp_path / "store", a, b), tmp_path / "labels.csv"
+    save_labels(store, [Label("a", False, note="=first\x1b\r\nlook ", run=a.fingerprints["run"])], Settings())
+    trajeval("label", store, "--all", "--export", sheet, check=True)
+    newer = Label("a", True, (7,), note="Checked.", run=a.fingerprints["run"])
+    save_labels(store, [newer], Settings())
+    text = sheet.read_text("utf-8").replace(f'{b.fingerprints["run"]}",""', f'{b.fingerprints["run"]}","pass"')
+
+    for _ in range(2):
+        sheet.write_text(text, "utf-8")
+        assert "Kept 1 label" in trajeval("label", store, "--import", sheet, check=True).stdout
+    sheet.write_text(text.replace("first", "second"), "utf-8")
+    assert "labelled since" in trajeval("label", store, "--import", sheet).stderr
+
+    assert read_labels(store, Settings()) == [newer, Label("b", False, run=b.fingerprints["run"])]
+
+
+def test_an_import_skips_the_rows_that_a_filter_leaves_out(tmp_path):
+    store = make_store(tmp_path / "store", failed("a", version="1"), failed("b", version="2"))
+    (sheet := tmp_path / "labels.csv").write_text("run,label\na,pass\nb,pass\n")
+
+    assert "Skipped 1 row" in trajeval("label", store, "--import", sheet, "--version=1", check=True).stdout
+    assert [label.trajectory_id for label in read_labels(store, Settings())] == ["a"]
