@@ -2,6 +2,7 @@
 
 import io
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -10,16 +11,19 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 from otel_trajeval.errors import InputError, TrajevalError
 from otel_trajeval.issues import Issue, IssueEditor, Issues, NewIssue
+from otel_trajeval.issues.alerts import Alerts
 from otel_trajeval.issues.cases import DEFAULT_FOLDER, case_files
 from otel_trajeval.issues.grouping import group_failures
 from otel_trajeval.issues.rules import accept_rule, propose_rule
 from otel_trajeval.model import Category, Trajectory, from_json
 from otel_trajeval.reports import as_label, checked_steps
 from otel_trajeval.settings import Settings
-from otel_trajeval.store import Label, WeightedVerdict, replace_label, stored_labels
+from otel_trajeval.store import Label, WeightedVerdict, is_store, replace_label, stored_labels
 from otel_trajeval.ui.live_store import LiveStore
 from otel_trajeval.ui.scope import describe_label
+from otel_trajeval.util.background import close_all
 from otel_trajeval.util.json import loads
+from otel_trajeval.util.log import RateLimitedLog
 from otel_trajeval.util.text import counted, one_line, well_formed
 
 T = TypeVar("T")
@@ -67,6 +71,11 @@ class Actions:
     def __init__(self, store: LiveStore, settings: Settings) -> None:
         self._store, self._settings = store, settings
         self._asking, self._accepting = threading.Lock(), threading.Lock()
+        self._alerts: Alerts | None = None
+
+    def close(self) -> None:
+        """Give the alerts that are waiting a last chance to be sent."""
+        close_all([self._alerts] if self._alerts else [], time.monotonic() + self._settings.shutdown_seconds)
 
     def perform(self, name: str, body: bytes) -> Any:
         """Answer a POST to `api/NAME`. Raises TrajevalError with a sentence for the person."""
@@ -120,7 +129,15 @@ class Actions:
 
     def _group(self) -> dict[str, str]:
         with self._alone_with_the_model():
+            # Not before the first grouping, since alerts write to the store, and a page may only be reading it.
+            if self._settings.alert_webhook and not self._alerts and is_store(self._store.path):
+                alerts = Alerts(self._settings, RateLimitedLog(__name__, prefix="trajeval: "))
+                alerts.check()
+                alerts.start()
+                self._alerts = alerts
             done = group_failures(self._store.path, self._settings)
+        if self._alerts:
+            self._alerts.add(done.run_ids)
         message = f"Grouped {counted(done.grouped, 'failure')}, and made {counted(len(done.created), 'issue')}."
         if done.left:
             causes = "".join(f" {problem.rstrip('.')}." for problem in dict.fromkeys(done.problems))

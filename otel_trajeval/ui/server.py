@@ -90,6 +90,7 @@ class PageServer:
         if self._thread.is_alive():
             self._loop.call_soon_threadsafe(self._closing.set)
             self._thread.join()
+            self._actions.close()
 
     def __enter__(self) -> Self:
         return self

@@ -15,6 +15,7 @@ from tests.support.model_server import ModelServer
 from tests.support.page_api import serving
 from tests.support.refund_issue import make_issue
 from tests.support.verdicts import bytes_in, failed, make_store, passed, unevaluated, violating
+from tests.support.webhook import WebhookServer
 
 
 @pytest.fixture
@@ -157,3 +158,14 @@ def test_grouping_needs_a_model_and_says_when_it_fails(page, tmp_path):
         assert "1 failure could not be grouped" in with_model.post("group").json()["error"]
         assert with_model.post("group").json() == {"message": "Grouped 1 failure, and made 1 issue."}
     assert page.get("run", key="unsure")["issues"][0]["title"] == "Amounts are invented"
+
+
+def test_grouping_tells_the_webhook_of_a_new_issue(tmp_path):
+    group = {"existing": "", "title": "Amounts are invented", "fix": "", "severity": "low", "failures": [1]}
+    with ModelServer({"issues": [group]}) as model, WebhookServer() as hook:
+        settings = {"judge": "openai:m", "judge_url": model.openai_url, "alert_webhook": hook.url}
+        with serving(make_store(tmp_path, failed()), **settings) as page:
+            assert page.post("group").ok
+
+    [text] = hook.texts
+    assert text.startswith("New issue") and "Amounts are invented" in text
