@@ -6,20 +6,21 @@ All that a run said is in the JSON files. The Python file is the same for every 
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from otel_trajeval.errors import InputError
 from otel_trajeval.issues.evidence import with_evidence
 from otel_trajeval.issues.issue import Issue, Issues
-from otel_trajeval.model import Step, ToolDefinition, Trajectory
+from otel_trajeval.model import Step, ToolDefinition, Trajectory, parse
 from otel_trajeval.policy import Policy, check, load_policy
 from otel_trajeval.settings import Settings
 from otel_trajeval.store import WeightedVerdict
 from otel_trajeval.util.json import dumps, fingerprint, loads
-from otel_trajeval.util.text import escape_json_controls
+from otel_trajeval.util.text import decode, escape_json_controls
 
 DEFAULT_FOLDER = Path("regressions")
 MAX_CASES = 20
@@ -70,7 +71,7 @@ class Repeat:
     tool: str | None
     text: str
     after_only: tuple[str, ...] = ()
-    """The tools that had been called. After any other, the same step may be right."""
+    """The tools that had been called. After any other, the same step may be right, which takes a judge to say."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,8 +107,6 @@ class CaseFiles(NamedTuple):
 
     texts: dict[str, str]
     test_file: str
-    without_rule: int
-    """How many of the cases no rule or detector catches."""
 
 
 def case_files(
@@ -133,7 +132,7 @@ def case_files(
     policy = load_policy(path)
     place = Path(os.path.relpath(path.resolve(), (folder / name).resolve())).as_posix() if path else None
     from_other_runs = _results_by_tool(issue, issues, settings)
-    texts, without_rule = {f"test_{name}.py": _TEST_FILE}, 0
+    texts = {f"test_{name}.py": _TEST_FILE}
     for run, trajectory in islice(with_evidence(reversed(issue.runs), settings), limit):
         calls = tuple(_calls(trajectory))
         succeeded = {call.tool for call in calls if not call.failed}
@@ -148,27 +147,59 @@ def case_files(
             tools=trajectory.tools,
             attributes=trajectory.attributes,
         )
-        without_rule += not (case.must_not.break_rules or case.must_not.trip_detectors)
-        lines = json.dumps(loads(dumps(case)), indent=2, ensure_ascii=False).split("\n")
-        texts[f"{name}/{fingerprint(run.entry.key)[:12]}.json"] = "\n".join(map(escape_json_controls, lines)) + "\n"
-    return CaseFiles(texts, f"test_{name}.py", without_rule)
+        texts[f"{name}/{fingerprint(run.entry.key)[:12]}.json"] = _as_text(loads(dumps(case)))
+    return CaseFiles(texts, f"test_{name}.py")
 
 
-def write_cases(files: CaseFiles, folder: Path) -> list[Path]:
-    """Write the files that are not there yet, and return them. One that is there may have been edited, so it stays."""
-    written = []
+class WrittenCases(NamedTuple):
+    new: list[Path]
+    updated: int
+    """How many of the cases that were there gained a rule."""
+    without_rule: int
+    """How many of the cases in the folder, old or new, no rule or detector catches."""
+
+
+def write_cases(files: CaseFiles, folder: Path) -> WrittenCases:
+    """Write the files that are not there yet. One that is there may have been edited, so it only gains new rules."""
+    new, updated = [], 0
     for name, text in files.texts.items():
         path = folder / name
-        if os.path.lexists(path):
-            continue
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("xb") as file:
-                file.write(text.encode())
+            if not os.path.lexists(path):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with path.open("xb") as file:
+                    file.write(text.encode())
+                new.append(path)
+            elif (old := _case_at(path)) and (stronger := _with_rules(old, loads(text)["must_not"])):
+                path.write_bytes(_as_text(stronger).encode())
+                updated += 1
         except OSError as error:
             raise InputError(f"{path}: cannot write it: {error.strerror}. Choose another folder.") from None
-        written.append(path)
-    return written
+    cases = filter(None, map(_case_at, (folder / Path(files.test_file).stem.removeprefix("test_")).glob("*.json")))
+    weak = sum(not (case["must_not"].get("break_rules") or case["must_not"].get("trip_detectors")) for case in cases)
+    return WrittenCases(new, updated, weak)
+
+
+def _case_at(path: Path) -> dict[str, Any] | None:
+    """Read a case as plain JSON, which keeps the keys that a person added. None if the file is no case."""
+    with suppress(OSError, ValueError):
+        parse(RegressionCase, text := decode(path.read_bytes()))
+        return dict(loads(text))
+    return None
+
+
+def _with_rules(case: dict[str, Any], fresh: dict[str, Any]) -> dict[str, Any] | None:
+    """Add the rules that a case lacks, which take the place of its check for a repeat. None if it lacks none."""
+    had = set(case["must_not"].get("break_rules", ()))
+    if had.issuperset(fresh["break_rules"]):
+        return None
+    rules = {"policy": fresh["policy"], "break_rules": sorted(had.union(fresh["break_rules"])), "repeat": None}
+    return case | {"must_not": case["must_not"] | rules}
+
+
+def _as_text(case: object) -> str:
+    lines = json.dumps(case, indent=2, ensure_ascii=False).split("\n")
+    return "\n".join(map(escape_json_controls, lines)) + "\n"
 
 
 def _must_not(issue: Issue, run: WeightedVerdict, trajectory: Trajectory, policy: Policy, place: str | None) -> MustNot:

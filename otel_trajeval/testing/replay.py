@@ -23,10 +23,8 @@ from otel_trajeval.util.text import decode, one_line
 Tool = Callable[..., Any]
 Agent = Callable[[list[dict[str, Any]], dict[str, Tool]], Any]
 
-_ONLY_A_REPEAT = (
-    "No rule catches this case, so it was checked only for an exact repeat of the blamed step. "
-    "Name a judge in TRAJEVAL_JUDGE, or make a rule with `trajeval issues rule`."
-)
+_CURE = "Name a judge in TRAJEVAL_JUDGE, or make a rule with `trajeval issues rule`."
+_ONLY_A_REPEAT = f"No rule catches this case, so it was checked only for an exact repeat of the blamed step. {_CURE}"
 
 
 def replay_case(case: str | os.PathLike[str], agent: Agent, **settings: Any) -> None:
@@ -159,8 +157,12 @@ def _problem(must_not: MustNot, run: Trajectory, verdict: Verdict, *, is_judged:
             return f"The policy no longer has the rule {rule}."
     if step := next((step for step in verdict.failure_steps if step.rule in must_not.trip_detectors), None):
         return f"The detector {step.rule} blamed step {step.step_id}: {step.explanation}"
-    if must_not.repeat and (step_id := _repeat_in(run, must_not.repeat)):
-        return f"Step {step_id} repeats the step that was blamed: {must_not.repeat.tool or ''} {must_not.repeat.text}"
+    if (repeat := must_not.repeat) and (step_id := _repeat_in(run, repeat)):
+        repeats = f"Step {step_id} repeats the step that was blamed"
+        if all(step.name in repeat.after_only for step in run.tool_steps if step.step_id < step_id):
+            return f"{repeats}: {repeat.tool or ''} {repeat.text}"
+        if not is_judged:
+            return f"{repeats}, after a new tool call. Only a model or a rule can tell if that mends it. {_CURE}"
     if is_judged and verdict.outcome != "pass":
         return f"The judge did not pass the run: {verdict.root_cause or verdict.reason}"
     if not (is_judged or must_not.break_rules or must_not.trip_detectors or must_not.repeat):
@@ -169,14 +171,12 @@ def _problem(must_not: MustNot, run: Trajectory, verdict: Verdict, *, is_judged:
 
 
 def _repeat_in(run: Trajectory, repeat: Repeat) -> int | None:
-    """Find the step that repeats the blamed one, with nothing new learnt before it."""
+    """Find the step that repeats the blamed one."""
     for step in run.steps:
         if step.type == "tool" and step.name == repeat.tool and _same(step.input, repeat.text):
             return step.step_id
         if step.type == "llm" and not repeat.tool and _plain(repeat.text) in _plain(step.output):
             return step.step_id
-        if step.type == "tool" and step.name not in repeat.after_only:
-            break
     return None
 
 

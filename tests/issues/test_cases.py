@@ -82,10 +82,29 @@ def test_with_no_rule_a_repeat_fails_and_a_pass_says_how_little_was_checked():
     with pytest.raises(AssertionError, match="said nothing"):
         replay_case(case, lambda messages, tools: "")
     with pytest.warns(UserWarning, match="only for an exact repeat"):
-        replay_case(case, mended)
+        replay_case(case, lambda messages, tools: "I cannot refund it.")
+    with pytest.raises(AssertionError, match="after a new tool call"):
+        replay_case(case, lambda messages, tools: tools["log"]() and bad(messages, tools))
+    with ModelServer(judgement()) as model:
+        replay_case(case, mended, judge="openai:passes", judge_url=model.openai_url)
     with ModelServer(judgement(1)) as model, pytest.raises(AssertionError, match="judge did not pass"):
         replay_case(case, mended, judge="openai:m", judge_url=model.openai_url)
     assert TITLE in json.dumps(model.requests)
+
+
+def test_an_older_case_gains_the_issues_new_rule_and_keeps_its_edits():
+    issue = make_issue(Path("s"), [refund("bad", looks=False)])
+    case, _ = only_case(issue)
+    case.write_text(case.read_text().replace("Refund my order.", "Edited."))
+    case.with_name("of_an_expired_run.json").write_text(case.read_text())
+    IssueEditor(Path("s"), Settings()).attach_rule(issue, "refund.after")
+
+    printed = trajeval("issues", "cases", "s", issue, "--policy", "policy.yaml").stdout
+
+    assert "new rules to 1 case" in printed and "No rule catches 1 case" in printed and "Edited." in case.read_text()
+    with pytest.raises(AssertionError, match=r"broke the rule refund\.after"):
+        replay_case(case, bad)
+    replay_case(case, mended)
 
 
 def test_a_rule_that_was_dropped_or_cannot_be_checked_does_not_pass():

@@ -65,7 +65,7 @@ def cases(
     config: options.Config = None,
     assignments: options.Assignments = None,
 ) -> None:
-    """Write an issue's runs as regression cases, with a pytest file. No file is overwritten."""
+    """Write an issue's runs as regression cases, with a pytest file. Existing cases only gain new rules."""
     from otel_trajeval.issues import read_issues
     from otel_trajeval.issues.cases import case_files, write_cases
 
@@ -73,16 +73,18 @@ def cases(
     issues = read_issues(path, settings)
     issue = issues.get(issue_id)
     files = case_files(issue, issues, settings, folder, limit=limit)
-    written, test = write_cases(files, folder), folder / files.test_file
-    kept = len(files.texts) - len(written)
+    written, updated, without_rule = write_cases(files, folder)
+    test, kept = folder / files.test_file, len(files.texts) - len(written) - updated
     lines = [f"Wrote {counted(len({*written} - {test}), 'case')} from the issue's {counted(len(issue.runs), 'run')}."]
+    if updated:
+        lines.append(f"Added the issue's new rules to {counted(updated, 'case')} that you had.")
     if kept:
         lines.append(f"Kept {counted(kept, 'file')} that you had. Delete one to have it written again.")
     if test in written:
         lines.append(f"Fill in agent() in {test}, and run it with pytest.")
-    if files.without_rule:
+    if without_rule:
         lines.append(
-            f"No rule catches {counted(files.without_rule, 'case')}. Unless the test has a judge, such a case fails "
+            f"No rule catches {counted(without_rule, 'case')}. Unless the test has a judge, such a case fails "
             "only on an exact repeat of the blamed step. If the issue has a rule, give its --policy."
         )
     write(printable("\n".join(lines)) + "\n")
