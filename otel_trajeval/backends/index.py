@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from otel_trajeval.errors import InputError
+from otel_trajeval.sources.approvals import LoneApprovals
 from otel_trajeval.store import Format, SharedDatabase, transaction
 from otel_trajeval.util.json import digest
 
@@ -57,6 +58,8 @@ class TraceIndex:
     """
 
     def __init__(self, path: Path) -> None:
+        self.approvals = LoneApprovals()
+        """These name people, so they stay in memory."""
         self.path = path
         self._database = SharedDatabase(path, FORMAT)
 

@@ -195,7 +195,8 @@ class TraceReader:
     def _runs_in(self, page: Page, group: list[str]) -> Iterator[PulledRun]:
         """Read traces together. The first was listed, and the others may be here only to complete a run."""
         traces = sorted((page.traces[trace_id] for trace_id in group), key=span_times)
-        found = list(runs_with_spans([span for spans in traces for span in spans], (), self._settings))
+        all_spans = [span for spans in traces for span in spans]
+        found = list(runs_with_spans(all_spans, (), self._settings, self._index.approvals))
         if not found and not self._waits(page, group[:1]):
             self._skipped["with no agent's steps"] += 1
         runs_of = Counter(trace_id for _, spans in found for trace_id in {span.trace_id for span in spans})

@@ -14,6 +14,7 @@ from otel_trajeval.ingest import Unread, loop_keys, may_be_lone_call, read_spans
 from otel_trajeval.ingest.values import list_of
 from otel_trajeval.model import LogRecord, Span, Trajectory
 from otel_trajeval.settings import ReadingSettings
+from otel_trajeval.sources.approvals import LoneApprovals, approves
 from otel_trajeval.sources.framing import CHILDREN, Telemetry
 
 _IN_MEMORY_BYTES = 8 << 20
@@ -36,6 +37,9 @@ class SpanBuffer:
         self._used: set[str] = set()
         self._rootless: set[str] = set()
         """The traces whose outermost span is a model call, which may be one turn of a chat loop."""
+        self._approving: set[str] = set()
+        self._with_agent: set[str] = set()
+        self._approvals = LoneApprovals()
 
     def add(self, telemetry: Telemetry) -> None:
         """Hold the records. A failure of the temporary file raises InputError, since any trace may be incomplete."""
@@ -57,6 +61,10 @@ class SpanBuffer:
             # This waits until now because a call's messages may be in log records of a later file.
             rootless = self._rootless.pop()
             self._link(rootless, loop_keys(*self._load([rootless])))
+        while self._approving:
+            # These come first, since another service's file may be read after that of the run which they approve.
+            if (approving := self._approving.pop()) not in self._with_agent:
+                self._approvals.add(self._load([approving])[0])
         if trace_id in self._places:
             self._read(self._related(trace_id))
         return self._found.pop(trace_id, [])
@@ -89,6 +97,10 @@ class SpanBuffer:
         keys: set[Hashable] = {*facts.call_keys, *filter(None, (facts.response_id, facts.previous_response_id))}
         if facts.conversation_id and self._settings.group_by == "conversation":
             keys.add(("conversation", facts.conversation_id))
+        if facts.is_agent:
+            self._with_agent.add(span.trace_id)
+        if approves(span):
+            self._approving.add(span.trace_id)
         if may_be_lone_call(span):
             self._rootless.add(span.trace_id)
         self._link(span.trace_id, keys)
@@ -115,17 +127,22 @@ class SpanBuffer:
         spans, logs = self._load(group)
         for trace_id in group:
             del self._places[trace_id]
-        for run, own in runs_with_spans(spans, logs, self._settings):
+        for run, own in runs_with_spans(spans, logs, self._settings, self._approvals):
             self._found[group[0] if group[0] in _traces_of(run) else run.trace_id or group[0]].append((run, own))
             self._used.update(group)
 
 
-def runs_with_spans(spans: Sequence[Span], logs: Sequence[LogRecord], settings: ReadingSettings) -> Iterator[Found]:
-    """Yield the runs in the spans, each with the spans of all its traces."""
+def runs_with_spans(
+    spans: Sequence[Span], logs: Sequence[LogRecord], settings: ReadingSettings, approvals: LoneApprovals | None = None
+) -> Iterator[Found]:
+    """Yield the runs in the spans, each with the spans of all its traces. `approvals` lasts from call to call."""
     by_trace: defaultdict[str | None, dict[str, Span]] = defaultdict(dict)
     for span in spans:
         by_trace[span.trace_id].setdefault(span.span_id, span)
-    for run in read_spans(spans, logs, settings):
+    runs, approvals = read_spans(spans, logs, settings), approvals or LoneApprovals()
+    for trace_id in by_trace.keys() - {trace_id for run in runs for trace_id in _traces_of(run)}:
+        approvals.add(list(by_trace[trace_id].values()))
+    for run in map(approvals.given_to, runs):
         own = tuple(span for trace_id in _traces_of(run) for span in by_trace[trace_id].values())
         is_whole = all(child in by_trace[span.trace_id] for span in own for child in _children(span))
         yield run if is_whole else with_unread(run, [Unread("the child runs that the export left out")]), own

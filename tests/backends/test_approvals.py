@@ -65,6 +65,17 @@ def test_no_way_of_leaving_out_the_turn_with_the_approval_blames_the_call(replay
     assert found == ["not_evaluated"] * 5
 
 
+def test_an_approval_in_a_trace_with_no_agent_counts_once(policy, tmp_path):
+    [_, approver], second = turns(is_approved=True)
+    request = [replace(approver, attributes={"gen_ai.conversation.id": "talk"})]
+    later = {"trace_id": f"{3:032x}"}
+    third = [replace(s, start_ns=s.start_ns + 10**11, end_ns=s.end_ns + 10**11, **later) for s in second]
+    (tmp_path / "turns.pb").write_bytes(encoded([*second, *third, *request]))
+    with ScriptedPhoenix(request, second, third) as phoenix:
+        for source in (phoenix.address, tmp_path / "turns.pb"):
+            assert [verdict["outcome"] for verdict in diagnosed(source, *policy)] == ["no_findings", "fail"]
+
+
 def test_a_conversation_that_begins_in_the_range_is_checked_though_no_turn_replays_another(policy):
     with ScriptedPhoenix(*turns(is_approved=False, replays=False)) as phoenix:
         assert [verdict["outcome"] for verdict in diagnosed(phoenix.address, *policy, "--since", "20m")][1] == "fail"
