@@ -6,6 +6,7 @@ A check runs on a thread of its own, since one that hangs could not be interrupt
 import importlib
 import importlib.util
 import os
+import queue
 import sys
 import sysconfig
 import threading
@@ -18,7 +19,6 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial, wraps
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
-from queue import SimpleQueue
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -195,7 +195,7 @@ class _CheckThread:
     """A thread that is used again, so that a check's per-thread connections are too."""
 
     def __init__(self) -> None:
-        self._tasks: SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = SimpleQueue()
+        self._tasks: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()
         self.thread = threading.Thread(target=self._work, name="trajeval-check", daemon=True)
         self.thread.start()
 

@@ -1,5 +1,6 @@
 """The background half of a processor, in one process: inbox → assembler → evaluation → outbox."""
 
+import queue
 import sys
 import threading
 import time
@@ -7,7 +8,6 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from math import inf
-from queue import Empty, SimpleQueue
 from typing import Any
 
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
@@ -52,7 +52,7 @@ class Engine:
         self._config = config
         self._log = new_log()
         self._pacer = Pacer()
-        self._requests: SimpleQueue[_Request | None] = SimpleQueue()
+        self._requests: queue.SimpleQueue[_Request | None] = queue.SimpleQueue()
         self._approvals = ApprovalCollector() if config.has_policy and not settings.receiver else None
         self._has_new_approval, self._next_approval_search = False, 0.0
         self._listener = self._hear  # `listen` keeps only a weak reference
@@ -192,7 +192,7 @@ class Engine:
     def _run(self) -> None:
         while self._is_running:
             request = None
-            with suppress(Empty):
+            with suppress(queue.Empty):
                 request = self._requests.get(timeout=TIGHT_TICK_SECONDS if self.inbox.is_tight else TICK_SECONDS)
             with self._log.catching("spans could not be assembled"):
                 self._tick(request[0] if request else None)

@@ -1,12 +1,12 @@
 """Batches, exports and retries spans on a thread of its own, so that a slow backend holds up nothing else."""
 
+import queue
 import threading
 import time
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from importlib import import_module
-from queue import Empty, SimpleQueue
 from typing import Protocol
 
 from opentelemetry.sdk.trace import ReadableSpan
@@ -192,7 +192,7 @@ class Outbox:
         self._log = log
         self._contents = "spans" if config.owns_spans else "verdicts"
         self._max_failed_bytes = config.settings.max_buffer_bytes * RETRY_SHARE
-        self._queue: SimpleQueue[Item | _Barrier] = SimpleQueue()
+        self._queue: queue.SimpleQueue[Item | _Barrier] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._batch = _ExportBatch()
         self._failed: deque[_ExportBatch] = deque()
@@ -239,7 +239,7 @@ class Outbox:
         was_idle = self._queue.empty() and not self._batch.items
         try:
             entry = self._queue.get(timeout=seconds_until(self._retry_at) if self._failed else None)
-        except Empty:
+        except queue.Empty:
             return None
         if was_idle and not self._pacer.is_behind:
             self._is_flushing.wait(LINGER_SECONDS)

@@ -1,5 +1,6 @@
 """Takes closed traces to verdicts, with one thread that prepares them and one for each judge call under way."""
 
+import queue
 import sqlite3
 import threading
 import time
@@ -7,7 +8,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from queue import SimpleQueue
 
 from opentelemetry.sdk.trace import ReadableSpan
 
@@ -36,7 +36,7 @@ TURN_SECONDS = 0.5
 NOT_EVALUATED = "a run could not be evaluated"
 
 Task = Callable[[], None]
-Tasks = SimpleQueue[Task | None]
+Tasks = queue.SimpleQueue[Task | None]
 
 
 class HeldTrace:
@@ -164,8 +164,8 @@ class ProcessorScheduler:
         self._log = log
         self._lock = threading.Lock()
         self._jobs: dict[HeldTrace, None] = {}  # a set, oldest first
-        self._to_prepare: Tasks = SimpleQueue()
-        self._to_judge: Tasks = SimpleQueue()
+        self._to_prepare: Tasks = queue.SimpleQueue()
+        self._to_judge: Tasks = queue.SimpleQueue()
         self._judges = config.settings.judge_concurrency if config.uses_model else 0
         self._preparing: list[threading.Thread] = []
         self._taking_turn = threading.Lock()

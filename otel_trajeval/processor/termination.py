@@ -65,7 +65,7 @@ def _watch() -> None:
     """Stand in for the default action, or wrap the application's handler."""
     if not _own_finishers():
         return
-    if threading.current_thread() is not threading.main_thread():
+    if not _is_main_thread():
         if not _handovers:
             with suppress(ImportError, AttributeError, OSError, RuntimeError):  # no ctypes, descriptor or thread
                 _Handover().begin()
@@ -79,6 +79,15 @@ def _watch() -> None:
             handler = MethodType(_pass_on, current)
             weakref.finalize(handler, _watch).atexit = False
             signal.signal(signal.SIGTERM, handler)
+
+
+def _is_main_thread() -> bool:
+    """Whether this thread may set a handler. Under gevent, `threading` takes a greenlet for another thread."""
+    try:
+        signal.signal(signal.SIGTERM, None)  # sets nothing, and checks the thread before the handler
+    except (TypeError, ValueError) as error:
+        return isinstance(error, TypeError) or threading.current_thread() is threading.main_thread()
+    return True
 
 
 def _step_aside() -> None:

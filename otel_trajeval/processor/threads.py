@@ -1,4 +1,8 @@
-"""What the processor's background threads share: a log, deadlines, and a way to let the application have the GIL."""
+"""What the processor's background threads share: a log, deadlines, and a way to let the application have the GIL.
+
+Look up whatever blocks when it is used, as in `queue.SimpleQueue()`. gevent may patch it after our import, and these
+threads are then greenlets, which would stop the whole application by waiting on the original.
+"""
 
 import threading
 import time

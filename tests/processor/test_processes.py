@@ -4,6 +4,7 @@ import os
 import select
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from textwrap import dedent
 
@@ -86,6 +87,31 @@ def test_a_multiprocessing_worker_loses_no_verdict_when_it_ends(backend):
     """
     assert script(backend, body).stderr == ""
     assert len(backend.verdicts) == 1
+
+
+@pytest.mark.skipif(not (find_spec("gevent") and hasattr(os, "fork")), reason="needs gevent and fork")
+@pytest.mark.parametrize("rules", ["allowed: [search]", "python: [checks.py:holds]"])
+def test_a_worker_that_gevent_patches_after_the_fork_is_not_blocked(backend, tmp_path, rules):
+    (tmp_path / "checks.py").write_text("def holds(run): pass")
+    (policy := tmp_path / "policy.yaml").write_text(rules)
+    body = f"""
+    import signal
+    provider, verdicts = TracerProvider(), []
+    provider.add_span_processor(TrajectoryProcessor(policy={str(policy)!r}, on_verdict=verdicts.append))
+    if os.fork() == 0:
+        signal.alarm(60)
+        import gevent.monkey
+        gevent.monkey.patch_all()
+        gevent.spawn(short_run, provider.get_tracer("shop")).get()
+        while not verdicts:
+            gevent.sleep(0.05)
+        print(verdicts[0].outcome, flush=True)
+        os.kill(os.getpid(), signal.SIGTERM)
+    print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    over_http = {"OTEL_EXPORTER_OTLP_ENDPOINT": backend.http_url, "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf"}
+    done = script(backend, body, **over_http)
+    assert (done.stdout.split(), len(backend.verdicts)) == (["no_findings", "-15"], 1), done.stderr
 
 
 @pytest.mark.parametrize("provider", ["anthropic", "openai"])
