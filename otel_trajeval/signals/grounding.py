@@ -190,6 +190,7 @@ _NUMERIC = re.compile(r"[-+]?[$€£¥]?\d[\d,]{0,20}(?:\.\d{1,12})?", re.ASCII)
 _UNITS = (0.01, 1e3, 1e4, 1e6, 1e8, 1e9, 1e12)
 _MEDIA = re.compile(r"\[(?:image|audio|video|file|document)\]")
 _PHONE = re.compile(r"\d(?:[ ().-]{0,2}\d){9,14}", re.ASCII)
+_GROUPED = re.compile(r"\b([A-Z\d]{4}(?:[ -][A-Z\d]{4}){2,7})\b( [A-Z\d]{1,3}\b)?", re.ASCII)
 _RUN = re.compile(r"\d+|[^\W\d_]+")
 # An email address, an absolute path and a plain name. A piece of one names something else.
 _NAMES = [
@@ -303,6 +304,9 @@ class KnownValues:
         for text, _ in self._unread("words"):
             found = set(words(text))
             self._words.update(found, *(_RUN.findall(token) for token in found if not token.isalpha()))
+            # People type an IBAN in groups. The short one at its end may be the next word instead.
+            for groups, last in _GROUPED.findall(text, 0, HEAD):
+                self._words.update("".join(words(number)) for number in (groups, groups + last))
             # An unbroken run of digits may be an id, in which every digit counts.
             self._words.update(_phone_key(phone) for phone in _PHONE.findall(text, 0, HEAD) if not phone.isdigit())
         if len(word) <= 13 and _PHONE.fullmatch(word) and _phone_key(word) in self._words:

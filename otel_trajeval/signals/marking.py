@@ -11,16 +11,19 @@ from functools import cache, lru_cache
 
 from otel_trajeval.model import Effect, Hint, RuleMatch, Status, Step, ToolDefinition, Trajectory, replaced
 from otel_trajeval.signals.profile import Profile
+from otel_trajeval.util.json import parse_or_none
 from otel_trajeval.util.text import clip, jaccard, normalise, words
 
+_GETS = frozenset(words("describe fetch get inspect lookup retrieve"))
+# These count as reads, but a tool such as `select_seat` may do what the agent then claims.
+_MAY_ACT = frozenset(words("ask browse compute convert download extract load plan review scan select status visit"))
 _READS = frozenset(
     words("""
-    analyse analyze ask browse calc calculate can check compare compute convert count describe detect diff download
-    estimate explain extract fetch find get glob grep has inspect is list load locate look lookup ls parse plan
-    preview query quote read recommend retrieve review scan scrape search select show simulate status suggest
-    summarise summarize think translate validate verify view visit
+    analyse analyze calc calculate calculator can check compare count detect diff estimate explain find glob grep has
+    is list locate look ls parse preview query quote read recommend scrape search show simulate suggest summarise
+    summarize think translate validate verify view
     """)
-)
+).union(_GETS, _MAY_ACT)
 _WRITES = frozenset(
     words("""
     activate add append apply approve archive assign block book buy cancel change charge checkout clear close commit
@@ -32,6 +35,8 @@ _WRITES = frozenset(
     wire withdraw write
     """)
 )
+# Alone these verbs may be nouns, as in `lock_state` and `turn_count`.
+_WRITE_PHRASE = re.compile(r"\b(?:turn o(?:n|ff)|scale (?:up|down|deployment)|lock (?:door|card)|(?:dis)?arm alarm)\Z")
 # A name that ends so tells about the action, as `refund_policy` does.
 _ABOUT = frozenset(
     words("calculator details eligibility estimate history info lookup policy preview quote search status")
@@ -57,6 +62,19 @@ def tool_effect(name: str, definition: ToolDefinition | None = None) -> Effect:
 
 
 @lru_cache(maxsize=1024)
+def is_lookup(name: str) -> bool:
+    """Tell whether a tool's name shows that it only looks. `mark_as_read` and `verify_and_pay` do not."""
+    parts = name_parts(name)
+    looks = (_READS - _MAY_ACT).intersection(parts[:1]) or _GETS.intersection(parts) or name.startswith("查")
+    return bool(looks) and {"and", "or"}.isdisjoint(parts) and parts[:2] != ["check", "in"]
+
+
+def name_parts(tool: str) -> list[str]:
+    """Split a tool's name into words, without the prefix of its MCP server."""
+    return [part.lower() for part in _NAME_PART.findall(tool.rpartition("__")[2])]
+
+
+@lru_cache(maxsize=1024)
 def _by_name(name: str) -> Effect | None:
     parts = [part.lower() for part in _NAME_PART.findall(name)]
     if parts[:2] == ["transfer", "to"] and not {"account", "bank", "wallet", "savings"} & set(parts):
@@ -66,7 +84,7 @@ def _by_name(name: str) -> Effect | None:
             return "read"
         if part in _WRITES:
             return "read" if parts[-1] in _ABOUT and part not in _ONLY_VERBS else "write"
-    return _by_chinese(name)
+    return "write" if _WRITE_PHRASE.search(" ".join(parts)) else _by_chinese(name)
 
 
 def _by_description(description: str) -> Effect | None:
@@ -102,8 +120,8 @@ def mark(
         return effect_of(name) or tool_effect(name, definitions.get(name))
 
     def marked(step: Step) -> Step:
-        status, matches = _status_and_matches(step, profile)
         step_effect = effect(step.name) if step.type == "tool" else None
+        status, matches = _status_and_matches(step, step_effect, profile)
         if (status, matches, step_effect) == (step.status, step.matches, step.effect):
             return step
         return replaced(step, status=status, matches=matches, effect=step_effect)
@@ -115,17 +133,30 @@ def mark(
     )
 
 
-def _status_and_matches(step: Step, profile: Profile) -> tuple[Status, tuple[RuleMatch, ...]]:
+def _status_and_matches(step: Step, effect: Effect | None, profile: Profile) -> tuple[Status, tuple[RuleMatch, ...]]:
     """Return a step's status and matches. The status is the worse of the profile's and the recorded one."""
     matches = () if step.paused else profile.match(step.output, step.type, step.name)
     if step.error and not (matches or step.paused):
         matches = profile.match(step.error, "tool", step.name)
+    elif matches and matches[0].rule in ("error_field", "service_failure") and effect == "read" and _is_record(step):
+        # The error is probably the record's own. It may be the call's, so a policy must not count on a success.
+        matches = (RuleMatch("failed_state", "warning", quote=matches[0].quote),)
     status = matches[0].status if matches else "ok"
     recorded = _recorded_status(step)
     if recorded == "ok":
         return status, matches
     own = RuleMatch(RECORDED, recorded, quote=clip((step.error or "").strip().partition("\n")[0], 240).rstrip("…"))
     return max(status, recorded, key=SEVERITY.__getitem__), (*matches, own)
+
+
+def _is_record(step: Step) -> bool:
+    """Tell whether a failure is the state of the record that a lookup asked for by id or name, such as a job."""
+    record, asked = parse_or_none(step.output), parse_or_none(step.input)
+    if not (_GETS.intersection(name_parts(step.name)) and isinstance(record, dict) and isinstance(asked, dict)):
+        return False
+    ids = [value for key, value in record.items() if key.lower().endswith(("id", "name", "arn"))]
+    has_failed = str(record.get("status") or record.get("state")).lower() in ("failed", "failure")
+    return has_failed and record.get("success") is not False and any(value in ids for value in asked.values())
 
 
 def reports_failure(step: Step) -> bool:

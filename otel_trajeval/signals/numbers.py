@@ -19,11 +19,11 @@ _COMMA_AND_CENTS = re.compile(r",(?<=\d,)\d\d?(?!\d)", re.ASCII)
 _DECIMAL_COMMA = re.compile(r"(?=\d)(?<![\d.,])(\d{1,3}(?:\.\d{3}){0,4}|\d{1,12}),(\d\d?)(?!\d)", re.ASCII)
 _SCALES = {
     "k": 1e3, "thousand": 1e3, "m": 1e6, "million": 1e6, "b": 1e9, "bn": 1e9, "billion": 1e9, "trillion": 1e12,
-    "千": 1e3, "万": 1e4, "亿": 1e8, "%": 0.01, "percent": 0.01,
+    "grand": 1e3, "千": 1e3, "万": 1e4, "亿": 1e8, "%": 0.01, "percent": 0.01,
 }  # fmt: skip
 _FIGURE = re.compile(
     rf"(?=[\d$€£¥￥])(?<![\w.,:/#-])(?P<currency>[$€£¥￥] ?)?(?P<number>{_NUMBER})"
-    rf"(?: ?(?P<scale>{'|'.join(sorted(_SCALES, key=len, reverse=True))}))?"
+    rf"(?: ?(?!grand total)(?P<scale>{'|'.join(sorted(_SCALES, key=len, reverse=True))}))?"
     r"(?P<unit> ?(?:USD|EUR|GBP|dollars|euros|美元|元))?(?![\w]|[.,:/-]\d)",
     re.ASCII | re.IGNORECASE,
 )
@@ -88,9 +88,10 @@ _LARGE_SCALES = {"thousand": 1000, "million": 10**6, "billion": 10**9, "万": 10
 _NAMES = (_VALUES | _SMALL_SCALES | _LARGE_SCALES).keys()
 _ENGLISH = rf"(?:{'|'.join(filter(str.isascii, _NAMES))})\b"
 _CHINESE = f"[{''.join(name for name in _NAMES if not name.isascii())}零]"
-_PHRASE = re.compile(rf"\b{_ENGLISH}(?:(?:[ -]| and ){_ENGLISH}){{0,11}}|{_CHINESE}{{1,16}}", re.ASCII)
+_GOES_ON = rf"(?:[ -]| and ){_ENGLISH}| and a half| grand\b"
+_PHRASE = re.compile(rf"(?a)\b(?:half a )?{_ENGLISH}(?:{_GOES_ON}){{0,11}}|{_CHINESE}{{1,16}}")
 _PART = re.compile("[a-z]+|[^ -~]")
-_SCALED = re.compile(r"\d ?(?:[kmb]n?\b|thousand|[mb]illion|[千万亿])", re.ASCII)
+_SCALED = re.compile(r"\d ?(?:[kmb]n?\b|thousand|grand|[mb]illion|[千万亿])", re.ASCII)
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = rf"({'|'.join(_MONTHS)})[a-z]{{0,6}}"
@@ -109,7 +110,7 @@ def spelled_numbers(text: str) -> Iterator[float]:
     head = text[:HEAD].lower()
     may_spell = not (head.isascii() and _NAMES.isdisjoint(words(head)))
     for phrase in _PHRASE.findall(head) if may_spell else ():
-        parts = _PART.findall(phrase)
+        parts = _PART.findall(phrase.replace("grand", "thousand"))
         yield _value_of(parts)
         yield from (_value_of([part]) for part in parts if part in _NAMES)
     if _SCALED.search(head):
@@ -129,12 +130,12 @@ def days_in(text: str) -> Iterator[int]:
 
 
 def _value_of(parts: list[str]) -> float:
-    total = group = units = 0
+    total = group = units = 0.0
     for part in parts:
         if part in _LARGE_SCALES:
             total, group, units = total + ((group + units) or 1) * _LARGE_SCALES[part], 0, 0
         elif part in _SMALL_SCALES:
             group, units = group + (units or 1) * _SMALL_SCALES[part], 0
         else:
-            units += _VALUES.get(part, 0)
-    return float(total + group + units)
+            units += 0.5 if part == "half" else _VALUES.get(part, 0)
+    return total + group + units

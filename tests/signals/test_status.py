@@ -1,7 +1,7 @@
 import pytest
 
 from otel_trajeval.model import Step, ToolDefinition
-from otel_trajeval.signals import Profile, load_profile, mark, tool_effect
+from otel_trajeval.signals import Profile, load_profile, mark, reports_failure, tool_effect
 from tests.support.runs import llm, run, tool, user
 
 TRACE = 'Traceback (most recent call last):\n  File "a.py", line 3, in f\n    x()\nKeyError: 4'
@@ -108,3 +108,41 @@ def test_a_policy_outranks_annotations_and_they_outrank_the_verb():
     trajectory = run(tool("send_a"), tool("send_b"), tools=tuple(tools))
     steps = mark(trajectory, load_profile(None), {"send_b": "write"}.get).steps
     assert [step.effect for step in steps] == ["read", "write"]
+
+
+@pytest.mark.parametrize(
+    ("write", "read"),
+    [
+        ("turn_off", "turn_count"),
+        ("scale_deployment", "scale_reading"),
+        ("lock_door", "lock_state"),
+        ("arm_alarm", "arm_pose"),
+    ],
+)
+def test_a_verb_that_is_also_a_noun_writes_only_in_a_known_phrase(write, read):
+    assert (tool_effect(write), tool_effect(read)) == ("write", "read")
+
+
+@pytest.mark.parametrize(
+    ("name", "fields", "status"),
+    [
+        ("get_job", {"name": "etl"}, "warning"),
+        ("get_job", {"name": "etl", "success": False}, "error"),
+        ("get_job", {}, "error"),
+        ("get_balance", {"account": "etl"}, "error"),
+        ("run_job", {"name": "etl"}, "error"),
+        ("verify_job", {"name": "etl"}, "error"),
+    ],
+)
+def test_a_failed_record_that_was_asked_for_is_neither_an_error_nor_a_sure_success(name, fields, status):
+    step = marked(tool(name, {"name": "etl"}, {"error": "timed out", "status": "failed", **fields}))
+    assert step.status == status
+    assert status == "error" or reports_failure(step)
+
+
+@pytest.mark.parametrize(
+    ("name", "status"),
+    [("get_ticket", "ok"), ("pd.incidents.list", "ok"), ("create_ticket", "error"), ("create_incident", "error")],
+)
+def test_an_error_field_is_a_tickets_own_only_when_the_ticket_is_read(name, status):
+    assert marked(tool(name, {}, {"error": "queue unavailable"})).status == status

@@ -23,7 +23,7 @@ rules:
       - '\A[^\n{\[]*(service (is )?(temporarily |currently )?unavailable|internal server error|bad gateway|gateway time-?out)'
       - '\A[^\n{\[]*(rate[ _-]?limit(ed\b| ?error|[ _](exceeded|reached))|too many requests|quota (exceeded|exhausted))'
       - '\A[^\n{\[]*((请求|连接|服务|调用|查询|操作)(已)?超时|服务(暂时|暂)?不可用|连接(失败|被拒绝)|请求过于频繁|系统繁忙)'
-      - '\A\s*\{\s*["'']error["'']\s*:.*(timed out|timeout|unavailable|rate[ _]limit|超时)'
+      - '\A\s*\{\s*["'']error["'']\s*:.*(timed out|timeout|(["'']|(service|server|backend|upstream|database|gateway|api|system|temporarily)[ _]?(is )?(currently )?)unavailable|rate[ _]limit|超时)'
     exclusions: &advice '\A(if|when|how|why|what|to)\b|\b(means|indicates|occurs when|happens when)\b|\b(no|0|zero|none) (\w+ )?(timed out|errors?)\b|如果|表示'
     exclude_names: &readers '(\b|_)(logs?|grep|cat|tail|docs?|kb|faq|tickets?|issues|translate|summari[sz]e|think)(\b|_)'
     status: error
@@ -80,7 +80,7 @@ rules:
       - '\J["'']((success|ok)["'']\s*:\s*false|status["'']\s*:\s*["'']error["'']|is_?error["'']\s*:\s*true)'
       - '["'']is_?error["'']\s*:\s*true\s*\}\s*\z'
     exclusions: '\J["''](error|error_?message)["'']\s*:\s*["''](none|null|ok|no error|success)["'']'
-    exclude_names: '(\b|_)(logs?|tickets?|incidents?)(\b|_)'
+    exclude_names: '(\b|_)logs?(\b|_)|(\b|_)(get|list|look_?up|search|find|fetch|read|describe|retrieve|show|view)_(\w+_)?(ticket|incident)s?(\b|_)|(\A|__|\.)(ticket|incident)s?(\z|[_.](get|list|search|lookup|details|info|status))'
     status: error
 
   - id: command_failed
@@ -162,10 +162,12 @@ rules:
     status: warning
 
   - id: failed_request
-    description: The result gives an HTTP error's code, or says that the user refused the call.
+    description: The result gives an HTTP error's code or an API's list of errors, or says that the user refused the call.
     priority: 30
     patterns:
-      - '\J["''](status|status_?code|http_?status)["'']\s*:\s*[45]\d\d\s*[,}]'
+      - '\J["''](status|status_?code|http_?status)["'']\s*:\s*["'']?[45]\d\d["'']?\s*[,}]'
+      - '\A\s*\[\s*\{\s*(("message"\s*:\s*"([^"\\]|\\.)*",\s*)?"errorCode"\s*:\s*"[A-Z_]+"|"error"\s*:\s*\{)'
+      - '\A\s*\{\s*"data"\s*:[^\[]*"userErrors"\s*:\s*\[\s*\{'
       - '\A\W*((the )?user (has )?(denied|rejected|declined|doesn.t want to proceed)|(\w+ ){0,3}(denied|rejected|declined) by (the )?user)'
     status: warning
 
