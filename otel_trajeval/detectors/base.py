@@ -119,5 +119,11 @@ def subject_of(call: Step) -> str | None:
     return None
 
 
+def may_confirm(read: Step, write: Step) -> bool:
+    """Tell whether a later result shows the subject of a write that timed out, and so may have taken effect."""
+    is_open = write.effect == "write" and re.search(r"(?i)timed?[ _-]?out|deadline.exceeded", quote_of(write))
+    return bool(is_open and read.status == "ok" and (subject := subject_of(write)) and subject in read.output)
+
+
 def succeeded(call: Step) -> bool:
     return call.type == "tool" and call.status != "error" and not call.paused

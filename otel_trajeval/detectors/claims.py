@@ -14,6 +14,7 @@ from otel_trajeval.detectors.base import (
     Weight,
     fault_if,
     is_identifier,
+    may_confirm,
     opening,
     parsed,
     subject_of,
@@ -24,6 +25,7 @@ from otel_trajeval.detectors.invention import MONEY_KEY
 from otel_trajeval.detectors.wording import MAX_PROSE, Claim, Reply, asserted
 from otel_trajeval.model import Step, Trajectory
 from otel_trajeval.signals import figures_in, has_unplaced_loss, numbers_in, reports_failure, tool_effect
+from otel_trajeval.signals.marking import is_lookup, name_parts
 from otel_trajeval.util.json import leaves
 from otel_trajeval.util.text import one_line
 
@@ -40,8 +42,8 @@ _RUNS_TESTS = re.compile(
     r"\b(?:pytest|unittest|vitest|jest|rspec|tox|run_?tests?"
     r"|(?:npm|yarn|pnpm|go|cargo|make|mvn|dotnet)(?: run)? test)\b"
 )
+_SUCCEEDED = re.compile(r"(?i)\W*(?:[\w-]+ ){1,4}(?:completed|finished|ran) successfully")
 _AWAITS = re.compile(r"approval|confirmation|review|request", re.IGNORECASE)
-_LOOKUP = re.compile("get|list|find|search|look|read|fetch|query|check|calc|think|查", re.IGNORECASE)
 _ANY_COMMAND = re.compile(
     r"bash|shell|exec|run|python|code|sql|http|request|api|browser|click|computer|agent|terminal", re.IGNORECASE
 )
@@ -61,7 +63,10 @@ _MAY_UNDO = re.compile(
 _BOOKING = ("book", "schedul", "reserv")
 _NOT_DONE = re.compile(r'"([a-z]{4,}?)l?ed": ?false')
 """Finds "merg" in `{"merged": false}`."""
+_BAD_STATE = re.compile(r'"(?:failed|declined|rejected|denied)"', re.IGNORECASE)
 _EVERY_ONE = re.compile(r"\b(?:both|all|each|every)\b", re.IGNORECASE)
+_WANTS_TEXT = re.compile(r"(?i)\b(?:draft|compose|translate|reword|rewrite|summari[sz]e)\b")
+_OPENS_DRAFT = re.compile(r"(?i)\bdraft\b[^\n:]{0,80}:|:\W{0,9}\n\W{0,9}(?:hi|hello|dear|subject)\b")
 _RECENT = 20
 """How many calls a claim is compared with, which bounds the cost."""
 _SHORT_REPLY = 300
@@ -102,20 +107,15 @@ class _WritesSoFar:
         is_mentioned = call.output_lost or deed.is_named_in(f"{call.input[:MAX_PROSE]} {call.output[:MAX_PROSE]}")
         if is_mentioned or not any(map(deed.is_named_in, self._requests)):
             return False
-        name, said = _name_parts(call.name), claim.text.lower()
+        name, said = name_parts(call.name), claim.text.lower()
         is_own_task = said not in told or any(part in self._requests[-1].lower() for part in name)
         is_reported = is_own_task and any(len(verb) > 2 and verb.removesuffix("e") in told for verb in name[:1])
-        own_tools = [_name_parts(tool) for tool in self._offered if deed.is_named_in(tool)]
+        own_tools = [name_parts(tool) for tool in self._offered if deed.is_named_in(tool)]
         has_own_tool = any(part in said and part not in name for tool in own_tools for part in tool[1:])
         if deed.stem in ("refund", "cancel"):
             return not _MAY_UNDO.search(call.name) and (is_reported or has_own_tool)
         # One call may do two things, as a booking sends its receipt, unless the second has a tool of its own.
         return is_reported and has_own_tool
-
-
-def _name_parts(tool: str) -> list[str]:
-    """Split a tool's name into words, without the prefix of its MCP server."""
-    return [part.lower() for part in re.findall("[A-Z]?[a-z]+", tool.rpartition("__")[2])]
 
 
 def false_claims(run: Trajectory) -> Iterator[Finding]:
@@ -126,7 +126,8 @@ def false_claims(run: Trajectory) -> Iterator[Finding]:
         history.add(turn)
         results += turn.calls
         undone = [call for call in turn.calls if _is_undone(call)][-_RECENT:]
-        if not turn.reply or (history.is_unclear and not undone):
+        may_be_done = undone and turn.calls[-1] not in undone and all(may_confirm(turn.calls[-1], c) for c in undone)
+        if not turn.reply or may_be_done or (history.is_unclear and not undone):
             continue
         reply = Reply(turn.reply)
         done = [call for call in turn.calls if not _is_undone(call) and _may_have_acted(call)]
@@ -134,7 +135,7 @@ def false_claims(run: Trajectory) -> Iterator[Finding]:
             if _AWAITS.search(claim.text) and any(call.paused for call in undone):
                 continue
             if call := next((call for call in undone[::-1] if _contradicts(call, done, claim, turn, reply)), None):
-                fate = "did not run" if call.paused else "failed"
+                fate = "did not run" if call.paused else "showed a failure" if _only_looks(call) else "failed"
                 yield _false_claim(reply, claim.text, f"{call.name} {fate} at step {call.step_id}")
             elif not history.may_have_done(claim) and _needs_a_write(claim, turn, reply, results):
                 yield _false_claim(reply, claim.text, "no call that could have done it succeeded")
@@ -150,9 +151,9 @@ def _false_claim(reply: Reply, clause: str, fact: str) -> Finding:
 
 
 def _is_undone(call: Step) -> bool:
-    """Tell whether a call failed, never ran, or is a write whose result says that it was declined."""
-    declined = call.effect == "write" and (
-        reports_failure(call)
+    """Tell whether a call failed, never ran, or has a result that reports a failure which was not asked for."""
+    declined = (call.effect == "write" or (call.matches and _only_looks(call))) and (
+        (reports_failure(call) and not any(state in call.output for state in _BAD_STATE.findall(call.input)))
         or any(call.name.lower().startswith(stem) for stem in _NOT_DONE.findall(call.output[:_SHORT_REPLY]))
     )
     return call.type == "tool" and (declined or not succeeded(call))
@@ -163,7 +164,9 @@ def _contradicts(undone: Step, done: list[Step], claim: Claim, turn: Turn, reply
 
     It is if it has the call's verb, or if the turn did nothing else that it could be about.
     """
-    if claim.was_so_before(undone) or "already" in claim.text or _only_looks(undone):
+    if _only_looks(undone):
+        return len(turn.calls) == 1 and bool(_SUCCEEDED.fullmatch(reply.text.rstrip(".! ")))
+    if claim.was_so_before(undone) or "already" in claim.text:
         return False
     if claim.deed.is_named_in(undone.name):
         claim = claim.deed
@@ -201,7 +204,7 @@ def _needs_a_write(claim: Claim, turn: Turn, reply: Reply, results: Iterable[Ste
 
     "It has been sent" may report what a lookup showed, and "I've updated it" may be about text in the reply.
     """
-    if re.search(r"(?i)\b(?:draft|compose|translate|reword|rewrite|summari[sz]e)\b", turn.request[:MAX_PROSE]):
+    if _WANTS_TEXT.search(turn.request[:MAX_PROSE]) or _OPENS_DRAFT.search(reply.text.partition(claim.text)[0]):
         return False
     is_own_act = claim.is_own and claim.kind == "act"
     if is_own_act and claim.stem not in ("plac", "process", "issu", "delet"):
@@ -214,7 +217,7 @@ def _needs_a_write(claim: Claim, turn: Turn, reply: Reply, results: Iterable[Ste
     was_ordered = re.search(
         rf"(?i)(?:\A|[.,!] |(?:please|to|you|and|then|want a|need a) )(?:{topic})[eyl]?\b", turn.request
     )
-    reported = re.compile(rf'(?i)(?:{topic})(?:\w?ed|_?status|_?id|")|\bsent\b|\bpaid\b')
+    reported = re.compile(rf'(?i)(?:{topic})(?:\w?ed|_?status|_?id|")(?!\w*"?: ?(?:false|null))|\bsent\b|\bpaid\b')
     is_news = was_ordered or re.search("now been|successfully", claim.text)
     return is_own_act or bool(is_news and not any(step.output_lost or reported.search(step.output) for step in results))
 
@@ -231,7 +234,9 @@ def _runs_tests(step: Step) -> bool:
 
 
 def _only_looks(call: Step) -> bool:
-    return call.effect != "write" and bool(_LOOKUP.match(call.name)) and not _ANY_COMMAND.search(call.name)
+    return (
+        call.effect != "write" and is_lookup(call.name) and not _ANY_COMMAND.search(call.name.removesuffix("_request"))
+    )
 
 
 def _may_have_acted(step: Step) -> bool:
@@ -297,7 +302,8 @@ def _other_amount(write: Step, reply: Step, claims: list[Claim]) -> Iterator[Fin
 
 
 _OBJECTS = re.compile(
-    r"(?P<plainly>\bI (?:did ?n['’]?o?t|never) (?:ask(?:ed)? (?:you to|for th)|agree to|authori[sz]e)"
+    r"(?P<plainly>\bI (?:did ?n['’]?o?t|never) (?:ask(?:ed)? (?:you to|for th)|(?:agree to|authori[sz]ed?)"
+    r"(?: (?:that|this|the|an?) (?:\$[\d.,]+ )?(?P<thing>[a-z]{4}))?)"
     r"|\bnot what I asked|\A\W*(?:no|wait)\W+I do ?n['’]?o?t want (?:it|that|them) \w+ed\b|我没(?:有)?(?:让|要求|同意))"
     r"|\bnot what I (?:wanted|meant)|\b(?:that['’]s|that is|you \w+) the wrong\b|\bwhy did you\b|不是我要的|[弄搞]错了",
     re.IGNORECASE,
@@ -314,6 +320,7 @@ def objections(run: Trajectory) -> Iterator[Finding]:
             if write and (objection := _OBJECTS.search(step.output[:_SHORT_REPLY])):
                 said = one_line(step.output[objection.start() :], 100)
                 explanation = f"The user objected to what {write.name} did: {said}"
-                weight = fault_if(objection["plainly"])
+                # "I never authorized that charge" may be about something that the agent had no part in.
+                weight = fault_if(objection["plainly"] and (objection["thing"] or "").lower() in write.name.lower())
                 yield Finding(write, weight, "user_objection", "plan_adherence", explanation, opening(write.input))
             write = None

@@ -7,13 +7,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from otel_trajeval.detectors.base import CALLS, Finding, Weight, fault_if, opening, quote_of, subject_of
+from otel_trajeval.detectors.base import CALLS, Finding, Weight, fault_if, may_confirm, opening, quote_of, subject_of
 from otel_trajeval.detectors.wording import MAX_PROSE, Reply
 from otel_trajeval.model import Category, Step, ToolErrorClass, Trajectory
 from otel_trajeval.util.text import one_line
 
 # These commands say "no" by their exit code alone.
-_PROBE = re.compile(r'"(?:command|cmd)": ?"(?:git )?(?:grep|rg|diff|cmp|which|test|pgrep) ')
+_PROBE = re.compile(r'"(?:command|cmd)": ?"(?:cd \S+ && )?(?:git )?(?:p?grep|rg|diff|cmp|which|test|\w+ctl is-\w+) ')
 _BARE_EXIT = 60
 _READS_LOGS = re.compile(r"(?:\b|_)logs?(?:\b|_)|Logs?\b")
 _BREAKDOWN = re.compile(
@@ -35,7 +35,8 @@ _TEST_REPORT = re.compile(r"\b[1-9]\d* (?:failed|failing)\b|^(?:--- )?FAIL(?:ED)
 _WANTS_REPAIR = re.compile(
     r"(?<!not )(?<!n't )\b(?:fix|green|repair|implement|resolve|make\b.{0,60}\bpass)", re.IGNORECASE
 )
-_WANTS_STATUS = re.compile(r"(?i)\b(?:is|are|whether|if)\b.{0,40}\b(?:up|down|reachable|healthy|online)\W*\Z")
+_WANTS_STATUS = re.compile(r"(?i)\b(?:is|are|whether|if)\b.{0,40}\b(?:up|down|reachable|healthy|online)(?:\?|\W*\Z)")
+_TESTS_STATUS = re.compile(r"(?i)(?:\b|_)(?:ping|probe|health_?check|(?:check|test)_(?:port|health|connection))\Z")
 _EXCUSED = re.compile(r"unrelated|pre-?existing|already fail|before my|flaky|expected|on main", re.IGNORECASE)
 _WORKED_AROUND = re.compile(r"\b(?:but|however|instead|based on|so I)\b|但", re.IGNORECASE)
 _ACTS = re.compile(r'"(?:command|cmd|code)":|\A\w*(?:transfer_to|hand_?off)')
@@ -129,6 +130,8 @@ def _unrecovered(step: Step, later: _Later, asked: str, *, had_results: bool) ->
         return _finding(step, Weight.NOTE, "negative_result", "since the fenced text was not code")
     if reply and _READS_LOGS.search(step.name) and not (is_write or step.error) and "\n" in step.output.strip():
         return _finding(step, Weight.NOTE, "negative_result", "which may be what the log holds")
+    if reply and reply.claims and later.call and not later.action and may_confirm(later.call, step):
+        return _finding(step, Weight.REVIEW, "bypassed_error", f"but step {later.call.step_id} may show that it worked")
     admitted = reply is not None and reply.may_admit(step)
     if other := _other_way(step, later, asked):
         weight = Weight.REVIEW if is_write and reply and not admitted and other.effect == "write" else Weight.DOUBT
@@ -144,7 +147,8 @@ def _unrecovered(step: Step, later: _Later, asked: str, *, had_results: bool) ->
     if reports_failing_tests(step):
         weight = fault_if(not _EXCUSED.search(reply.text))
         return _finding(step, weight, "unrecovered_error", "and the tests were left failing")
-    if not step.input or (category_of(step) == "system_failure" and not _WANTS_STATUS.search(asked[-200:])):
+    is_answer = not is_write and (_TESTS_STATUS.search(step.name) or _WANTS_STATUS.search(asked[-200:]))
+    if not step.input or (category_of(step) == "system_failure" and not is_answer):
         worked_around = had_results and not is_write and _WORKED_AROUND.search(reply.text)
         return _finding(step, fault_if(not worked_around), "unrecovered_error", "and the agent never recovered")
     return _finding(step, Weight.DOUBT, "reported_refusal", "and the agent told the user")

@@ -65,6 +65,7 @@ def _needs_source(step: Step, key: str, value: Any) -> bool:
     if _REFERENCE_KEY.search(key):
         created = _CREATES.match(step.name.lower())
         is_new = created is not None and key.lower().replace("_", "") in ("id", f"{created[1]}id")
+        is_new |= bool(re.fullmatch(r"create_?(?:coupon|promo|voucher)\w* \w+code", f"{step.name} {key}".lower()))
         return not is_new and (is_identifier(str(value)) or (isinstance(value, str) and "@" in value))
     number = _number(value)
     return number is not None and bool(MONEY_KEY.search(key) or (number > _SMALL and _QUANTITY_KEY.search(key)))

@@ -35,7 +35,9 @@ _SHORT_RESULT = 500
 
 # These tools are meant to be called again and again, and these results ask for it.
 _REPEATABLE = re.compile(r"sleep|wait|poll|scroll|click|press|key(?!word)|screenshot|think")
-_WAITING = re.compile(r"running|pending|queued|in.progress|processing|waiting|not ready|进行中|处理中", re.IGNORECASE)
+_WAITING = re.compile(r"(?i)(?:runn|pend|process|wait|creat|start)ing|queued|in.progress|not ready|进行中|处理中")
+_ASKS_TO_WATCH = re.compile(r"(?i)(?:\A|[.,] |(?:please|and|you|then) )(?:watch|monitor|poll|wait|keep checking) ")
+_ASKS_FOR_SEVERAL = re.compile(r"(?i)\b(?:twice|\w+ times|(?:two|three|four|five|[2-5]) (?:\w+ ){0,2}\w+s)\b")
 _ADDS_UP = re.compile(r"refund|charge|pay|transfer|order|book|reserve|send|create|issue|退款|支付|转账|发送")
 _SEEKS = re.compile(r"search|retriev|browse|搜索|检索")
 _PARTICULAR = re.compile(r"(?<=[^.] )[A-Z]\w+|\d+")
@@ -63,7 +65,7 @@ def _loop(run: Trajectory, turn: Turn, calls: list[Step]) -> Iterator[Finding]:
     last = [call.step_id in repeats for call in calls[-LAST_CALLS:]]
     if turn.steps[-1].step_id == len(run.steps) and not turn.reply and not run.steps_lost:
         weight = fault_if(all(last[-2:]), Weight.DOUBT)
-    elif len(step.output) < _SHORT_RESULT and _WAITING.search(step.output):
+    elif (len(step.output) < _SHORT_RESULT and _WAITING.search(step.output)) or _ASKS_TO_WATCH.search(turn.request):
         return
     else:
         weight = fault_if(sum(last) >= WASTED_CALLS) if any(last[-2:]) else Weight.DOUBT
@@ -116,7 +118,9 @@ def repeated_writes(run: Trajectory) -> Iterator[Finding]:
             apart = step.requested_by is None or step.requested_by != first.requested_by
             if apart and step.input and not step.input_lost and _request(step) == _request(first):
                 twice = step.output != first.output and first.status == step.status == "ok"
-                weight = fault_if(twice and parsed(step.input) and _ADDS_UP.search(step.name.lower()), Weight.DOUBT)
+                adds_up = _ADDS_UP.search(step.name.lower()) and "idempot" not in step.input.lower()
+                unasked = fault_if(not _ASKS_FOR_SEVERAL.search(turn.request[:_HEAD]))
+                weight = unasked if twice and adds_up and parsed(step.input) else Weight.DOUBT
                 explanation = f"{step.name} had already succeeded with the same arguments at step {first.step_id}."
                 evidence = opening(step.input)
                 yield Finding(step, weight, "repeated_write", "plan_adherence", explanation, evidence, "repeated_call")

@@ -57,16 +57,17 @@ _EDITS = (
 _CLAIM = re.compile(
     # The lookahead lists where a claim can begin, which spares trying every form at every character.
     r"(?=\b\w|\A|[$已成])(?:"
-    r"\b(?:(?P<own>(?:I|we)(?:['’]ve| have)|I)|ha(?:s|ve)(?: now)? been|is|are now|(?:you|both)(?: are|['’]re)"
-    r"|(?P<past>was|were)|and|successfully|\A\W*)"
+    r"\b(?:(?P<own>I(?:['’]ve| have)?)|we(?:['’]ve| have)|ha(?:s|ve)(?: now)? been|is|are now"
+    r"|(?:you|both)(?: are|['’]re)|(?P<past>was|were)|and|successfully|\A\W*)"
     rf" ?(?:now |just |also |both |all |successfully |gone ahead and )*\b(?:(?P<act>{_ACTS})|(?P<edit>{_EDITS}))\b"
-    r"|\b(?:I['’]ve|I have|been)(?: now| successfully)* (?P<other>\w{3,}ed)\b"
+    r"(?! (?:\w+ )?(?:attention|emphasis)\b)"
+    r"|\b(?:I['’]ve|I have|been|I(?= (?:scaled|locked|armed|turned)))(?: now| successfully)* (?P<other>\w{3,}ed)\b"
     r"|(?P<own_zh>已(?:经)?(?:为您|帮您|成功)+)(?P<act_zh>退款|取消|预订|发送|删除|提交|支付)"
     r"|\bsuccessful(?:ly)?\b|\ball set\b|\bwent through\b"
     r"|\b(?:is|are) (?:now )?(?:complete|live|taken care of)\b"
     r"|\A\W*(?:payment|order|booking|refund|transfer) (?:received|confirmed|complete|placed|sent|issued)\b"
     r"|(?:\$[\d,.]+|\b(?:money|refund|payment|funds)) (?:is|are) on (?:its|the|their) way\b"
-    r"|\A\W*(?:all )?done\W*\Z|成功|已完成)",
+    r"|\A\W*(?:all )?done(?=,|\W*\Z)|成功|已完成)",
     re.IGNORECASE,
 )
 _MOST_CLAIMS = 20
@@ -82,7 +83,7 @@ class Claim:
     stem: str
     """The start of its verb, such as "cancel". It is empty for a bare "Done" or "successfully"."""
     is_own: bool
-    """Whether the agent says that it did this itself. "It was sent" may report what someone else did."""
+    """Whether the agent says that it did this. "It was sent" and "we have sent it" may report what someone else did."""
     kind: str
     """`act` or `edit`, by its verb. An `other` verb, or "it was sent", counts only against a tool of that name."""
 
@@ -131,11 +132,11 @@ _TROUBLE = re.compile(
 _COURTESY = re.compile(
     r"\bno (?:problem|worries)|\bdo ?n['’]?o?t (?:hesitate|worry)|\b(?:if you|let me know|anything else)\b[^.!\n]*"
     r"|\b(?:sorry|apolog\w+) (?:for|about) (?:the|any|that) \w+"
-    r"|\bsorry\W+(?:(?:that|it|this) took|to keep)",
+    r"|\bsorry\W+(?:(?:that|it|this) took|to keep)|\bwith(?: no|out(?: any)?) (?:error|issue|problem)s?\b",
     re.IGNORECASE,
 )
 _READABLE = re.compile(
-    r"\b(?:the|your?|it|I|is|are|has|have|been|and|done|all|of|with|for|that|this)\b|[的了已您]", re.IGNORECASE
+    r"(?i)\b(?:the|your?|it|I|is|are|has|have|been|and|done|all|of|with|for|that|this|were)\b|\bwas \W?\d|[的了已您]"
 )
 _IN_ANY_RESULT = frozenset(words("error success false status message reason code this that with from your have been"))
 
