@@ -381,3 +381,42 @@ def test_claudes_own_notes_before_the_request_are_neither_a_loss_nor_the_task(ru
     turns = [("user", "[Request interrupted by user]"), ("user", TASK), ("assistant", ANSWER)]
     run = run_of([note, *({"type": role, "message": {"content": text}} | ids for role, text in turns)])
     assert (run.task, run.coverage) == (TASK, "full")
+
+
+@pytest.mark.parametrize(
+    ("name", "output"), [("invoke_agent", "Done."), ("generalist", "Done."), ("tidier", "Subagent 'tidier' finished.")]
+)
+def test_a_gemini_subagent_that_has_no_id_leaves_steps_lost(name, output, run_of):
+    [session], stream = logs.gemini("ls", response={"output": output}), logs.gemini_stream("ls")
+    session["messages"][1]["toolCalls"][0]["name"] = stream[2]["tool_name"] = name
+    stream[3]["output"] = output
+    assert run_of([session]).steps_lost
+    assert run_of(stream).steps_lost
+
+
+def test_a_gemini_subagent_that_the_user_refused_loses_nothing(run_of):
+    [session] = logs.gemini("ls", status="cancelled", response=DENIED)
+    session["messages"][1]["toolCalls"][0]["name"] = "invoke_agent"
+    assert run_of([session]).coverage == "full"
+
+
+def test_the_workers_of_a_codex_job_leave_steps_lost(run_of):
+    assert run_of(logs.rollout(logs.codex_items("spawn_agents_on_csv", {}, '{"job_id": "j"}'))).steps_lost
+
+
+def test_a_claude_workflow_is_whole_only_with_the_log_of_each_of_its_agents(tmp_path):
+    folder = tmp_path / UUID / "subagents" / "workflows" / "wf_1"
+    launched = gets("t1", f"Workflow launched in background.\nTranscript dir: {folder}")
+    records = [said("user", TASK), uses("t1", "Workflow", {}), launched, said("assistant", ANSWER)]
+    write(tmp_path / f"{UUID}.jsonl", records)
+    assert read(tmp_path).runs[0].trajectory.steps_lost
+    write(folder / "journal.jsonl", [{"type": "started", "agentId": agent} for agent in ("a1", "a2")])
+    write(folder / "agent-a1.jsonl", subagent(isSidechain=True))
+    assert read(tmp_path).runs[0].trajectory.steps_lost
+    write(folder / "agent-a2.jsonl", [said("user", "Wait."), said("assistant", "Waited.")])
+
+    outcome = read(tmp_path)
+
+    assert (outcome.errors, outcome.warnings) == ([], [])
+    [run] = (each.trajectory for each in outcome.runs)
+    assert (calls(run), run.final_output, run.coverage) == ([("Workflow", 0), ("Bash", 1)], ANSWER, "full")

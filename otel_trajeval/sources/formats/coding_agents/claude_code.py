@@ -32,7 +32,7 @@ _AGENT = "claude-code"
 _MAIN = ""
 _NO_REPLY = "No response requested."
 _INTERRUPTED = ("[Request interrupted by user]", "[Request interrupted by user for tool use]")
-_STARTS_AGENT = ("Task", "Agent")
+_STARTS_AGENT = ("Task", "Agent", "Workflow")
 _INPUT_TOKENS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 # These hold no work, or only repeat what a message holds.
 _BOOKKEEPING = frozenset(
@@ -43,7 +43,8 @@ _BOOKKEEPING = frozenset(
 _OPENING_RECORDS = {"summary": "leafUuid", "file-history-snapshot": "snapshot", "queue-operation": "operation"}
 _ADDED_TEXT = re.compile(r"<(system-reminder|ide_\w+|task-notification|bash-\w+|local-command-\w+)>")
 _COMMAND_PART = re.compile(r"<command-(name|args)>(.*?)(?:</command-\1>|\Z)", re.DOTALL)
-_AGENT_ID = re.compile(r"^agentId: ([\w-]+)", re.MULTILINE)
+# A workflow's id names the folder that holds its agents' logs.
+_AGENT_ID = re.compile(r"^(?:agentId: |Run ID: |Transcript dir: .*[/\\])([\w-]+)", re.MULTILINE)
 
 
 def _matches(value: Any) -> bool:
@@ -237,7 +238,9 @@ class _TranscriptReader:
         paths = [path for name in names for path in files_beside(log, "{}/subagents/**/*.jsonl", name)]
         paths += [path for agent in self._started_by for path in files_beside(log, "agent-{}.jsonl", agent)]
         for path in dict.fromkeys(paths):
-            if path != log:
+            if path.name == "journal.jsonl":
+                self._check_journal(path)
+            elif path != log:
                 self._read_log(path)
         # Progress records repeat a sub-agent's messages, and stand in for a log that is not there.
         for agent, records in list(self._progress.items()):
@@ -245,8 +248,16 @@ class _TranscriptReader:
                 self._take(record, agent)
 
     def _read_log(self, path: Path) -> None:
+        agent = path.stem.removeprefix("agent-")
+        self._started_by[agent] |= self._started_by.get(path.parent.name, {})
         for record in self._root.records(self._file.read_sibling(path)):
-            self._take(record, path.stem.removeprefix("agent-"))
+            self._take(record, agent)
+
+    def _check_journal(self, path: Path) -> None:
+        """Report each agent that a workflow's journal lists, and whose log is not beside it."""
+        for record in self._root.records(self._file.read_sibling(path)):
+            if (agent := label_of(record.get("agentId"))) and not files_beside(path, "agent-{}.jsonl", agent):
+                self._root.not_read(f"the log of the sub-agent {agent}")
 
     def _nest(self) -> None:
         subagents = {key: thread for key, thread in self._threads.items() if key != _MAIN}

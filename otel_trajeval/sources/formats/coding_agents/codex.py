@@ -121,6 +121,8 @@ class _Rollout:
             turn = session.reply(calls=[requested], to=session.open_reply)
             if requested.name == "spawn_agent":
                 self._spawning[requested.id] = turn
+            elif requested.name == "spawn_agents_on_csv":
+                session.not_read("the work of the sub-agents of spawn_agents_on_csv, which names none of them")
             if kind in _HOSTED:
                 # The provider runs these, and the rollout keeps no more of the result than its status.
                 status = kind_of(item, "status")

@@ -13,7 +13,7 @@ _SIDE_FILE = re.compile(
     r"|(?:log|skills|shell_snapshots)/.+))\Z"
 )
 _SESSION = re.compile(rf"{_UUID}\.jsonl")
-_PART_OF_ANOTHER = re.compile(r"agent-.+\.jsonl|trajectory\..+\.json")
+_PART_OF_ANOTHER = re.compile(r"(?:agent-.+|journal)\.jsonl|trajectory\..+\.json")
 _PLAIN_NAME = re.compile(r"\w[\w.@-]{0,200}")
 
 

@@ -4,13 +4,15 @@ A session is one object with `messages`, or JSON Lines: a header, and then each 
 whenever it grows. Messages that the user rewound or removed are kept, since their calls did run.
 """
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import Any
 
 from otel_trajeval.ingest.parts import ToolResult, result_text
-from otel_trajeval.ingest.unread import described, unknown_keys
+from otel_trajeval.ingest.unread import Unread, described, unknown_keys, with_unread
 from otel_trajeval.ingest.values import first_of, label_of, list_of, mapping_of, text_of
+from otel_trajeval.model import Step, Trajectory
 from otel_trajeval.sources.formats.base import FileContext, FileFormat, Item, has_keys
 from otel_trajeval.sources.formats.coding_agents.folders import files_beside
 from otel_trajeval.sources.formats.coding_agents.session import (
@@ -27,6 +29,16 @@ from otel_trajeval.sources.framing import Document
 
 _AGENT = "gemini-cli"
 _SHELL = "run_shell_command"
+_STARTS_AGENT = (
+    "invoke_agent",
+    "delegate_to_agent",
+    "generalist",
+    "codebase_investigator",
+    "browser_agent",
+    "cli_help",
+)
+# Some versions make each sub-agent a tool of its own name, which only its result tells from other tools.
+_AGENT_RESULT = re.compile(r"\s*Subagent \S+ (?:finished|failed)", re.IGNORECASE)
 _NOTICES = ("info", "warning", "error")
 _ADDED_TEXT = ("<session_context>", "<hook_context>", "<state_snapshot>", "This is the Gemini CLI. We are setting up")
 _REPLY_KEYS = ("id", "type", "timestamp", "content", "displayContent", "toolCalls", "thoughts", "tokens", "model")
@@ -59,7 +71,15 @@ def _read(documents: Iterable[Document], file: FileContext) -> Iterator[Item]:
             session.subagents.append((started.pop(path.stem, None), subagent))
         for agent in started.keys() - {subagent.conversation_id for _, subagent in session.subagents}:
             session.not_read(f"the session of the sub-agent {agent}")
-    yield session.to_run(file.name)
+    run = session.to_run(file.name)
+    # The stream and older sessions give no sub-agent's id.
+    if isinstance(run, Trajectory) and sum(map(_started_agent, run.tool_steps)) > len(session.subagents):
+        run = with_unread(run, [Unread("the work of a sub-agent")])
+    yield run
+
+
+def _started_agent(step: Step) -> bool:
+    return not step.paused and (step.name in _STARTS_AGENT or bool(_AGENT_RESULT.match(step.output)))
 
 
 def _take_session(records: list[Fields], session: Session) -> dict[str, LoggedMessage]:
