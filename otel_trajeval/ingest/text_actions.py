@@ -10,7 +10,7 @@ from typing import Any
 
 from otel_trajeval.ingest.messages import Message
 from otel_trajeval.ingest.parts import ToolCall, ToolResult
-from otel_trajeval.ingest.unread import ARGUMENT_KEYS, NAME_KEYS, Unread
+from otel_trajeval.ingest.unread import ARGUMENT_KEYS, Unread, called_name
 from otel_trajeval.ingest.values import first_of, mapping_of, readable, repr_as_json, structure_of, text_of
 
 # Each closing mark is optional in these patterns, so that text that never closes is scanned once.
@@ -40,9 +40,10 @@ _OUTPUT = re.compile(
 )
 # These mean output only after an action, since a person could write them.
 _LABELLED = re.compile(
-    r"\W{0,4}+(?:(?:(?:command|code|execution|tool|shell|terminal|function|console)[ _])?"
+    r"\W{0,4}+(?:(?:(?:command|code|execution|tool|shell|terminal|function|console)[ _](?:(?:call|execution)[ _])?)?"
     r"(?:outputs?|results?|response|stdout|stderr|observation)"
     r"""(?: (?:of|from|for) [^\n:]{1,80})?["*]*+[:>\]\n]|(?:exit|return)[ _]?(?:code|status)\W{0,4}\d)"""
+    r"|\W{0,4}+(?:tool|function)(?: [`'\"]?[\w.-]++[`'\"]?)? returned:"
     r"|\W{0,4}+(?:exit |rc=)-?\d{1,3}\b"
     r"|(?:(?:the|your) )?(?:command|process|script|code) (?:ran|executed|exited|finished|completed) "
     r"(?:successfully|with (?:exit |return )?(?:code|status))[^?\n]{0,60}+(?:\n|\Z)",
@@ -186,7 +187,9 @@ def _ends_with_call(text: str) -> bool:
     end = len(text.rstrip())
     matches = (match for pattern in (_CALL_TAG, _REACT) for match in pattern.finditer(text))
     is_last = any(text[match.end() : end].strip() in ("", "</function_calls>") for match in matches)
-    return bool(_PYTHON_CALLS.match(text)) or (is_last and any(_named_calls(text)))
+    # JSON in a code block is an illustration, unless the reply holds nothing else.
+    is_json = (text.endswith(("}", "]"), 0, end) or _FENCE.fullmatch(text.strip())) and any(_json_calls(text))
+    return is_json or bool(_PYTHON_CALLS.match(text)) or (is_last and any(_named_calls(text)))
 
 
 def _named_calls(text: str) -> Iterator[ToolCall]:
@@ -244,9 +247,8 @@ def _calls_in(value: Any) -> Iterator[ToolCall]:
     )
     for item in map(mapping_of, listed if isinstance(listed, list) else [listed]):
         fields = mapping_of(item.get("function")) or item
-        name, arguments = first_of(fields, NAME_KEYS), first_of(fields, ARGUMENT_KEYS)
-        if isinstance(name, str) and arguments is not None and name.lower() not in _ANSWERS:
-            yield _call(name, arguments)
+        if (name := called_name(fields)) and name.lower() not in _ANSWERS:
+            yield _call(name, first_of(fields, ARGUMENT_KEYS))
 
 
 def _call(name: str, arguments: Any) -> ToolCall:

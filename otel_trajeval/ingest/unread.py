@@ -17,7 +17,7 @@ from otel_trajeval.ingest.values import first_of, label_of, objects_in
 from otel_trajeval.model import Step, Trajectory, is_scrubbed
 from otel_trajeval.util.text import one_line, well_formed
 
-NAME_KEYS = ("name", "toolName", "tool_name", "tool", "function_name", "function", "action")
+_NAME_KEYS = ("name", "toolName", "tool_name", "tool", "function_name", "function", "action")
 ARGUMENT_KEYS = (
     *("arguments", "input", "args", "parameters", "params"),
     *("tool_input", "tool_args", "tool_kwargs", "action_input"),
@@ -97,7 +97,7 @@ def looks_like_work(value: Any) -> bool:
 
 def _is_work(fields: Mapping[str, Any]) -> bool:
     has_arguments = any(isinstance(fields.get(key), Mapping) for key in ("arguments", "args", "input"))
-    if has_arguments or _called(fields) or first_of(fields, CALL_ID_KEYS):
+    if has_arguments or called_name(fields) or first_of(fields, CALL_ID_KEYS):
         return True
     return names_work(label_of(fields.get("type")) or "") or any(value in _WORK_TYPES for value in fields.values())
 
@@ -127,7 +127,7 @@ def unknown_keys(fields: Mapping[str, Any], known: Collection[str], calls: Colle
 
 def called_names(value: Any) -> set[str]:
     """Return the name in everything, at any depth of a value, that is shaped like a call."""
-    return {name for _, fields in objects_in(value) if (name := _called(fields))}
+    return {name for _, fields in objects_in(value) if (name := called_name(fields))}
 
 
 def described(value: Any, noun: str) -> str:
@@ -140,9 +140,9 @@ def described(value: Any, noun: str) -> str:
     return f"{noun} with the key{'s' * (len(keys) > 1)} {', '.join(keys)}"
 
 
-def _called(fields: Mapping[str, Any]) -> str | None:
+def called_name(fields: Mapping[str, Any]) -> str | None:
     """Return the tool's name, if an object has a name and arguments. A tool's definition has them too."""
     if "description" in fields and "parameters" in fields:
         return None
-    name = next((name for key in NAME_KEYS if isinstance(name := fields.get(key), str)), None)
+    name = next((name for key in _NAME_KEYS if isinstance(name := fields.get(key), str)), None)
     return name if first_of(fields, ARGUMENT_KEYS) is not None else None

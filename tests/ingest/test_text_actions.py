@@ -198,3 +198,27 @@ def test_a_person_who_speaks_of_a_command_gives_no_output(words):
 
 def test_a_reply_that_is_only_a_list_of_python_calls_is_reported():
     assert read("[close(id=7)]", "closed").steps_lost
+
+
+@pytest.mark.parametrize(
+    ("role", "output"), [("system", "Tool execution result: gone"), ("user", "Tool `close` returned: gone")]
+)
+def test_a_json_call_is_a_step_when_its_result_is_announced(role, output):
+    run = read(JSON_CALL, output, role=role)
+    assert (calls(run), run.coverage) == ([CLOSE], "full")
+
+
+@pytest.mark.parametrize(
+    ("said", "lost"),
+    [
+        (JSON_CALL, True),
+        (f"Closing it. {JSON_CALL}\n", True),
+        (f"```json\n{JSON_CALL}\n```", True),
+        (f"A call looks like this:\n```json\n{JSON_CALL}\n```", False),
+        ('{"name": "close", "description": "Closes.", "parameters": {}}', False),
+        ('{"name": "Ann", "age": 7}', False),
+    ],
+)
+def test_a_reply_that_stops_at_a_json_call_is_reported_whatever_follows(said, lost):
+    run = read(said, "It is closed")
+    assert (run.tool_steps, run.steps_lost) == ((), lost)
