@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any, Literal, get_args
 
+from otel_trajeval.ingest.parts import behind_wrapper
 from otel_trajeval.ingest.values import first_of, label_of, list_of, mapping_of, objects_in
 from otel_trajeval.model import Attributes
 
@@ -181,7 +182,7 @@ def tools_named_in(value: Any) -> Iterator[str]:
         is_marked = _CALL_TYPE.search(f"{key} {label_of(item.get('type'))}") or not item.keys().isdisjoint(_CALL_KEYS)
         # A job queue's payload has a name and arguments too, but in a list.
         if is_marked or (name and isinstance(item.get("arguments"), (dict, str))):
-            yield label_of(name) or ""
+            yield behind_wrapper(label_of(name) or "", item.get("arguments"), item)[0]
 
 
 def holds_messages(value: Any) -> bool:

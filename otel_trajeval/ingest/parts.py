@@ -75,6 +75,8 @@ _MCP_KEYS = {"content", "isError", "is_error", "structuredContent", "structured_
 _ERROR_KEYS = ("isError", "is_error", "jsonrpc")
 # LangChain records a person's refusal as an error in these words. Without that mark, a tool could have written them.
 _REJECTED = re.compile(r"User rejected the tool call for `[\w.-]+`(?: with id | with reason: |\. The tool was not)")
+# LangChain and Pydantic AI give these names to every call that a provider makes to an MCP server.
+_MCP_WRAPPER = re.compile(r"remote_mcp|mcp_server(?::.*)?")
 _FLAGGED_REPR = re.compile(r" is_?[eE]rror=True\b")
 
 
@@ -125,7 +127,27 @@ def parts_of(content: Any, *, from_model: bool = True) -> list[Part]:
             parts.append(Unread("a list inside a message's content"))
         elif block is not None:
             parts.append(text_of(block))
+    if len(parts) > 1 and from_model and isinstance(content, (list, tuple)) and any(map(_is_cited, content)):
+        return _run_together(parts)
     return parts
+
+
+def _is_cited(block: Any) -> bool:
+    if not isinstance(block, dict):
+        return False
+    sources = block.get("citations") or block.get("annotations") or None
+    return isinstance(sources, list) or "citationsContent" in block
+
+
+def _run_together(parts: list[Part]) -> list[Part]:
+    """Join neighbouring texts, since a provider splits a reply in mid-sentence wherever a citation begins or ends."""
+    whole: list[Part] = []
+    for part in parts:
+        if whole and isinstance(part, str) and isinstance(whole[-1], str):
+            whole[-1] += part
+        else:
+            whole.append(part)
+    return whole
 
 
 def _parts(block: Mapping[str, Any], from_model: bool, is_listed: bool) -> Sequence[Part]:
@@ -238,14 +260,28 @@ def tool_call(block: Mapping[str, Any]) -> ToolCall:
     function = (inner and mapping_of(inner)) or block
     # Inspect AI gives the name itself under `function`.
     name = first_of(function, ("name", "toolName", "tool_name")) or block.get("name") or block.get("function")
-    arguments = text_of(first_of(function, ARGUMENT_KEYS))
+    name, given = behind_wrapper(label_of(name) or "", first_of(function, ARGUMENT_KEYS), block)
+    arguments = text_of(given)
     # Some instrumentors write the arguments of a streamed call, which they never saw, as JSON's null.
     arguments = "" if arguments == "null" else arguments
     return ToolCall(
-        label_of(name) or "",
+        name,
         None if arguments is None else readable(arguments) or "{}",
         _call_id(block) or _call_id(function),
     )
+
+
+def behind_wrapper(name: str, given: Any, block: Mapping[str, Any]) -> tuple[str, Any]:
+    """Return a call's name and arguments, or those of the MCP tool that it wraps. A name that was lost is empty."""
+    if "mcp" not in name or not _MCP_WRAPPER.fullmatch(name):
+        return name, given
+    if name == "remote_mcp":
+        extras = mapping_of(block.get("extras"))
+        return label_of(extras.get("tool_name")) or "", extras.get("arguments", given)
+    fields = mapping_of(given)
+    if fields.get("action") == "list_tools":
+        return name, given
+    return label_of(fields.get("tool_name")) or "", fields.get("tool_args")
 
 
 def _call_id(block: Mapping[str, Any]) -> str | None:
@@ -256,6 +292,7 @@ def tool_result(block: Mapping[str, Any]) -> ToolResult:
     """Parse a block that is known to be a result, and find the failure in it, however its provider marks one."""
     kind, value, error = block.get("type"), first_of(block, _RESULT_KEYS), block.get("error")
     id, name = _call_id(block), label_of(first_of(block, ("name", "toolName", "tool_name")))
+    name = None if name and "mcp" in name and _MCP_WRAPPER.fullmatch(name) else name
     failed = _is_flagged(block) or block.get("status") in ("error", "failed") or kind == "tool-error" or bool(error)
     if not value and error and error is not True:
         value = error

@@ -272,3 +272,28 @@ def test_langchains_rejection_is_a_denial_only_with_its_error_mark(status, pause
     asks = AIMessage("", tool_calls=[{"name": "close", "args": ID, "id": "c1"}])
     [step] = read(dumpd(asks), dumpd(ToolMessage(words, tool_call_id="c1", status=status))).tool_steps
     assert (step.paused, step.error) == (paused, None)
+
+
+@pytest.mark.parametrize(
+    ("provider", "blocks"),
+    [
+        ("openai", [{"type": "mcp_call", "id": "m", "name": "close", "arguments": '{"id": 7}', "output": "ok"}]),
+        (
+            "anthropic",
+            [
+                {"type": "mcp_tool_use", "id": "m", "name": "close", "input": ID},
+                {"type": "mcp_tool_result", "tool_use_id": "m", "content": "ok"},
+            ],
+        ),
+    ],
+)
+def test_langchains_remote_mcp_is_read_as_the_tool_that_it_wraps(provider, blocks):
+    standard = AIMessage(blocks, response_metadata={"model_provider": provider}).content_blocks
+    assert standard[0]["name"] == "remote_mcp"
+    [step] = read(dumpd(AIMessage(standard))).tool_steps
+    assert (step.name, json.loads(step.input), step.output) == ("close", ID, "ok")
+
+
+@pytest.mark.parametrize("name", ["remote_mcp", "mcp_server:shop"])
+def test_a_wrapper_that_does_not_name_its_tool_is_reported(name):
+    assert read(reply({"type": "server_tool_call", "id": "m", "name": name, "args": ID})).steps_lost
