@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
-from itertools import pairwise, takewhile
+from itertools import pairwise
 
 from otel_trajeval.ingest.agent_signs import (
     MESSAGE_EVENTS,
@@ -29,10 +29,11 @@ from otel_trajeval.ingest.duplicates import is_same_tool
 from otel_trajeval.ingest.messages import parse_messages
 from otel_trajeval.ingest.operations import Operation, SpanReaders
 from otel_trajeval.ingest.parts import argument_key
+from otel_trajeval.ingest.stray_calls import KnownCalls
 from otel_trajeval.ingest.survey import finish_reason, kind_of, stops_for_tool
 from otel_trajeval.ingest.tree import SpanNode
 from otel_trajeval.ingest.unread import Unread
-from otel_trajeval.ingest.values import label_of, list_of, structure_of, text_of
+from otel_trajeval.ingest.values import label_of, structure_of, text_of
 from otel_trajeval.model import Span
 
 _MOST_KEYS = 3
@@ -47,7 +48,8 @@ _is_reply_key = lru_cache(maxsize=1024)(re.compile(r"output|completion|response"
 _TOOL_SPAN_NAME = re.compile(r"^(?:execute_tool|tools/call|running tool\b)|^tool[.:]|\.tool(?:_?[cC]all)?$")
 # A framework may give these names to a wrapper, so they count only on a span of no dialect.
 _BARE_TOOL_NAME = re.compile(r"(?:(?:tool|function).?(?:call|use)|(?:call|run|invoke|execute).?tool)(?![a-z_])")
-_CALL_IN_JSON = re.compile(r'"name": ?"([^"\\]{1,200})", ?"(?:args|arguments|input)"')
+_NAME_IN_JSON = re.compile(r'"name": ?"([^"\\]{1,200})"')
+_MARKS_OF_ARGUMENTS = ('"arg', 'input"', '"param', '_args"', '"tool_kwargs"')
 # These models cannot ask for a tool.
 _NOT_CHAT = frozenset({"moderation", "moderations", "embed", "embedding", "embeddings", "rerank", "transcription"})
 # The words of a span name that says only that some tool ran.
@@ -65,13 +67,13 @@ def unread_spans(
     """
     called = _called(steps)
     read = {operation.node for operation in operations}
-    shown = cache(lambda: _shown(steps))
+    shown, known = cache(lambda: _shown(steps)), cache(lambda: KnownCalls(steps))
     related: Mapping[SpanNode, Sequence[Operation]] | None = None
     for node in nodes:
         span = node.span
         if span.events and any(not _is_among(name, called) for name in _tools_in_events(span)):
             yield Unread(f"an event of the span '{span.name}'")
-        if keys := [key for key in _REPORTED if key in span.attributes and _reports_other_calls(span, key, called)]:
+        if keys := [key for key in _REPORTED if key in span.attributes and _reports_other_calls(span, key, known())]:
             yield Unread(f"{_listed(keys)} in the span '{span.name}'")
         if UNREAD in span.attributes:
             yield Unread(label_of(span.attributes[UNREAD]) or f"the span '{span.name}'")
@@ -82,20 +84,15 @@ def unread_spans(
                 yield Unread(_described(span))
 
 
-def _reports_other_calls(span: Span, key: str, called: set[str]) -> bool:
+def _reports_other_calls(span: Span, key: str, known: KnownCalls) -> bool:
     """Whether an agent's or a chain's output has a call that is no step, as that of a graph in another service does.
 
-    Calls before the user's last message are examples or earlier turns. The pattern spares parsing most outputs.
+    Calls before the user's last message are examples or earlier turns. The marks spare parsing most outputs.
     """
     value = span.attributes[key]
     if not isinstance(value, str) or kind_of(span.attributes) not in ("agent", "wrapper"):
         return False
-    if called.issuperset(_CALL_IN_JSON.findall(value)):
-        return False
-    parsed = structure_of(value)
-    items = list_of(parsed.get("messages") if isinstance(parsed, dict) else parsed)
-    latest = takewhile(lambda message: message.role != "user" or message.results, reversed(parse_messages(items)))
-    return any(not _is_among(call.name, called) for message in latest for call in message.calls)
+    return any(map(value.__contains__, _MARKS_OF_ARGUMENTS)) and known.misses(structure_of(value), last_turn=True)
 
 
 def _sign(span: Span, readers: SpanReaders) -> Sign | None:
@@ -247,7 +244,7 @@ def _keys_with_further_calls(operation: Operation, called: set[str]) -> set[str]
     """Find the attributes in which a reply has a call beside those that were read. The pattern spares parsing most."""
     attributes = operation.source.attributes
     texts = [value for key in filter(_is_reply_key, attributes) if isinstance(value := attributes[key], str)]
-    if all(map(called.issuperset, map(_CALL_IN_JSON.findall, texts))):
+    if all(map(called.issuperset, map(_NAME_IN_JSON.findall, texts))):
         return set()
     # A tool that dispatches to others has a name and arguments among its own arguments.
     calls = (call for message in operation.content.outputs for call in message.calls)

@@ -214,9 +214,10 @@ def test_a_call_that_only_a_chains_output_has_is_reported_unless_it_is_from_an_e
     assert run_with(chain, top=top).steps_lost == lost
 
 
-def test_a_second_call_in_an_attribute_that_was_not_read_is_reported():
+@pytest.mark.parametrize("sort", [False, True])
+def test_a_second_call_in_an_attribute_that_was_not_read_is_reported(sort):
     top = root()
-    more = {"acme.response": json.dumps({"type": "function_call", "name": "erase", "arguments": "{}"})}
+    more = {"acme.response": json.dumps({"type": "function_call", "name": "erase", "arguments": "{}"}, sort_keys=sort)}
     first = chat(1, top, [TASK], asks(("c1", "pay", {"id": 7})), more)
     assert run_with(first, execute("pay", 2, top, {"id": 7}, "paid", "c1"), top=top).steps_lost
 
@@ -231,3 +232,46 @@ def test_the_arguments_of_a_tool_that_dispatches_are_no_second_call():
     top, arguments = root(), {"name": "pay", "arguments": {"id": 7}}
     first = chat(1, top, [TASK], asks(("c1", "dispatch", arguments)))
     assert run_with(first, execute("dispatch", 2, top, arguments, "paid", "c1"), top=top).coverage == "full"
+
+
+def test_pydantics_mcp_server_is_read_as_the_tool_that_it_wraps():
+    wrapped = {"action": "call_tool", "tool_name": "erase", "tool_args": {"id": 7}}
+    reply = asks(("m1", "mcp_server:shop", {"action": "list_tools"}), ("m2", "mcp_server:shop", wrapped))
+    results = [{"type": "tool_call_response", "id": id, "name": "mcp_server:shop", "result": id} for id in ("m1", "m2")]
+    reply["parts"] += [*results, *DONE["parts"]]
+
+    run = read(chat(1, None, [TASK], reply))
+
+    assert [(step.name, step.output) for step in run.tool_steps] == [("mcp_server:shop", "m1"), ("erase", "m2")]
+    assert (json.loads(run.tool_steps[1].input), run.coverage) == ({"id": 7}, "full")
+
+
+def outputs_with(name, arguments, id):
+    """The same call, as the outputs of several frameworks record it."""
+    function = {"arguments": json.dumps(arguments), "name": name}
+    return [
+        {"messages": [{"role": "assistant", "tool_calls": [{"id": id, "function": function}]}]},
+        {"agent": {"messages": [{"type": "ai", "tool_calls": [{"args": arguments, "id": id, "name": name}]}]}},
+        {"object": "response", "output": [{"type": "function_call", "call_id": id, **function}]},
+        {"output": "Done.", "intermediate_steps": [[{"tool": name, "tool_input": arguments}, "ok"]]},
+        [{"role": "model", "parts": [{"functionCall": {"args": arguments, "name": name}}]}],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("output", "lost"),
+    [
+        *((output, True) for output in outputs_with("erase", {"id": 7}, "c2")),
+        *((output, True) for output in outputs_with("pay", {"id": 8}, "c2")),
+        *((output, False) for output in outputs_with("pay", {"id": 7}, "c1")),
+        (outputs_with("pay", {"id": 7, "currency": "EUR"}, "c1")[0], False),
+        ({"chat_history": outputs_with("erase", {"id": 7}, "c0")[0]["messages"]}, False),
+        ({"steps": [{"tool": "erase", "args": {"id": 7}}], "model": {"name": "m", "parameters": {}}}, False),
+    ],
+    ids=str,
+)
+def test_a_chains_output_is_reported_only_for_a_call_that_is_no_step(output, lost):
+    top = root()
+    chain = span("remote", 3, {"openinference.span.kind": "CHAIN", "output.value": json.dumps(output)}, top)
+    paid = [chat(1, top, [TASK], asks(("c1", "pay", {"id": 7}))), execute("pay", 2, top, {"id": 7}, "paid", "c1")]
+    assert run_with(*paid, chain, top=top).steps_lost == lost
