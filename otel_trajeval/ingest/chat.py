@@ -1,6 +1,6 @@
 """Read logs of messages: a bare list, a request with its response, or a benchmark's record of a run.
 
-Only the keys named here are read, so a data set's answers never reach a trajectory.
+Only the keys named here become steps, so a data set's answers never reach a trajectory.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,18 +8,21 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
-from otel_trajeval.ingest.coverage import unanswered_warnings
+from otel_trajeval.ingest.coverage import PAUSED_NOTE, unanswered_warnings
 from otel_trajeval.ingest.drafts import OpenCalls, drafts_from, numbered
 from otel_trajeval.ingest.messages import Message, langchain_type, parse_messages, role_of
+from otel_trajeval.ingest.stray_calls import KnownCalls, may_hold_events
 from otel_trajeval.ingest.teams import is_team_log, is_terminal, read_team_log
 from otel_trajeval.ingest.text_actions import with_text_actions
 from otel_trajeval.ingest.tool_blocks import grounding_blocks
+from otel_trajeval.ingest.tool_calls import pause_unanswered
 from otel_trajeval.ingest.tool_definitions import parse_tools
 from otel_trajeval.ingest.unread import (
     Unread,
     called_names,
     described,
     looks_like_work,
+    names_work,
     unknown_record,
     unread_in_steps,
     with_unread,
@@ -32,9 +35,13 @@ _MESSAGE_LISTS = ("messages", "traj", "history", "chat_history", "conversation",
 _SYSTEM_KEYS = ("system", "instructions", "systemInstruction", "system_instruction")
 _CONTENT_KEYS = frozenset({"content", "parts", "tool_calls", "function_call", "toolCalls", "toolInvocations"})
 _ITEM_ENDINGS = ("_call", "_call_output", "_call_result", "_approval_request", "_approval_response")
-# Where logs keep calls apart from their messages. Other keys are not looked into, since they may hold the answers.
+# Where logs keep calls apart from their messages. Under these, anything with a name and arguments is a call.
 _KEYS_OF_CALLS = ("tool_calls", "toolCalls", "function_calls", "tools_called", "intermediate_steps", "toolInvocations")
 _KEYS_OF_STEPS = ("steps", "events", "actions", "output", "outputs", "completion", *_MESSAGE_LISTS)
+# Of several choices, the application acts on the first.
+_KEYS_OF_AN_EXCHANGE = ("request", "response", "choices", "candidates")
+# Google's SDK runs Python functions itself, and returns the request's contents with those calls added.
+_GEMINI_HISTORY = ("automatic_function_calling_history", "automaticFunctionCallingHistory")
 
 
 def read_chat_log(document: Any, *, id: str) -> list[Trajectory] | None:
@@ -54,7 +61,8 @@ def _read_run(document: Any, id: str) -> Trajectory | None:
     log = document if isinstance(document, dict) else {"messages": document}
     request = _body(log.get("request")) or log
     response = _body(log.get("response")) or log
-    asked, replies = _message_list(request), _replies(response)
+    asked = list_of(first_of(response, _GEMINI_HISTORY)) or _message_list(request)
+    replies = _replies(response) or _plain_reply(log, asked)
     if not asked and replies and isinstance(prompt := first_of(request, ("input", "contents")), str):
         asked = [{"role": "user", "content": prompt}]
     if not asked:
@@ -64,9 +72,8 @@ def _read_run(document: Any, id: str) -> Trajectory | None:
         run = read_team_log(log, items, id=id)
     else:
         # A system prompt that stands beside the list is not one of its messages, and has no position.
-        run = trajectory_from_messages(
-            parse_messages(items, numbered=True), id=id, system=_system(request), tools=_tools(request)
-        )
+        messages, paused = parse_messages(items, numbered=True), bool(log.get("__interrupt__"))
+        run = trajectory_from_messages(messages, id=id, system=_system(request), tools=_tools(request), paused=paused)
         run = _named(replace(run, usage=_usage(response)), log)
     if not run.steps:
         return None
@@ -101,18 +108,36 @@ def _unknown_roles(items: Sequence[Any]) -> Iterator[Unread]:
 
 def _unread_beside(log: Mapping[str, Any], asked: list[Any], replies: list[Any], run: Trajectory) -> Iterator[Unread]:
     """Report a response that was not understood, and calls that the log keeps apart from its messages."""
-    if not replies and (response := log.get("response")):
-        body = _body(response)
+    response = log.get("response")
+    body = _body(response)
+    if response and not replies:
         is_empty = body.get("error") or [] in (body.get("choices"), body.get("output"))
-        if ("request" in log and not is_empty) or unknown_record(response):
+        if (_is_raw_response(log) and not is_empty) or unknown_record(response):
             yield Unread(described(body or response, "a response"))
-    read = {step.name for step in run.tool_steps}
-    for key in (*_KEYS_OF_CALLS, *_KEYS_OF_STEPS):
-        value = log.get(key)
-        if isinstance(value, list | dict) and value and value is not asked and value is not replies:
-            names = called_names(value)
-            if names - read or (not read and (key in _KEYS_OF_CALLS or looks_like_work(value))):
-                yield Unread(f"the key {key!r}")
+    read, known = {step.name for step in run.tool_steps}, KnownCalls(run.steps)
+    for key, value in {**_body(log.get("request")), **body, **log}.items():
+        is_read = value is asked or value is replies or key in _KEYS_OF_AN_EXCHANGE
+        if is_read or not (value and isinstance(value, list | dict) and may_hold_events(key)):
+            continue
+        is_for_work = key in _KEYS_OF_CALLS or key in _KEYS_OF_STEPS or names_work(str(key))
+        has_work = is_for_work and (called_names(value) - read if read else looks_like_work(value))
+        if has_work or (key in _KEYS_OF_CALLS and not read) or known.misses({key: value}):
+            yield Unread(f"the key {key!r}")
+
+
+def _is_raw_response(log: Mapping[str, Any]) -> bool:
+    """Whether a log's `response` is what a provider sent, as opposed to a value of the application's own."""
+    response = log.get("response")
+    return "request" in log or (isinstance(response, str) and response.startswith(("data:", "event:")))
+
+
+def _plain_reply(log: Mapping[str, Any], asked: list[Any]) -> list[Any]:
+    """Return the reply that a log keeps as text under `response`, unless its last message is that reply."""
+    text = log.get("response")
+    if not (asked and isinstance(text, str)) or _is_raw_response(log) or unknown_record(text):
+        return []
+    said = "".join(message.text for message in parse_messages(asked[-1:]) if message.role == "assistant")
+    return [] if text.strip() in said else [{"role": "assistant", "content": text}]
 
 
 def _body(value: Any) -> Mapping[str, Any]:
@@ -198,16 +223,26 @@ def continues(later: Trajectory, earlier: Trajectory) -> bool:
 
 
 def trajectory_from_messages(
-    messages: Sequence[Message], *, id: str, system: str = "", tools: Iterable[Any] = (), text_actions: bool = True
+    messages: Sequence[Message],
+    *,
+    id: str,
+    system: str = "",
+    tools: Iterable[Any] = (),
+    text_actions: bool = True,
+    paused: bool = False,
 ) -> Trajectory:
     """Read a list of messages as one run, however many turns it has.
 
     The first user message is the task, and the model's last words are the final output. `tools` holds `ToolDefinition`
     values, or definitions as a provider spells them. Turn `text_actions` off for an agent that is known never to run
-    what its model writes as text.
+    what its model writes as text. In a run that `paused` for a person, the last reply's unanswered calls never ran.
     """
     messages = with_text_actions(messages, system) if text_actions else messages
-    steps = numbered(drafts_from(messages, OpenCalls()))
+    drafts = drafts_from(messages, OpenCalls())
+    if paused:
+        pause_unanswered(drafts)
+    steps = numbered(drafts)
+    answers = (step.output for step in reversed(steps) if step.type == "llm" and step.output)
     prompts = [well_formed(system), *(message.text for message in messages if message.role == "system")]
     offered = list(tools)
     run = Trajectory(
@@ -215,9 +250,9 @@ def trajectory_from_messages(
         steps=steps,
         task=next((step.output for step in steps if step.type == "user" and step.output), ""),
         system="\n\n".join(dict.fromkeys(filter(None, prompts))),
-        final_output=next((step.output for step in reversed(steps) if step.type == "llm" and step.output), ""),
+        final_output="" if paused else next(answers, ""),
         tools=(*(tool for tool in offered if isinstance(tool, ToolDefinition)), *parse_tools(offered)),
-        warnings=tuple(unanswered_warnings(steps)),
+        warnings=(*unanswered_warnings(steps), *([PAUSED_NOTE] if paused else [])),
     )
     unread = [*(each for message in messages for each in message.unread), *unread_in_steps(steps)]
     if steps and not any(step.output or step.type == "tool" for step in steps):

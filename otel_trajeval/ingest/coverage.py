@@ -13,9 +13,9 @@ from otel_trajeval.ingest.unknown_spans import unread_content
 from otel_trajeval.ingest.unread import Unread, unread_in_steps, with_unread
 from otel_trajeval.model import CloseReason, Coverage, Span, Step, Trajectory, is_scrubbed, replaced
 
+PAUSED_NOTE = "The run paused to wait for a person. That is not an error."
+
 _REMOTENESS_IS_KNOWN = 0x100
-
-
 _MOST_LISTED = 8
 _CLOSED_EARLY: dict[CloseReason, str] = {
     "max_age": "it stayed open too long",
@@ -93,7 +93,7 @@ def with_losses(
     gaps = list(_missing_spans(bounds.orphans, close_reason))
     if history_lost:
         gaps.append("The run goes on from a response that is not in its traces, so earlier steps are missing.")
-    notes = ("The run paused to wait for a person. That is not an error.",) if bounds.paused else ()
+    notes = (PAUSED_NOTE,) if bounds.paused else ()
     steps_lost = bool(gaps)
     unread = [*unread, *_unread_in(operations)]
     has_content = _has_content(trajectory)

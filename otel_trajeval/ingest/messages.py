@@ -90,11 +90,18 @@ def parse_messages(items: Iterable[Any], *, numbered: bool = False) -> list[Mess
         for message in _messages(fields, position):
             # The Responses API lists each call of one reply as an item of its own.
             is_call = "role" not in fields and "call_id" in fields and message.calls and not message.results
-            if is_call and _ends_with_reply(messages):
-                messages[-1] = messages[-1]._replace(calls=messages[-1].calls + message.calls)
+            if (is_call or (numbered and _is_next_chunk(items, number))) and _ends_with_reply(messages):
+                reply = messages[-1]
+                messages[-1] = (joined([reply, message]) or reply)._replace(text=reply.text + message.text)
             else:
                 messages.append(message)
     return messages
+
+
+def _is_next_chunk(items: Sequence[Any], number: int) -> bool:
+    """Whether an item goes on from the one before. Gemini's chats keep each chunk of a stream as a content."""
+    pair = items[number - 2 : number]
+    return all(isinstance(item, dict) and item.get("role") == "model" and "parts" in item for item in pair)
 
 
 def _approved_and_run(items: Sequence[Any]) -> set[str]:
@@ -307,6 +314,11 @@ def _turns(parts: list[Part]) -> Iterator[list[Part]]:
 
 def _ends_with_reply(messages: list[Message]) -> bool:
     return bool(messages) and messages[-1].role == "assistant" and not messages[-1].results
+
+
+def is_from_user(message: Message) -> bool:
+    """Whether the user wrote a message. The role is not enough, because tool results often come under it too."""
+    return message.role == "user" and not message.results and not message.text.startswith("Observation:")
 
 
 def joined(messages: Sequence[Message]) -> Message | None:

@@ -138,3 +138,87 @@ def test_the_responses_of_bedrock_and_ollama_are_read(response):
 def test_a_message_whose_text_is_missing_makes_the_run_partial_but_hides_no_call():
     run = read([{"role": "user", "content": [{"type": "text", "text": None}]}, ANSWER])
     assert (run.coverage, run.steps_lost) == ("partial", False)
+
+
+GEMINI = [
+    {"role": "user", "parts": [{"text": "Where is A-1?"}]},
+    {"role": "model", "parts": [{"functionCall": {"name": "track", "args": {"id": "A-1"}}}]},
+    {"role": "user", "parts": [{"functionResponse": {"name": "track", "response": {"city": "Oslo"}}}]},
+]
+
+
+@pytest.mark.parametrize("key", ["automatic_function_calling_history", "automaticFunctionCallingHistory"])
+@pytest.mark.parametrize("contents", ["Where is A-1?", GEMINI[:1], GEMINI])
+def test_the_calls_that_geminis_sdk_made_itself_are_steps(key, contents):
+    response = {"candidates": [{"content": {"parts": [{"text": "In Oslo."}]}}], key: GEMINI}
+    assert read({"request": {"contents": contents}, "response": response}) == read(
+        [*GEMINI, ANSWER | {"role": "model"}]
+    )
+
+
+def test_the_chunks_of_a_streamed_gemini_reply_are_one_step():
+    run = read([*GEMINI, *({"role": "model", "parts": [{"text": text}]} for text in ("In", " Os", "lo."))])
+    assert ([step.source_index for step in run.steps], run.final_output) == ([1, 2, 2, 4], "In Oslo.")
+
+
+@pytest.mark.parametrize(
+    "cited",
+    [
+        {"type": "text", "text": "Oslo", "citations": [{"cited_text": "x"}]},
+        {"type": "text", "text": "Oslo", "annotations": [{"type": "citation"}]},
+        {"citationsContent": {"content": [{"text": "Oslo"}]}},
+    ],
+)
+def test_a_reply_that_citations_split_is_whole(cited):
+    blocks = [{"type": "text", "text": "In "}, cited, {"type": "text", "text": "."}]
+    assert read([ASK, ANSWER | {"content": blocks}]).final_output == "In Oslo."
+
+
+@pytest.mark.parametrize("messages", [OPENAI[:-1], OPENAI])
+def test_text_under_response_is_the_answer_once(messages):
+    assert read({"messages": messages, "response": "In Oslo."}) == read(OPENAI)
+
+
+def test_a_stream_under_response_is_not_taken_for_the_answer():
+    run = read({"messages": OPENAI[:-1], "response": 'data: {"choices": []}'})
+    assert (run.final_output, run.steps_lost) == ("", True)
+
+
+@pytest.mark.parametrize(("interrupts", "paused"), [([{"value": {"name": "track", "args": {}}}], True), ([], False)])
+def test_a_call_at_which_a_graph_was_interrupted_never_ran(interrupts, paused):
+    run = read({"messages": OPENAI[:3], "__interrupt__": interrupts})
+    assert ([step.paused for step in run.tool_steps], run.coverage) == ([paused], "full")
+
+
+def records_of(name, arguments):
+    call = {"id": "c2", "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
+    messages = [{"role": "assistant", "tool_calls": [call]}]
+    return [messages, {"messages": [ASK, *messages]}, [{"tool": name, "args": arguments, "result": "ok"}]]
+
+
+@pytest.mark.parametrize("key", ["tool_results", "new_items", "trace", "result"])
+@pytest.mark.parametrize(
+    ("record", "lost"),
+    [
+        *((record, True) for record in records_of("erase", {"id": "A-1"}) + records_of("track", {"id": "B-2"})),
+        *((record, False) for record in records_of("track", {"id": "A-1"})),
+    ],
+)
+def test_a_call_beside_the_messages_is_reported_unless_it_is_a_step(key, record, lost):
+    assert read({"messages": OPENAI, key: record}).steps_lost == lost
+
+
+@pytest.mark.parametrize(
+    "beside",
+    [
+        *({key: records_of("erase", {})[0]} for key in ("expected_tool_calls", "groundTruth", "reference_outputs")),
+        {"metadata": {"gold": records_of("erase", {})[0]}},
+        {"info": {"task": {"actions": [{"name": "erase", "arguments": {}}]}}},
+        {"case": {"name": "one", "input": "Where?", "output": "Oslo"}, "model": {"name": "m", "parameters": {}}},
+        {"tool_specs": [{"name": "erase", "parameters": {"type": "object"}}], "tools_used": ["track"]},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("messages", [OPENAI, [ASK, ANSWER]])
+def test_labels_and_settings_beside_the_messages_change_nothing(messages, beside):
+    assert read({"messages": messages, **beside}) == read(messages)
