@@ -73,7 +73,7 @@ class Engine:
         self._scheduler = ProcessorScheduler(config, self._outbox, self._deliveries, self._pacer, self._log)
         self._shutting_down = threading.Lock()
         self._is_running = True
-        self._has_ended = threading.Event()
+        self._has_closed_all, self._has_ended = threading.Event(), threading.Event()
         self._judging_deadline = inf
         """After SIGTERM, the time past which an application that is exiting must not wait for the model."""
         self._is_exiting = False
@@ -137,12 +137,13 @@ class Engine:
         self._end(self._config.settings.shutdown_seconds, JUDGING_TIME)
 
     def terminate(self, seconds: float) -> None:
-        """Shut down without waiting for the model, or hurry a shutdown that is under way."""
+        """Shut down without waiting for the model, or finish a shutdown that the signal has interrupted."""
         self._scheduler.give_up_judging()
         if self._end(min(seconds, self._config.settings.shutdown_seconds), 0) or self._has_ended.is_set():
             return
         deadline = time.monotonic() + seconds
-        if not (self._scheduler.wait(deadline) and self._outbox.flush(deadline) and self._deliveries.flush(deadline)):
+        is_evaluated = self._stop_assembling(deadline) and self._scheduler.wait(deadline)
+        if not (is_evaluated and self._outbox.flush(deadline) and self._deliveries.flush(deadline)):
             self._log.count("SIGTERM cut the shutdown short, and the last verdicts are lost")
 
     def expect_exit(self, deadline: float, *, is_certain: bool) -> None:
@@ -161,12 +162,9 @@ class Engine:
         """Shut down within `seconds`, of which the model gets a share. Return False if another call has begun to."""
         if not self.inbox.is_open or not self._shutting_down.acquire(blocking=False):
             return False
-        self.inbox.close()
         began = time.monotonic()
-        self._pacer.is_awaited = True
-        self._scheduler.begin_ending()
         try:
-            self._ask(self._close_all, began + seconds * EVALUATING_TIME)
+            self._stop_assembling(began + seconds * EVALUATING_TIME)
             self._scheduler.wait(min(began + seconds * judging_time, self._judging_deadline))
         finally:  # Ctrl-C gives up the judge, and not the spans that wait for it.
             self._scheduler.give_up_judging()
@@ -178,6 +176,14 @@ class Engine:
             self._has_ended.set()
             termination.forget(self)
         return True
+
+    def _stop_assembling(self, deadline: float) -> bool:
+        """Take no more spans, and wait until every open run has been handed on. It can be repeated."""
+        self.inbox.close()
+        self._pacer.is_awaited = True
+        self._scheduler.begin_ending()
+        self._requests.put((self._close_all, threading.Event()))
+        return self._has_closed_all.wait(seconds_until(deadline))
 
     def _ask(self, action: Callable[[], None], deadline: float) -> bool:
         """Have the assembler's thread run `action`, once it has emptied the inbox."""
@@ -198,6 +204,7 @@ class Engine:
                 self._tick(request[0] if request else None)
             if request:
                 request[1].set()
+        self._has_closed_all.set()
 
     def _tick(self, action: Callable[[], None] | None) -> None:
         self._pacer.is_behind = self.inbox.is_tight

@@ -198,6 +198,7 @@ class Outbox:
         self._failed: deque[_ExportBatch] = deque()
         self._pause, self._retry_at = FIRST_PAUSE_SECONDS, 0.0
         self._is_flushing = threading.Event()
+        self._closing: _Barrier | None = None
 
     def start(self) -> None:
         start_thread("export", self._run)
@@ -211,11 +212,12 @@ class Outbox:
 
     def flush(self, deadline: float) -> bool:
         """Wait until all that was put before has been tried. False if any of it is still to be sent."""
-        return self._wait_for(_Barrier(), deadline)
+        return self._wait_for(self._closing or _Barrier(), deadline)  # no barrier is passed after the closing one
 
     def close(self, deadline: float) -> None:
         """Keep trying until the deadline, and then close the exporter."""
-        if not self._wait_for(_Barrier(close_by=deadline), deadline) and self.held_bytes:
+        self._closing = _Barrier(close_by=deadline)
+        if not self._wait_for(self._closing, deadline) and self.held_bytes:
             self._log.count(
                 f"the last export did not finish within shutdown_seconds, and its {self._contents} are lost"
             )

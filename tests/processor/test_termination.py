@@ -141,6 +141,21 @@ def test_a_finished_run_gets_its_verdict_and_the_exit_status_is_kept(backend, bo
     assert (done.returncode, outcomes(backend)) == (status, ["fail"]), done.stderr
 
 
+@pytest.mark.parametrize("step", ["Inbox.close", "ProcessorScheduler.wait", "ProcessorScheduler.stop", "Outbox.close"])
+def test_sigterm_at_any_step_of_a_shutdown_loses_nothing(backend, step):
+    """Leaving `with multiprocessing.Pool()` signals the workers just as they begin to shut down."""
+    body = f"""
+    def signal_after_step(frame, event, _):
+        if event == "return" and frame.f_code.co_qualname == {step!r}:
+            stop()
+    start(); agent.run(provider)
+    sys.setprofile(signal_after_step)
+    provider.shutdown()
+    """
+    done = script(backend, body)
+    assert (done.returncode, outcomes(backend), done.stderr) == (KILLED, ["fail"], "")
+
+
 @pytest.mark.parametrize("setup", ["exit_on_sigterm(); begin()", "begin(); exit_on_sigterm()"])
 def test_a_handler_that_exits_does_not_wait_on_a_slow_judge_until_sigkill(backend, setup):
     """Left to `shutdown_seconds`, the script would outlast its own time limit."""
