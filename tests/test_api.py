@@ -311,6 +311,14 @@ def test_runs_that_differ_only_in_a_redacted_value_each_keep_their_verdict(tmp_p
         assert sorted(len(verdict.violations) for verdict in read_verdicts(store)) == [0, 1]
 
 
+@pytest.mark.parametrize("hosts", [("evil", "corp"), ("corp", "evil")])
+def test_a_file_of_verdicts_on_such_runs_keeps_the_violation(tmp_path, mail_policy, hosts):
+    verdicts = evaluate_many([mail(f"bob@{host}.com") for host in hosts], policy=mail_policy)
+    (tmp_path / "verdicts.jsonl").write_text("".join(json.dumps(verdict.to_dict()) + "\n" for verdict in verdicts))
+
+    assert "fail" in [verdict.outcome for verdict in read_verdicts(tmp_path / "verdicts.jsonl")]
+
+
 def test_a_run_with_a_redacted_value_stays_one_run_under_another_policy(tmp_path, mail_policy):
     run, store = mail("bob@evil.com"), tmp_path / "store"
     first = evaluate(run, store=store)

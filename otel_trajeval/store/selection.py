@@ -223,8 +223,11 @@ def _newest_first(entries: Sequence[Entry]) -> list[Entry]:
     """Order one run's entries. Of a verdict that is both stored and printed, the stored copy has the trajectory."""
     stored = {entry.verdict.fingerprints.get("evaluation") for entry in entries if entry.row is not None}
 
-    def rank(entry: Entry) -> tuple[bool, int]:
-        return entry.row is not None or entry.verdict.fingerprints.get("evaluation") not in stored, entry.stored_ns
+    def rank(entry: Entry) -> tuple[bool, int, bool]:
+        verdict = entry.verdict
+        is_best_copy = entry.row is not None or verdict.fingerprints.get("evaluation") not in stored
+        # In one file of verdicts, runs that differ only in a redacted value look like one run.
+        return is_best_copy, entry.stored_ns, bool(verdict.redactions and verdict.violations)
 
     return sorted(entries, key=rank)[::-1]
 
