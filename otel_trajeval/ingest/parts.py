@@ -73,8 +73,9 @@ _ID_KEYS = (*CALL_ID_KEYS, "id")
 _CALL_KEYS = {"args", "kwargs", "sanitize_inputs_outputs"}
 _MCP_KEYS = {"content", "isError", "is_error", "structuredContent", "structured_content", "meta", "_meta"}
 _ERROR_KEYS = ("isError", "is_error", "jsonrpc")
-# LangChain records a person's refusal as an error in these words. Without that mark, a tool could have written them.
-_REJECTED = re.compile(r"User rejected the tool call for `[\w.-]+`(?: with id | with reason: |\. The tool was not)")
+_REJECTED = re.compile(
+    r"User rejected the tool call for `[\w.-]+`(?: with id ([\w-]+)| with reason: |\. The tool was not)"
+)
 # LangChain and Pydantic AI give these names to every call that a provider makes to an MCP server.
 _MCP_WRAPPER = re.compile(r"remote_mcp|mcp_server(?::.*)?")
 _FLAGGED_REPR = re.compile(r" is_?[eE]rror=True\b")
@@ -308,7 +309,7 @@ def tool_result(block: Mapping[str, Any]) -> ToolResult:
         value, failed = _without_encrypted(value), failed or _server_tool_failed(value)
     value, has_error = _out_of_mcp(value)
     text = result_text(value)
-    if text and block.get("status") == "error" and _REJECTED.match(text):
+    if text and _is_rejection(text, block.get("status"), id):
         return ToolResult(text, id, name, never_ran=True)
     # A flag inside the result does not count, since the tool wrote it.
     is_flagged = _is_flagged(block) or block.get("status") == "error"
@@ -316,6 +317,15 @@ def tool_result(block: Mapping[str, Any]) -> ToolResult:
     return ToolResult(
         text, id, name, failed or has_error, never_ran=kind == NEVER_RAN, blocked_tool=blocked.tool if blocked else None
     )
+
+
+def _is_rejection(text: str, status: Any, call_id: str | None) -> bool:
+    """Whether a result is LangChain's words for a person's refusal, and not a tool's copy of them.
+
+    That takes the status `error` or, since OpenInference drops the status, the call's own id among the words.
+    """
+    found = _REJECTED.match(text)
+    return found is not None and (status == "error" or (status is None and bool(call_id) and found[1] == call_id))
 
 
 def _is_typed_error(value: Mapping[str, Any]) -> bool:

@@ -274,6 +274,14 @@ def test_langchains_rejection_is_a_denial_only_with_its_error_mark(status, pause
     assert (step.paused, step.error) == (paused, None)
 
 
+@pytest.mark.parametrize(("named", "paused"), [("c1", True), ("c2", False)])
+def test_where_the_status_was_dropped_a_rejection_must_name_its_own_call(named, paused):
+    words = f"User rejected the tool call for `close` with id {named}. The tool was not executed."
+    asks = AIMessage("", tool_calls=[{"name": "close", "args": ID, "id": "c1"}])
+    [step] = read(dumpd(asks), {"role": "tool", "tool_call_id": "c1", "content": words}).tool_steps
+    assert step.paused == paused
+
+
 @pytest.mark.parametrize(
     ("provider", "blocks"),
     [
