@@ -9,7 +9,7 @@ from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
-from otel_trajeval.ingest.messages import Message
+from otel_trajeval.ingest.messages import Message, is_from_user
 from otel_trajeval.ingest.operations import Operation, SpanReaders, fill, read_operations
 from otel_trajeval.ingest.parts import ToolCall, argument_key
 from otel_trajeval.ingest.survey import kind_of, span_facts
@@ -293,21 +293,27 @@ def content_size(attributes: Attributes) -> int:
     return sum(len(value) for value in attributes.values() if isinstance(value, str))
 
 
-def loop_position(span: Span, logs: Sequence[LogRecord] = ()) -> tuple[int | None, int | None]:
-    """Key the tool call that is last in a model span's prompt, and the one that its reply asks for.
+def loop_position(
+    span: Span, logs: Sequence[LogRecord] = (), start: int | None = None
+) -> tuple[int | None, int | None]:
+    """Key the tool calls since the user's last message: in a model span's prompt, and with those of its reply.
 
-    In a chat loop with no root span, the first key of each call is the second key of the call before it.
+    In a chat loop with no root span, the first key of each call is the second key of the call before it. It is not
+    where the history was trimmed or the user spoke, and the earlier call must then be checked by itself.
+    `start` is the first key so far, where the prompt comes in pieces.
     """
 
-    def last_call_in(messages: Sequence[Message]) -> int | None:
-        call = next((message.calls[-1] for message in reversed(messages) if message.calls), None)
-        return hash((call.id, call.name, argument_key(call.arguments))) if call else None
+    def extended(key: int | None, messages: Sequence[Message]) -> int | None:
+        for message in messages:
+            key = None if is_from_user(message) else key
+            for call in message.calls:
+                key = hash((key, call.id, call.name, argument_key(call.arguments)))
+        return key
 
     for seen in read_operations(outline([span]), SpanReaders([span], logs)):
-        reply, prompt = seen.reply, seen.content.inputs
-        asks = reply and len(reply.calls) > len(reply.results)
-        return last_call_in(prompt), last_call_in([reply]) if reply and asks else None
-    return None, None
+        replayed, reply = extended(start, seen.content.inputs), seen.reply
+        return replayed, extended(replayed, [reply]) if reply and len(reply.calls) > len(reply.results) else None
+    return start, None
 
 
 def copied_traces(traces: Mapping[str, Sequence[Span]]) -> set[str]:

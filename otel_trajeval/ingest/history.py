@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from otel_trajeval.ingest.dialects import recognise
 from otel_trajeval.ingest.drafts import Draft, OpenCalls, drafts_from
 from otel_trajeval.ingest.duplicates import may_be_same_call
-from otel_trajeval.ingest.messages import Message, joined
+from otel_trajeval.ingest.messages import Message, is_from_user, joined
 from otel_trajeval.ingest.operations import Operation, SpanReaders, read_content
 from otel_trajeval.ingest.parts import ToolCall, ToolResult
 from otel_trajeval.ingest.survey import kind_of
@@ -259,11 +259,6 @@ def _conflict(draft: Draft, message: Message) -> bool:
         (message.calls[0].id if message.calls else None),
     )
     return draft.failed or bool(ours and theirs and ours != theirs)
-
-
-def is_from_user(message: Message) -> bool:
-    """Whether the user wrote a message. The role is not enough, because tool results often come under it too."""
-    return message.role == "user" and not message.results and not message.text.startswith("Observation:")
 
 
 def stated_requests(operations: Sequence[Operation], readers: SpanReaders) -> list[Message]:

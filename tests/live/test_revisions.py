@@ -412,6 +412,22 @@ def test_a_chat_loop_that_stops_at_a_tool_call_is_checked(tmp_path, live, shuts_
     assert (verdict.trace_id, told_of([verdict])) == (second.trace_id, [(1, "fail", AMOUNT)])
 
 
+@pytest.mark.parametrize("live", [True, False])
+@pytest.mark.parametrize(
+    "change", [lambda told: [*told, said("user", "Answer now.")], lambda told: told[:1] + told[3:]]
+)
+def test_a_chat_loop_whose_last_prompt_starts_a_turn_or_is_trimmed_loses_no_call(tmp_path, live, change):
+    history, spans = [said("user", "Tidy up.")], []
+    for number, name in enumerate(("delete_account", "search")):
+        reply = asks((f"c{number}", name, {}))
+        spans.append(chat(number * 30, None, history, reply, trace="ab"[number]))
+        history = [*history, reply, told(f"c{number}", "ok")]
+    spans.append(chat(60, None, change(history), said("assistant", "Done."), trace="c"))
+    entrance = Entrance(tmp_path, live=live)
+    verdicts = [*entrance.send(*spans, wait=30), *entrance.send(wait=600)]
+    assert [told[1:] for told in told_of(verdicts) if told[1] == "fail"] == [("fail", FORBIDDEN)]
+
+
 def test_a_loop_that_goes_on_does_not_hide_an_equal_one_that_stopped(entrance):
     stopped, finished = list(chat_loop(395))[:2], chat_loop(395, "def")
     assert told_of(entrance.send(*stopped, *finished)) == [(1, "fail", AMOUNT)] * 2
