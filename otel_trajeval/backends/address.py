@@ -49,8 +49,10 @@ class BackendAddress:
         mount, _, project = path.rpartition("/") if has_project else (path, "", "")
         return cls(kind, f"{parts.scheme}://{parts.netloc}{mount}", unquote(project), given)
 
-    def is_host_of(self, url: str) -> bool:
-        """Whether a URL names this server's host. Ports are not compared, since one server has several."""
+    def may_have_keys_of(self, url: str) -> bool:
+        """Whether a URL's credentials may be sent here. Ports are not compared, since one server has several."""
+        if url.strip().lower().startswith("https://") and not self.url.startswith("https://"):
+            return False
         try:
             hosts = {urlsplit(each if "://" in each else f"//{each}").hostname for each in (self.url, url.strip())}
         except ValueError:

@@ -43,7 +43,9 @@ def _credentials(kind: type[Backend], address: BackendAddress, environment: Mapp
     if not headers:
         return Credentials({}, f"Set {kind.key_variables}." if kind.key_variables else "")
     named = [name for name in kind.address_variables if environment.get(name, "").strip()]
-    if named and not any(address.is_host_of(environment[name]) for name in named):
-        cause = f"{named[0]} names another host, so the credentials in {kind.key_variables} were not sent"
+    if named and not any(address.may_have_keys_of(environment[name]) for name in named):
+        cause = (
+            f"{named[0]} names another host or requires https, so the credentials in {kind.key_variables} were not sent"
+        )
         return Credentials({}, f"{cause}. If they are for this one, unset {named[0]}.")
     return Credentials(headers, f"Check {kind.key_variables}.")

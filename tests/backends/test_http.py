@@ -71,9 +71,10 @@ def test_a_401_names_the_variable_and_the_key_then_opens_the_project(phoenix, mo
     assert diagnose(phoenix.address) == (7, 0, "")
 
 
-def test_a_key_for_another_host_is_not_sent(phoenix, monkeypatch):
+@pytest.mark.parametrize("named", ["http://phoenix.example.test", "https://127.0.0.1:8443"])
+def test_a_key_for_another_host_or_for_https_is_not_sent(named, phoenix, monkeypatch):
     monkeypatch.setenv("PHOENIX_API_KEY", "k3y")
-    monkeypatch.setenv("PHOENIX_COLLECTOR_ENDPOINT", "https://phoenix.example.test")
+    monkeypatch.setenv("PHOENIX_COLLECTOR_ENDPOINT", named)
     phoenix.fault = lambda _: (401, "no")
     assert "unset PHOENIX_COLLECTOR_ENDPOINT" in diagnose(phoenix.address)[2]
     assert "k3y" not in str(phoenix.requests)
