@@ -95,8 +95,14 @@ class Jaeger(Backend):
         held = {span.span_id: span for trace_id in trace_ids for span in self._trace(trace_id)}
         if verdict.root_span_id not in held:
             raise NotFound(f"Jaeger does not have all of the trace {verdict.trace_id}.")
-        under_root = (span for span in held.values() if span.parent_id == verdict.root_span_id and is_marker(span))
-        summary = max((span for span in under_root if names.OUTCOME in span.attributes), key=_revision, default=None)
+        # A root that came late is not the span that the earlier verdict is under.
+        summaries = (
+            span
+            for span in held.values()
+            if is_marker(span) and names.OUTCOME in span.attributes
+            if span.parent_id == verdict.root_span_id or _metadata(span, ()).get("run") == verdict.run_id
+        )
+        summary = max(summaries, key=_revision, default=None)
         if summary and verdict.gives_way_to(_metadata(summary, held.values())):
             return None
         latest = _revision(summary) if summary else 0

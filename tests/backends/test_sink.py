@@ -22,6 +22,18 @@ def judge_that_says(*blamed, **fields):
     return lambda _: json.dumps(judgement(*blamed, **fields))
 
 
+def test_a_late_root_makes_the_next_revision_in_jaeger(monkeypatch):
+    trace, held = refund_trace(), []
+    backend = open_backend("jaeger+http://127.0.0.1:16686/shop", Settings())
+    monkeypatch.setattr(backend, "_trace", lambda _: held)
+    with Evaluator() as evaluator:
+        for late in (trace[:-1], trace[-1:]):
+            held += late
+            [(run, evaluation)] = evaluator.evaluations(evaluator.read(list(held)))
+            held += backend._unsent(as_write_back(evaluation, run.spans))
+    assert [span.attributes["trajeval.revision"] for span in held if "trajeval.outcome" in span.attributes] == [1, 2]
+
+
 def test_the_run_and_its_blamed_span_are_annotated_and_a_second_run_writes_nothing():
     good, bad = refund_trace(), refund_trace(395.0)
     with ScriptedPhoenix(good, bad) as phoenix:
