@@ -1,6 +1,8 @@
 """Reads the runs in whatever a user names: files, stores, backends' addresses and objects in memory."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -10,7 +12,7 @@ from otel_trajeval.model import Evaluation
 from otel_trajeval.settings import Settings
 from otel_trajeval.sources import SOURCES, LoadedRun, Objects, OnProblem, OnWarning, RunFilter, Source, is_backend
 from otel_trajeval.sources.locations import Kinds
-from otel_trajeval.sources.turns import in_doubt, looking_back
+from otel_trajeval.store import ConversationLog
 from otel_trajeval.util.text import counted
 
 if TYPE_CHECKING:
@@ -41,23 +43,18 @@ def read_runs(
     value: object, settings: Settings, on_problem: OnProblem, on_warning: OnWarning, wanted: RunFilter = EVERY_RUN
 ) -> Iterator[LoadedRun]:
     """Yield the wanted runs in one input or in any iterable of inputs. The callbacks are those of `Source.runs`."""
-    sources: Kinds = {partial(_backend_runs, wanted): is_backend, **SOURCES}
+    sources: Kinds = {partial(_backend_runs, wanted): _is_address, **SOURCES}
     unmatched, timeless, others, kept = dict.fromkeys(wanted.trace_ids), 0, 0, 0
-    whole: dict[str, bool] = {}
-    for run in Objects(value, settings, sources).runs(on_problem, on_warning):
+    runs = Objects(value, settings, sources).runs(on_problem, on_warning)
+    for run in _with_approvals(runs, settings) if settings.has_policy and wanted != EVERY_RUN else runs:
         named, (start_ns, end_ns) = wanted.ids_of(run.trajectory), _times(run)
         for each in named:
             unmatched.pop(each, None)
         is_named = bool(named) or not wanted.trace_ids
         is_in_range = not wanted.has_range if start_ns is None else wanted.overlaps(start_ns, end_ns or start_ns)
-        checked = run
-        if settings.has_policy and (wanted.since_ns or wanted.trace_ids):
-            # A backend that is asked for a trace by its id shows nothing of the turns before it.
-            is_alone = bool(wanted.trace_ids) and hasattr(run, "backend")
-            checked = in_doubt(run, whole.setdefault, may_begin=is_named and is_in_range and not is_alone)
         if is_named and is_in_range:
             kept += 1
-            yield checked
+            yield run
         elif is_named:
             timeless += start_ns is None
             others += start_ns is not None
@@ -80,6 +77,19 @@ def with_labels_saved(
     return saving_labels(evaluated, settings, on_problem)
 
 
+def _with_approvals(runs: Iterable[LoadedRun], settings: Settings) -> Iterator[LoadedRun]:
+    """Give each run the approvals and uses of earlier ones, which the evaluator will not see if they are left out."""
+    with closing(ConversationLog(settings)) as log:
+        for run in runs:
+            is_redacted = run.trajectory.redactions is not None
+            yield run if is_redacted else replace(run, trajectory=log.join(run.trajectory))
+
+
+def _is_address(location: str) -> bool:
+    """A bare URL counts too, so that the error says how to write it."""
+    return is_backend(location) or location.startswith(("http://", "https://"))
+
+
 def _times(run: LoadedRun) -> tuple[int | None, int | None]:
     """Return when a run began and ended. Its spans may reach further than its steps do."""
     if spans := [span for span in run.spans if not is_marker(span)]:
@@ -90,4 +100,4 @@ def _times(run: LoadedRun) -> tuple[int | None, int | None]:
 def _backend_runs(wanted: RunFilter, locations: Iterable[str], settings: Settings) -> Source:
     from otel_trajeval.backends.source import BackendRuns
 
-    return BackendRuns(list(locations), settings, looking_back(wanted, settings))
+    return BackendRuns(list(locations), settings, wanted)

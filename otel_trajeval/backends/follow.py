@@ -19,11 +19,12 @@ from otel_trajeval.backends.scores import as_write_back
 from otel_trajeval.backends.sink import KEPT, write
 from otel_trajeval.backends.source import SECOND_NS, TraceReader, listing, span_times
 from otel_trajeval.errors import InputError
-from otel_trajeval.model import Evaluation, JudgeRun, Trajectory, Verdict, content_fingerprint
+from otel_trajeval.model import APPROVAL, Evaluation, JudgeRun, Trajectory, Verdict, content_fingerprint
+from otel_trajeval.pipeline import PipelineConfigs
 from otel_trajeval.settings import Settings
 from otel_trajeval.sources import LoadedRun, OnProblem, OnWarning, RunFilter
 from otel_trajeval.sources.turns import in_doubt, looking_back
-from otel_trajeval.store import state_dir
+from otel_trajeval.store import ConversationLog, state_dir
 from otel_trajeval.util.json import fingerprint
 
 POLL_SECONDS = 5.0
@@ -40,11 +41,7 @@ Evaluate = Callable[[Iterable[LoadedRun]], Iterator[Evaluated]]
 
 def for_following(settings: Settings) -> Settings:
     """Give the judge's replies and the approvals somewhere to be kept, so that a restart loses neither."""
-    if settings.data_dir or (settings.store and not settings.has_policy):
-        return settings
-    # A store has the verdicts, and so the replies need no second place.
-    caches = settings.judge_cache and not settings.store
-    return settings.model_copy(update={"data_dir": state_dir(), "judge_cache": caches})
+    return settings.model_copy(update={"data_dir": settings.data_dir or state_dir()})
 
 
 class Follower:
@@ -67,10 +64,16 @@ class Follower:
         self._backend, self._writes_back = backend, writes_back
         self._on_problem, self._on_warning = on_problem, on_warning
         self._overlap_ns = int(backend.settings.idle_seconds * SECOND_NS)
+        self._checks = _checks(backend.settings)
         self._index = TraceIndex(_state_file(backend, writes_back))
+        self._salt = self._checks ^ self._index.keep_first(("first checks",), self._checks)
+        """It makes a run that was judged under other checks look changed. It is 0 under the file's first checks."""
+        # Every follower has the default folder, and an approval in one project must not count in another.
+        scope = f"{backend.address} " if backend.settings.data_dir == state_dir() else ""
+        self._log = ConversationLog(backend.settings, scope=scope) if backend.settings.has_policy else None
         since_ns, self._read_ns = since_ns or 0, 0
         if (earlier := self._index.position()) and earlier.since_ns <= since_ns:
-            self._read_ns = earlier.read_ns
+            self._read_ns = earlier.read_ns if self._index.recall(("checks",)) == self._checks else 0
             since_ns = min(since_ns, max(earlier.since_ns, earlier.read_ns - self._overlap_ns))
         self._since_ns = since_ns
         self._wanted = looking_back(RunFilter(since_ns), backend.settings)
@@ -126,6 +129,7 @@ class Follower:
         if not 0 < self._failures <= _MOST_FAILURES:
             self._read_ns = max(min([began_ns, *reader.waiting.values()]), 1)
             self._index.set_position(Position(self._since_ns, self._read_ns))
+            self._index.remember(("checks",), self._checks)
 
     def review(self, evaluate: Evaluate) -> Iterator[Evaluated]:
         """Judge what is new in the next page of the whole range."""
@@ -146,6 +150,8 @@ class Follower:
         self._is_stopped = True
 
     def close(self) -> None:
+        if self._log:
+            self._log.close()
         self._index.close()
         self._backend.close()
 
@@ -166,7 +172,7 @@ class Follower:
 
         for run, evaluation in chain(evaluate(unpaid()), paid):
             earlier = self._index.judged(run.trajectory.id)
-            least = earlier.revision + _has_changed(run.trajectory, earlier) if earlier else 1
+            least = earlier.revision + self._has_changed(run.trajectory, earlier) if earlier else 1
             verdict = replace(evaluation.verdict, revision=max(evaluation.verdict.revision, least))
             evaluation = replace(evaluation, verdict=verdict)
             if self._writes_back and not self._write(reader, run, evaluation):
@@ -178,7 +184,7 @@ class Follower:
         for run in self._in_range(reader.runs(pages)):
             earlier = self._index.judged(run.trajectory.id)
             is_due = earlier and earlier.retry_ns is not None and earlier.retry_ns <= time.time_ns()
-            if earlier and not is_due and not _has_changed(run.trajectory, earlier):
+            if earlier and not is_due and not self._has_changed(run.trajectory, earlier):
                 self._take_ratings(run)
             elif time.monotonic() < self._write_at.get(run.trajectory.id, 0):
                 reader.wait_for(run.spans)
@@ -186,22 +192,31 @@ class Follower:
                 yield run
 
     def _in_range(self, runs: Iterable[LoadedRun]) -> Iterator[LoadedRun]:
-        """Leave out the runs before the range, which are read only to see which conversations it cuts."""
+        """Leave out the runs before the range, which are read only for their approvals and the uses of those."""
 
         def is_whole(conversation_id: str, answer: bool) -> bool:
-            return bool(self._index.keep_first(("whole", conversation_id), answer or not self._since_ns))
+            return bool(self._index.keep_first(("whole", conversation_id), answer))
 
         for run in takewhile(lambda _: not self._is_stopped, runs):
-            is_wanted = span_times(run.spans)[1] >= self._since_ns
-            checked = in_doubt(run, is_whole, may_begin=is_wanted) if self._backend.settings.has_policy else run
-            if is_wanted:
-                yield checked
+            turn = in_doubt(run, self._wanted, self._backend.settings, is_whole).trajectory
+            joined = self._log.join(turn) if self._log else turn
+            if span_times(run.spans)[1] >= self._since_ns:
+                yield replace(run, trajectory=joined)
+
+    def _has_changed(self, run: Trajectory, earlier: Judged) -> bool:
+        """Whether the run or the checks differ from when it was judged, or an approval that it may have lacked came."""
+        if all(earlier.content != _content(run, is_paid=is_paid) ^ self._salt for is_paid in (True, False)):
+            return True
+        before = self._index.recall(("approvals", run.id)) if self._log else None
+        return before is not None and before < _count_approvals(run)
 
     def _note(self, run: Trajectory, verdict: Verdict) -> None:
         judge = verdict.judge
         retry_ns = time.time_ns() + int(RETRY_SECONDS * SECOND_NS) if _was_unreached(judge) else None
         content = _content(run, is_paid=bool(judge.calls or judge.cached) and retry_ns is None)
-        self._index.set_judged(run.id, Judged(content, verdict.revision, retry_ns))
+        self._index.set_judged(run.id, Judged(content ^ self._salt, verdict.revision, retry_ns))
+        if verdict.violations or verdict.unchecked or self._index.recall(("approvals", run.id)) is not None:
+            self._index.remember(("approvals", run.id), _count_approvals(run))
         if run.feedback:
             self._index.remember(("feedback", run.id), short_hash(run.feedback))
 
@@ -253,6 +268,15 @@ def _state_file(backend: Backend, writes_back: bool) -> Path:
     return (settings.store or settings.data_dir or state_dir()) / f"follow-{fingerprint(asked)}.sqlite"
 
 
+def _checks(settings: Settings) -> int:
+    """Hash what decides a verdict, but for the model's settings. A change to those alone is not worth paying for."""
+    each = [
+        (config.fingerprints["policy"], config.fingerprints["rules"], sorted(config.settings.disabled_detectors))
+        for config in PipelineConfigs(settings).all()
+    ]
+    return short_hash(fingerprint([each, settings.model_dump(mode="json", include={"group_by", "root_selector"})]))
+
+
 def _content(run: Trajectory, *, is_paid: bool) -> int:
     """Hash what was read of a run. Once a model has been paid for it, new feedback is no reason to judge it again."""
     read = replace(run, feedback="") if is_paid else run
@@ -263,8 +287,8 @@ def _key(run: Trajectory) -> tuple[str, int]:
     return run.id, _content(run, is_paid=False)
 
 
-def _has_changed(run: Trajectory, earlier: Judged) -> bool:
-    return all(earlier.content != _content(run, is_paid=is_paid) for is_paid in (True, False))
+def _count_approvals(run: Trajectory) -> int:
+    return sum(record.name == APPROVAL for record in run.records)
 
 
 def _was_unreached(judge: JudgeRun) -> bool:

@@ -54,14 +54,14 @@ class WriteBack:
         """Whether the verdict that a backend holds must stay, because this one knows less. `held` is its metadata.
 
         Only a policy that could check the rule takes back a violation. Without a model's answer, a verdict replaces a
-        model's only if the run has grown or a policy now finds something else.
+        model's only if the run has grown or a policy now finds other violations.
         """
         own = self.metadata
         cleared = _rules(held.get("violated")) - _rules(own.get("violated"))
         if cleared and (not self.has_policy or cleared & _rules(own.get("unchecked"))):
             return True
         has_grown = int(own["steps"]) > int(str(held.get("steps", own["steps"])))
-        policy_differs = self.has_policy and any(held.get(key) != own.get(key) for key in ("violated", "unchecked"))
+        policy_differs = self.has_policy and held.get("violated") != own.get("violated")
         return held.get("judge", OFFLINE) != OFFLINE and not (self.by_model or has_grown or policy_differs)
 
     @property

@@ -2,6 +2,7 @@
 
 Most traces are a run by themselves, and are read as their page arrives. One that may be a part of a longer run, such as
 a turn of a conversation, is put off until every page has been seen. It is then downloaded again with its relatives.
+When runs are grouped by conversation, every page of the project is seen, since a turn may be at any time.
 """
 
 import time
@@ -20,24 +21,28 @@ from otel_trajeval.backends.pages import PAGE_TRACES, Page, download, prefetched
 from otel_trajeval.backends.ratings import PulledRun, label_of, with_feedback
 from otel_trajeval.backends.registry import open_backend
 from otel_trajeval.errors import InputError
-from otel_trajeval.ingest import loop_keys, may_be_lone_call, span_facts
+from otel_trajeval.ingest import Unread, loop_keys, may_be_lone_call, span_facts, with_unread
 from otel_trajeval.ingest.operations import is_evaluator
 from otel_trajeval.ingest.survey import conversation_of, stops_for_tool
 from otel_trajeval.model import Span, Trajectory
 from otel_trajeval.settings import Settings
 from otel_trajeval.sources import OnProblem, OnWarning, RunFilter
+from otel_trajeval.sources.approvals import approves
+from otel_trajeval.sources.locations import Unjudged
 from otel_trajeval.sources.span_buffer import runs_with_spans
+from otel_trajeval.sources.turns import in_doubt, looking_back
 from otel_trajeval.util.iterables import batched
 from otel_trajeval.util.text import counted
 
 SECOND_NS = 10**9
+_NO_SPANS = "with no spans"
 _CALL_NS = 3600 * SECOND_NS
 """Two spans of one model call overlap, so they begin or end within the same period of this length."""
 
 
 @dataclass(frozen=True, slots=True)
 class BackendRuns:
-    """The runs at backends' addresses."""
+    """The wanted runs at backends' addresses, among the earlier ones that a policy needs."""
 
     locations: Sequence[str]
     settings: Settings
@@ -50,21 +55,40 @@ class BackendRuns:
                 closing(TraceIndex(Path(folder, "index.sqlite"))) as index,
                 closing(backend.api.session),
             ):
-                reader = TraceReader(backend, index, self.wanted, on_problem)
-                yield from reader.runs(listing(backend, self.wanted))
-                self._sum_up(reader, backend, on_problem, on_warning)
+                around = _range_around(backend, self.wanted)
+                read = looking_back(around or self.wanted, self.settings)
+                reader = TraceReader(backend, index, read, on_problem)
+                whole: dict[str, bool] = {}
+                for run in reader.runs(listing(backend, read)):
+                    yield in_doubt(run, read, self.settings, whole.setdefault)
+                if not around:
+                    self._sum_up(reader, backend, on_problem, on_warning)
 
     def _sum_up(self, reader: "TraceReader", backend: Backend, on_problem: OnProblem, on_warning: OnWarning) -> None:
         if left_out := reader.left_out():
-            on_warning(f"{backend.address}: {left_out}")
+            on_warning((Unjudged if _NO_SPANS in left_out else str)(f"{backend.address}: {left_out}"))
         if waiting := len(reader.waiting):
-            on_warning(f"{backend.address}: left for later, as still running: {counted(waiting, 'trace')}.")
+            on_warning(Unjudged(f"{backend.address}: left for later, as still running: {counted(waiting, 'trace')}."))
         elif not (reader.run_count or reader.unread or reader.is_cut_short or self.wanted.trace_ids):
             if left_out:
                 advice = "Check that the agent's framework is instrumented."
                 on_problem(InputError(f"{backend.address}: no trace holds an agent's run. {advice}"))
             else:
                 on_warning(f"{backend.address}: there is no trace{' in this time range' * self.wanted.has_range}.")
+
+
+def _range_around(backend: Backend, wanted: RunFilter) -> RunFilter | None:
+    """Return the time range of the traces that are wanted by id, if they cannot be judged without other turns."""
+    if wanted.trace_ids and (backend.settings.has_policy or backend.settings.group_by == "conversation"):
+        # The reader meets a failure again, and reports it.
+        with suppress(BackendError):
+            pages = [download(backend, listed) for listed in listing(backend, wanted)]
+            spans = [span for page in pages for trace in page.traces.values() for span in trace]
+            needs_others = any(conversation_of(span.attributes) or approves(span) for span in spans)
+            if needs_others and not any(page.failures for page in pages):
+                start_ns, end_ns = span_times(spans)
+                return RunFilter(start_ns, end_ns + SECOND_NS)
+    return None
 
 
 def listing(backend: Backend, wanted: RunFilter, *, from_ns: int = 0) -> Iterator[Sequence[ListedTrace]]:
@@ -77,6 +101,8 @@ def listing(backend: Backend, wanted: RunFilter, *, from_ns: int = 0) -> Iterato
                 listed.append(ListedTrace(backend.trace_id(given)))
         yield from batched(listed, PAGE_TRACES)
         return
+    if backend.settings.group_by == "conversation":
+        wanted = RunFilter()
     # Backends search by when a trace began, and one that began before the range may reach into it.
     since_ns = wanted.since_ns or 0
     earliest = max(since_ns - int(backend.settings.max_age_seconds * SECOND_NS), from_ns)
@@ -165,7 +191,7 @@ class TraceReader:
             elif trace_id in page.running:
                 self.waiting[trace_id] = time.time_ns()
             elif not self._wanted.trace_ids:
-                self._skipped["with no spans"] += 1
+                self._skipped[_NO_SPANS] += 1
 
     def _may_be_out_of_turn(self, spans: Sequence[Span]) -> bool:
         """Whether a policy may need an approval from an earlier turn, which the backend has yet to list."""
@@ -207,6 +233,9 @@ class TraceReader:
             if _only_grades(run, spans):
                 self._skipped["of other evaluators"] += 1
                 continue
+            may_be_cut = self.is_cut_short or self.unread or self._wanted.trace_ids
+            if may_be_cut and run.conversation_id and self._settings.group_by == "conversation":
+                run = with_unread(run, [Unread("traces that may be turns of this conversation")])
             span_ids = {None, run.root_span_id, *(step.span_id for step in run.steps)}
             said = (rating for trace_id in own for rating in page.ratings.get(trace_id, ()))
             ratings = [rating for rating in said if runs_of[rating.trace_id] == 1 or rating.span_id in span_ids]

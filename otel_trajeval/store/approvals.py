@@ -58,6 +58,10 @@ class _LoggedEvent(NamedTuple):
     record: Record
 
 
+class _Settled(tuple[Record, ...]):
+    """The records of a run that a scoped log has joined. The next log adds nothing to them."""
+
+
 class ConversationLog:
     """The approvals of each conversation and their uses. Threads and processes can share it.
 
@@ -67,18 +71,27 @@ class ConversationLog:
     that is evaluated second is blamed.
 
     It is kept in `folder`, or else in `data_dir`, or else in memory. `is_partial` says that other processes may have
-    approvals that it lacks, so that no call in a conversation can be blamed for having none.
+    approvals that it lacks, so that no call in a conversation can be blamed for having none. A `scope` keeps
+    its conversations apart from any others in the file that have the same ids.
     """
 
-    def __init__(self, settings: Settings, folder: Path | None = None, *, is_partial: bool = False) -> None:
+    def __init__(
+        self, settings: Settings, folder: Path | None = None, *, is_partial: bool = False, scope: str = ""
+    ) -> None:
         self.folder = folder or settings.data_dir
-        self._is_partial = is_partial
+        self._is_partial, self._scope = is_partial, scope
         self._cipher = Cipher(settings.revealed_key())
         self._retention_days = settings.retention_days
         self._database = SharedDatabase(self.folder / FILE if self.folder else None, FORMAT)
 
     def join(self, trajectory: Trajectory) -> Trajectory:
         """Remember this run's approvals, and add those of the conversation's earlier runs. It can be repeated."""
+        if isinstance(trajectory.records, _Settled):
+            return replace(trajectory, records=tuple(trajectory.records))
+        joined = self._joined(trajectory)
+        return replace(joined, records=_Settled(joined.records)) if self._scope else joined
+
+    def _joined(self, trajectory: Trajectory) -> Trajectory:
         # A doubt that comes of how this run was read must not be kept for the whole conversation.
         own = [record for record in approvals_in(trajectory.records) if record != _UNKNOWN_APPROVAL]
         if not (trajectory.conversation_id or any(map(_signature, own))):
@@ -91,9 +104,9 @@ class ConversationLog:
         if self._is_partial and trajectory.conversation_id:
             others.append(_UNKNOWN_APPROVAL)
         end = trajectory.end_ns
-        present = set(map(dumps, (*trajectory.records, *own)))
+        present = set(map(_identity, (*trajectory.records, *own)))
         earlier = (record for record in others if end is None or (record.time_ns or 0) <= end)
-        joined = [record for record in earlier if dumps(record) not in present]
+        joined = [record for record in earlier if _identity(record) not in present]
         # A use has its approval's time, and must follow it even where the run holds that approval itself.
         records = sorted((*joined, *trajectory.records), key=lambda record: record.name == APPROVAL_USE)
         return replace(trajectory, records=tuple(records)) if joined else trajectory
@@ -139,7 +152,7 @@ class ConversationLog:
     def _exchange(self, run: Trajectory, own: Sequence[Record]) -> list[Record]:
         """Write this run's approvals and uses, and read those of other runs, in one transaction."""
         name = digest(run.id)
-        conversation = [digest(run.conversation_id)] if run.conversation_id else []
+        conversation = [digest(self._scope + run.conversation_id)] if run.conversation_id else []
         with self._database as database:
             # Most conversations have no approval, and cost no write.
             if not own and not self._read(database, conversation):
@@ -153,7 +166,7 @@ class ConversationLog:
                 signed = list(_by_signature(own, approvals, uses))
                 entries += self._read(database, {topic for topic, _ in signed})
                 self._add(database, name, (*filed, *signed), known=entries)
-        return _of_others(entries, name, uses)
+        return _of_others(entries, run, uses)
 
     def _add(
         self,
@@ -247,7 +260,7 @@ def _by_signature(
             yield digest(_signature(approval)), use
 
 
-def _of_others(entries: Sequence[_LoggedEvent], run: str, uses: Sequence[Record]) -> list[Record]:
+def _of_others(entries: Sequence[_LoggedEvent], run: Trajectory, uses: Sequence[Record]) -> list[Record]:
     """Return other runs' approvals, and their uses that were logged before this run's.
 
     An approval thus goes to the call that was logged first, and evaluating a run again gives the same answer.
@@ -258,10 +271,13 @@ def _of_others(entries: Sequence[_LoggedEvent], run: str, uses: Sequence[Record]
     last_own: dict[tuple[str, str], float] = {}
     for identity, use in own.items():
         last_own[_scope(use)] = max(last_own.get(_scope(use), 0), logged.get(identity, math.inf))
+    name, traces = digest(run.id), {None, run.trace_id, *(step.trace_id for step in run.steps)}
     records = {
         _identity(entry.record): entry.record
         for entry in in_order
-        if entry.run != run and (entry.record.name == APPROVAL or entry.id < last_own.get(_scope(entry.record), 0))
+        # An approval from another trace is filed under the run that brought it, which may be read without it later.
+        if (entry.run != name or entry.record.trace_id not in traces)
+        and (entry.record.name == APPROVAL or entry.id < last_own.get(_scope(entry.record), 0))
     }
     return [record for identity, record in records.items() if identity not in own]
 

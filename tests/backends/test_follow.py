@@ -121,6 +121,19 @@ def judged_by(model):
     return {"judge": "openai:gpt-4o-mini", "judge_url": model.openai_url}
 
 
+@pytest.mark.parametrize("stores", [False, True])
+def test_a_changed_policy_is_applied_to_judged_runs_and_no_prompt_is_paid_for_twice(phoenix, tmp_path, stores):
+    arrive(phoenix, refund_trace(ago=50_000))
+    policy, found = tmp_path / "policy.yaml", []
+    with ModelServer() as model:
+        for most in (500, 500, 400, 5, 500):
+            policy.write_text(f"tools: {{issue_refund: {{arguments: {{amount: {{maximum: {most}}}}}}}}}")
+            with following(phoenix, policy=policy, store=tmp_path if stores else None, **judged_by(model)) as step:
+                found.append([(verdict.revision, verdict.outcome) for verdict in step()])
+    assert found == [[(1, "pass")], [], [(2, "pass")], [(3, "fail")], [(4, "pass")]]
+    assert len(model.requests) == 2
+
+
 def test_a_later_rating_is_a_label_and_costs_no_second_call(phoenix, tmp_path):
     [trace_id] = arrive(phoenix, refund_trace())
     with ModelServer() as model, following(phoenix, store=tmp_path, **judged_by(model)) as step:

@@ -8,6 +8,8 @@ import pytest
 from otel_trajeval import InputError, evaluate, evaluate_many
 from otel_trajeval.backends.http import iso_time
 from otel_trajeval.model import span as names
+from otel_trajeval.sources.locations import Unjudged
+from tests.backends.test_follow import following
 from tests.support.command import json_lines, trajeval
 from tests.support.paths import EXAMPLES
 from tests.support.scripted_phoenix import ScriptedPhoenix, refund_trace
@@ -93,6 +95,50 @@ def test_a_conversation_over_several_pages_is_one_run():
 
     assert len(runs) == 4
     assert {step["trace_id"] for step in runs[-1]["steps"]} == {trace[0].trace_id for trace in traces[::4]}
+
+
+def conversation(*amounts):
+    traces = [refund_trace(amount, ago=90_000 - 80_000 * n) for n, amount in enumerate(amounts)]
+    for trace in traces:
+        trace[-1].attributes["gen_ai.conversation.id"] = "talk"
+    return traces
+
+
+@pytest.fixture
+def grouped(tmp_path):
+    (tmp_path / "policy.yaml").write_text("tools: {issue_refund: {arguments: {amount: {maximum: 50}}}}")
+    return {"policy": tmp_path / "policy.yaml", "group_by": "conversation"}
+
+
+@pytest.mark.parametrize("amounts", [(395.0, 39.5), (39.5, 395.0)])
+def test_a_conversation_is_judged_whole_whichever_turn_is_asked_for(amounts, grouped):
+    first, last = conversation(*amounts)
+    filters = {"since": "3h"}, {"until": "1d"}, {"trace": first[0].trace_id}, {"trace": last[0].trace_id}
+    with ScriptedPhoenix(first, last, refund_trace(ago=50_000)) as phoenix:
+        found = [verdict for wanted in filters for verdict in evaluate_many(phoenix.address, **wanted, **grouped)]
+        with following(phoenix, last[-1].start_ns, **grouped) as step:
+            found += step()
+    assert [len(verdict.violations) for verdict in found] == [1] * 5
+
+
+def test_a_conversation_that_may_have_an_unread_turn_cannot_pass(grouped):
+    first, last = conversation(395.0, 39.5)
+    with ScriptedPhoenix(first, last, page=1) as phoenix:
+        phoenix.fault = lambda request: first[0].trace_id in request.query.get("trace_id", ()) and (400, "no")
+        [verdict] = evaluate_many(phoenix.address, on_problem=lambda _: None, **grouped)
+    assert verdict.outcome == "not_evaluated"
+
+
+def test_a_running_trace_is_unjudged_and_no_error():
+    warnings = []
+    with ScriptedPhoenix(refund_trace(ago=30)[:-1], refund_trace()) as phoenix:
+        assert len(list(evaluate_many(phoenix.address, on_warning=warnings.append))) == 1
+    assert list(map(type, warnings)) == [Unjudged]
+
+
+def test_a_url_with_no_backends_name_says_how_to_write_it():
+    with ScriptedPhoenix() as phoenix:
+        assert "written like phoenix+http://" in trajeval("diagnose", f"{phoenix.url}/shop").stderr
 
 
 def test_a_trace_is_read_by_its_id_and_an_unknown_id_is_an_error():
