@@ -14,13 +14,13 @@ from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
-from otel_trajeval.errors import ConfigError, InputError
+from otel_trajeval.errors import ConfigError, InputError, Loss
 from otel_trajeval.evaluator import RunEvaluator
 from otel_trajeval.inputs import EVERY_RUN, read_runs, run_filter, with_labels_saved
 from otel_trajeval.llm import FunctionModel, JudgeFunction, awaiting_on
 from otel_trajeval.model import Evaluation, Trajectory, Verdict
 from otel_trajeval.settings import Settings, load_settings
-from otel_trajeval.sources import LoadedRun, Loss, OnProblem, OnWarning, RunFilter
+from otel_trajeval.sources import LoadedRun, OnProblem, OnWarning, RunFilter
 from otel_trajeval.store import Entry, read_entries, with_trajectories
 
 if TYPE_CHECKING:

@@ -18,6 +18,14 @@ class InputError(TrajevalError):
     """A trace file, chat log, label file or store cannot be read."""
 
 
+class Unjudged(str):
+    """A warning that some of the input gave no verdict, such as a trace that is still running. No gate then passes."""
+
+
+class Loss(Unjudged):
+    """A warning that some of the input could not be read. The Python API raises it as an InputError."""
+
+
 def describe(error: BaseException) -> str:
     """An error, fit for a log. Another library's message may quote a span, so only its type and place are told."""
     if isinstance(error, TrajevalError):

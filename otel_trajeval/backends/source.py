@@ -20,7 +20,7 @@ from otel_trajeval.backends.index import TraceIndex
 from otel_trajeval.backends.pages import PAGE_TRACES, Page, download, prefetched, search
 from otel_trajeval.backends.ratings import PulledRun, label_of, with_feedback
 from otel_trajeval.backends.registry import open_backend
-from otel_trajeval.errors import InputError
+from otel_trajeval.errors import InputError, Unjudged
 from otel_trajeval.ingest import Unread, loop_keys, may_be_lone_call, span_facts, with_unread
 from otel_trajeval.ingest.operations import is_evaluator
 from otel_trajeval.ingest.survey import conversation_of, stops_for_tool
@@ -28,7 +28,6 @@ from otel_trajeval.model import Span, Trajectory
 from otel_trajeval.settings import Settings
 from otel_trajeval.sources import OnProblem, OnWarning, RunFilter
 from otel_trajeval.sources.approvals import approves
-from otel_trajeval.sources.locations import Unjudged
 from otel_trajeval.sources.span_buffer import runs_with_spans
 from otel_trajeval.sources.turns import in_doubt, looking_back
 from otel_trajeval.util.iterables import batched

@@ -23,7 +23,7 @@ from otel_trajeval.cli.output import (
     show,
     write_json,
 )
-from otel_trajeval.errors import ConfigError
+from otel_trajeval.errors import ConfigError, Unjudged
 
 if TYPE_CHECKING:
     from otel_trajeval.backends.follow import Follower
@@ -205,10 +205,8 @@ class _Totals:
         self._lost_input = False
 
     def warn(self, warning: str) -> None:
-        from otel_trajeval.sources import Loss
-
         complain(warning)
-        self._lost_input |= isinstance(warning, Loss)
+        self._lost_input |= isinstance(warning, Unjudged)
 
     def add(self, evaluation: "Evaluation") -> None:
         """Count a verdict, and report the first failure of each kind of the judge."""

@@ -32,6 +32,7 @@ def purge(
     from otel_trajeval.reports.filters import parse_time
     from otel_trajeval.store import approvals as conversations
     from otel_trajeval.store import replies as cache
+    from otel_trajeval.store import state_dir
 
     settings = options.settings_from(context.params)
     stores = stores or ([settings.store] if settings.store else [])
@@ -51,9 +52,10 @@ def purge(
             complain(f"{store}: issues and other verdicts could not be read, and may quote what was purged. {problem}")
     if stores and unmatched:
         complain(f"no stored run has the id {', '.join(sorted(unmatched))}. Check it, unless the run has expired.")
+    trace_ids = {run_id for name in trace or () for run_id, _ in spellings(name)}
+    # `diagnose --follow` caches replies, which quote their runs, even where no folder was named.
+    replies = cache.purge(settings.data_dir or state_dir(), before_ns=before_ns, trace_ids=trace_ids)
     if folder := settings.data_dir:
-        trace_ids = {run_id for name in trace or () for run_id, _ in spellings(name)}
-        replies = cache.purge(folder, before_ns=before_ns, trace_ids=trace_ids)
         records = conversations.purge(folder, before_ns=before_ns, trace_ids=trace_ids)
         spooled = spool.purge(folder, before_ns=before_ns, trace_ids=trace_ids)
         if spooled:

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from otel_trajeval.errors import InputError
+from otel_trajeval.errors import InputError, Loss
 from otel_trajeval.ingest import Unread, with_unread
 from otel_trajeval.model import Span, Trajectory, Verdict
 from otel_trajeval.settings import ReadingSettings
@@ -25,10 +25,6 @@ from otel_trajeval.util.text import counted, one_line, printable, well_formed
 STDIN = Path("-")
 _DATA_SUFFIXES = frozenset({".json", ".jsonl", ".ndjson", ".pb", ".binpb", ".otlp", ".eval", ".traj"})
 _COMPRESSED_SUFFIXES = frozenset({".gz", ".zst", ".zstd"})
-
-
-class Loss(str):
-    """A warning that a part of the input was not read. It may have been a whole run, so no gate passes on the rest."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,10 +19,6 @@ OnProblem = Callable[[InputError], None]
 OnWarning = Callable[[str], None]
 
 
-class Unjudged(str):
-    """A warning that a backend's trace gave no verdict. No gate passes, but unlike a `Loss` it is no error."""
-
-
 @runtime_checkable
 class Source(Protocol):
     """Somewhere that runs are read from. To add one, write a class with `runs` and list it in `SOURCES`."""

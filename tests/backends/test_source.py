@@ -7,8 +7,8 @@ import pytest
 
 from otel_trajeval import InputError, evaluate, evaluate_many
 from otel_trajeval.backends.http import iso_time
+from otel_trajeval.errors import Unjudged
 from otel_trajeval.model import span as names
-from otel_trajeval.sources.locations import Unjudged
 from tests.backends.test_follow import following
 from tests.support.command import json_lines, trajeval
 from tests.support.paths import EXAMPLES
@@ -54,6 +54,12 @@ def test_a_running_trace_waits_and_an_abandoned_one_cannot_pass():
     [verdict] = json_lines(result.stdout)
     assert (verdict["trace_id"], verdict["outcome"]) == (abandoned[0].trace_id, "not_evaluated")
     assert "still running: 1 trace" in result.stderr
+
+
+def test_no_gate_passes_while_a_trace_is_running():
+    with ScriptedPhoenix(refund_trace(ago=30)[:-1]) as phoenix:
+        codes = [trajeval("diagnose", phoenix.address, *gate).returncode for gate in ((), ("--fail-on", "violation"))]
+    assert codes == [0, 3]
 
 
 def test_markers_and_evaluators_are_no_steps_and_each_skipped_trace_is_counted():

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import stat
+from contextlib import closing
 from xml.etree import ElementTree
 
 import pytest
@@ -12,7 +13,8 @@ from markdown_it import MarkdownIt
 from otel_trajeval.evaluator import RunEvaluator
 from otel_trajeval.model import APPROVAL, Evaluation, Record
 from otel_trajeval.settings import Settings
-from otel_trajeval.store import ConversationLog, Label, read_labels, save_labels
+from otel_trajeval.store import ConversationLog, Label, read_labels, save_labels, state_dir
+from otel_trajeval.store.replies import ReplyCache
 from tests.support.command import json_lines, trajeval
 from tests.support.hostile import PAYLOAD, hostile_evaluation
 from tests.support.model_server import ModelServer, judgement
@@ -193,6 +195,14 @@ def test_purge_deletes_by_trace_and_by_age_and_never_unasked(tmp_path):
     assert "deleted 1 verdict," in trajeval("purge", tmp_path, "--trace", "AB" * 16, "--older-than", "1d").stdout
     assert [run.verdict.trajectory_id for run in read_runs(tmp_path)] == ["b"]
     assert "deleted 1 verdict," in trajeval("purge", tmp_path, "--older-than", "0s").stdout
+
+
+def test_purge_clears_the_replies_that_a_follower_cached_in_the_default_folder(tmp_path):
+    with closing(ReplyCache(Settings(data_dir=state_dir()))) as cache:
+        cache.put("prompt", "private remark", "run-1")
+    assert b"private remark" in bytes_in(state_dir())
+    trajeval("purge", make_store(tmp_path / "store", failed()), "--trace", "run-1", check=True)
+    assert b"private remark" not in bytes_in(state_dir())
 
 
 def test_purge_clears_the_judges_cache_and_the_approvals_in_the_data_folder(tmp_path):
