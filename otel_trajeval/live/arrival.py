@@ -49,12 +49,13 @@ class Arrival:
     """The instrumentation that recorded the span."""
     content_size: int = 0
     """It is measured only for a model call with no parent, which may be a copy."""
+    is_model_call: bool = False
     is_lone_call: bool = False
     """It is a model call with no parent in its own service, and so may be one turn of a loop with no root span."""
     replayed_call: int | None = None
-    """For a lone call, a key of the last tool call in its prompt."""
+    """For a lone call, a key of the tool calls in its prompt, since the user last spoke."""
     requested_call: int | None = None
-    """For a lone call, a key of the last tool call that its reply asks for."""
+    """For a lone call, the same key with the tool calls that its reply asks for."""
 
     @classmethod
     def of(
@@ -103,16 +104,17 @@ class Arrival:
             asks_for_tool=facts.asks_for_tool,
             scope=scope,
             content_size=content_size(attributes) if is_lone and parent_id is None else 0,
+            is_model_call=facts.is_model_call,
             is_lone_call=is_lone,
             replayed_call=replayed,
             requested_call=requested,
         )
 
 
-def logged_position(record: LogRecord) -> tuple[int | None, int | None]:
-    """Key the tool call that a model call's log record replays, and the one that it asks for."""
+def logged_position(record: LogRecord, start: int | None) -> tuple[int | None, int | None]:
+    """Continue a model call's `loop_position` with its next log record."""
     span = Span(record.trace_id, record.span_id, attributes={"gen_ai.operation.name": "chat"})
-    return loop_position(span, [record])
+    return loop_position(span, [record], start)
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,3 +134,5 @@ class Closed(Generic[T]):
     """The closed traces that hold other calls of the same chain of responses."""
     root_ids: tuple[str, ...] = ()
     """The span ids of the local roots among these spans."""
+    is_inherited: bool = False
+    """It is a forked process's part of a trace, and the parent process has the rest."""

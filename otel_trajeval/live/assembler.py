@@ -30,6 +30,10 @@ class OpenTrace:
 
     past: ClosedTrace | None = None
     """The part of it that has closed before."""
+    is_inherited: bool = False
+    """It began in the process that this one was forked from, which has its root."""
+    last_call_ns: int = 0
+    """When the model call that ended last began."""
     span_hashes: set[int] = field(default_factory=set)
     root: Root | None = None
     is_rooted: bool = False
@@ -42,7 +46,9 @@ class OpenTrace:
 
     @property
     def is_after_root(self) -> bool:
-        """Whether its agent began after its root had closed, and lacks only plain spans that say nothing of the run."""
+        """Whether the parents that it lacks are no loss: another process's, or plain spans that closed before it."""
+        if self.is_inherited:
+            return True
         past = self.past
         if past is None or past.root is None or self.root or not self.parent_hashes <= self.span_hashes:
             return False
@@ -77,7 +83,7 @@ class OpenRun(Generic[T]):
     unplaced: Arrival | None = None
     """Its lone call, if that span shows no tool call. Its messages may be in log records, which may come later."""
     logged: tuple[int | None, int | None] = (None, None)
-    """The last tool call that its log records replay, and the last that they ask for."""
+    """The keys of the tool calls that its log records replay, and of those that they ask for."""
     is_copy: bool = False
     is_late: bool = False
     has_agent: bool = False
@@ -85,12 +91,13 @@ class OpenRun(Generic[T]):
     assembled: bool = False
     scheduled_at: float = inf
 
-    def open_trace(self, trace_id: str, past: ClosedTrace | None) -> None:
-        trace = self.traces[trace_id] = OpenTrace(past)
+    def open_trace(self, trace_id: str, past: ClosedTrace | None, *, is_inherited: bool) -> None:
+        trace = self.traces[trace_id] = OpenTrace(past, is_inherited)
         if past:
             self._count(trace, past.running_spans, past.open_roots)
             self.is_late = self.has_agent = past.has_agent
             trace.is_rooted = past.has_agent and past.root == "own"
+        trace.is_rooted |= is_inherited
         self.rootless_traces += not trace.is_rooted
 
     def note_start(self, trace_id: str, *, local_root: bool) -> None:
@@ -104,6 +111,10 @@ class OpenRun(Generic[T]):
         self.has_verdict |= span.has_verdict
         self.assembled |= span.assembled
         root: Root | None = "own" if not span.has_parent else "remote" if span.remote_parent else None
+        if trace.is_inherited and trace.running_spans == 1 and span.start_ns < trace.last_call_ns:
+            root = root or "remote"  # the outermost span in this process, around a model call
+        if span.is_model_call:
+            trace.last_call_ns = span.start_ns
         if trace.running_spans:
             self._count(trace, -1, -bool(root and trace.open_roots))
         if root:
@@ -215,6 +226,8 @@ class Assembler(Generic[T]):
 
     A `live` assembler is told when each span starts, so it knows when a trace is over and need not wait to be sure.
     Spans that come after their run has closed are gathered in the same way, and close as a late part.
+
+    `is_inherited` knows the traces that began before a fork. Their spans that start here are a run of their own.
     """
 
     def __init__(
@@ -225,12 +238,14 @@ class Assembler(Generic[T]):
         by_conversation: bool = False,
         live: bool = False,
         max_bytes: float = inf,
+        is_inherited: Callable[[str], bool] = lambda trace_id: False,
     ) -> None:
         self._settings = settings
         self._clock = clock
         self._by_conversation = by_conversation
         self._live = live
         self._max_bytes = max_bytes
+        self._is_inherited = is_inherited
         self._runs: OrderedDict[OpenRun[T], None] = OrderedDict()  # a set, oldest first
         self._plain: OrderedDict[OpenRun[T], None] = OrderedDict()  # those of them that show no agent so far
         self._by_trace: dict[str, OpenRun[T]] = {}
@@ -248,8 +263,8 @@ class Assembler(Generic[T]):
     def open_traces(self) -> int:
         return len(self._by_trace)
 
-    def open_trace_ids(self) -> list[str]:
-        return list(self._by_trace)
+    def knows(self, trace_id: str) -> bool:
+        return trace_id in self._by_trace or bool(self._past.get(trace_id)) or self._is_inherited(trace_id)
 
     def start(self, trace_id: str, *, local_root: bool = False) -> None:
         """Note that a span has started. A local root is a new request, so it opens a run even in an ignored trace."""
@@ -270,8 +285,12 @@ class Assembler(Generic[T]):
         if run is None:
             self._past.update(span.trace_id, [span_hash])
             return "late"
-        if span_hash in run.traces[span.trace_id].span_hashes:
+        trace = run.traces[span.trace_id]
+        if span_hash in trace.span_hashes:
             return "duplicate"
+        if trace.is_inherited and not trace.running_spans:  # it started before the fork, so it is the parent's
+            self._hold(run, span.trace_id, now)
+            return "late"
         run.note(span, now)
         run.items.append(item)
         if run.has_agent:
@@ -298,8 +317,8 @@ class Assembler(Generic[T]):
             return "late"
         run.items.append(item)
         if record and (run.unplaced or not run.has_agent):
-            replayed, requested = logged_position(record())
-            run.logged = replayed or run.logged[0], requested or run.logged[1]
+            replayed, requested = logged_position(record(), run.logged[0])
+            run.logged = replayed, requested or run.logged[1]
         self._hold(run, trace_id, now, size)
         return "held"
 
@@ -311,7 +330,7 @@ class Assembler(Generic[T]):
         return run.replays if run else None
 
     def remember(self, trace_id: str) -> None:
-        """Record a trace that is evaluated elsewhere, such as by the process that this one was forked from."""
+        """Record a trace that is evaluated elsewhere, such as by the processor that sent it."""
         self._past.update(trace_id).is_ignored = True
 
     def recall(self, trace_id: str, root: Root | None) -> None:
@@ -380,7 +399,7 @@ class Assembler(Generic[T]):
         if len(self._runs) >= self._settings.max_open_traces:
             self._close(next(iter(self._plain or self._runs)), "memory")
         run = self._by_trace[trace_id] = OpenRun(now, now)
-        run.open_trace(trace_id, past)
+        run.open_trace(trace_id, past, is_inherited=self._is_inherited(trace_id))
         self._runs[run] = None
         if not run.has_agent:
             self._plain[run] = None
@@ -465,7 +484,7 @@ class Assembler(Generic[T]):
         reason = "root_ended" if run.is_whole and reason == "shutdown" and not run.awaits_result else reason
         is_after_root = not run.running_spans and all(trace.is_after_root for trace in run.traces.values())
         skip = run.skip
-        if is_after_root and not skip and reason in ("root_ended", "idle", "shutdown"):
+        if is_after_root and not (skip or run.awaits_result) and reason in ("root_ended", "idle", "shutdown"):
             reason = "after_root"
         for trace_id, trace in run.traces.items():
             del self._by_trace[trace_id]
@@ -488,6 +507,7 @@ class Assembler(Generic[T]):
                     run.root,
                     is_late=run.is_late,
                     root_ids=tuple(run.root_ids),
+                    is_inherited=any(trace.is_inherited for trace in run.traces.values()),
                     continues=tuple(trace_id for trace_id in run.continues if trace_id not in run.traces),
                 )
             )

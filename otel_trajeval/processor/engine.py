@@ -46,7 +46,7 @@ _Request = tuple[Callable[[], None], threading.Event]
 class Engine:
     """Owns the threads of one process. Its own thread empties the inbox into the assembler every tick."""
 
-    def __init__(self, config: ProcessorConfig, inherited_traces: Iterable[str] = ()) -> None:
+    def __init__(self, config: ProcessorConfig, is_inherited: Callable[[str], bool] = lambda trace_id: False) -> None:
         settings = config.settings
         self.has_met_provider = False
         self._config = config
@@ -64,9 +64,8 @@ class Engine:
             live=True,
             by_conversation=settings.group_by == "conversation" and not settings.receiver,
             max_bytes=settings.max_buffer_bytes * OPEN_SHARE,
+            is_inherited=is_inherited,
         )
-        for trace_id in inherited_traces:
-            self._assembler.remember(trace_id)
         self._exporter = exporter_for(config, self._pacer)
         self._outbox = Outbox(self._exporter, self._pacer, self._log, config)
         self._deliveries = Deliveries(config, self._log)
@@ -98,8 +97,9 @@ class Engine:
             termination.finish_on_sigterm(self)
 
     def after_fork(self) -> "Engine":
-        """Return an engine for a forked process. The traces that were open at the fork are the parent's to evaluate."""
-        child = Engine(self._config, [*self._assembler.open_trace_ids(), *map(format_trace_id, self.inbox.trace_ids())])
+        """Return an engine for a forked process. The spans that began before the fork are the parent's to evaluate."""
+        queued = set(map(format_trace_id, self.inbox.trace_ids()))
+        child = Engine(self._config, lambda trace_id: trace_id in queued or self._assembler.knows(trace_id))
         if not self.inbox.is_open:
             child.inbox.close()
         return child

@@ -69,16 +69,16 @@ class EvaluationRunner:
         """The log of approvals, or None if no rule needs one."""
         return self._own_evaluator().conversations if self._config.snapshot.needs_approvals else None
 
-    def prepare(self, trace: Trace, earlier: Earlier | None) -> tuple[list[Run], bytes | None]:
+    def prepare(self, trace: Trace, earlier: Earlier | None, is_inherited: bool) -> tuple[list[Run], bytes | None]:
         """Run the checks on a trace. Return its runs, and the trace packed for a later revision."""
         # The worker would not know the dialects, nor have the application's state, which a Python check may read.
         if has_registered_dialects() or self._config.snapshot.has_python_checks:
-            return self._prepare_here(trace, earlier)
+            return self._prepare_here(trace, earlier, is_inherited)
         if self.conversations and not self.conversations.folder:
-            return self._prepare_here(trace, earlier)  # a log in memory cannot be shared
+            return self._prepare_here(trace, earlier, is_inherited)  # a log in memory cannot be shared
         if self._worker:
             try:
-                return self._prepare_in(self._worker, trace, earlier)
+                return self._prepare_in(self._worker, trace, earlier, is_inherited)
             except WorkerError as error:
                 if self._is_stopped:
                     return [], None
@@ -90,7 +90,9 @@ class EvaluationRunner:
         if self._is_stopped:
             self.stop()  # the worker may have been starting
             return [], None
-        return self._prepare_in(self._worker, trace, earlier) if self._worker else self._prepare_here(trace, earlier)
+        if self._worker:
+            return self._prepare_in(self._worker, trace, earlier, is_inherited)
+        return self._prepare_here(trace, earlier, is_inherited)
 
     def conclude(self, run: Run, *, judge: bool) -> Evaluation | None:
         """Take a run to its verdict, asking the model if `judge` is set. Return None if `stop` cut it short."""
@@ -157,14 +159,15 @@ class EvaluationRunner:
             )
             return ConversationLog(settings, is_partial=True)
 
-    def _prepare_here(self, trace: Trace, earlier: Earlier | None) -> tuple[list[Run], bytes]:
-        evaluator = self._own_evaluator()
-        return [*evaluator.prepare_trace(evaluator.read_closed(trace), earlier)], pack(trace)
+    def _prepare_here(self, trace: Trace, earlier: Earlier | None, is_inherited: bool) -> tuple[list[Run], bytes]:
+        return [*_prepared(self._own_evaluator(), trace, earlier, is_inherited)], pack(trace)
 
-    def _prepare_in(self, worker: Worker, trace: Trace, earlier: Earlier | None) -> tuple[list[Run], bytes]:
+    def _prepare_in(
+        self, worker: Worker, trace: Trace, earlier: Earlier | None, is_inherited: bool
+    ) -> tuple[list[Run], bytes]:
         earlier = earlier and replace(earlier, spans=())  # the trace has them already
         # Each span is an argument of its own, so that the GIL can be yielded between them.
-        runs, packed = worker.call("prepare", earlier, trace.logs, trace.close_reason, *trace.spans)
+        runs, packed = worker.call("prepare", earlier, is_inherited, trace.logs, trace.close_reason, *trace.spans)
         return runs, packed
 
     def _start_worker(self) -> None:
@@ -213,13 +216,18 @@ class _EvaluationService:
         self._evaluator.load_judges()
 
     def prepare(
-        self, earlier: Earlier | None, logs: tuple[LogRecord, ...], reason: CloseReason, *spans: Span
+        self,
+        earlier: Earlier | None,
+        is_inherited: bool,
+        logs: tuple[LogRecord, ...],
+        reason: CloseReason,
+        *spans: Span,
     ) -> tuple[list[Run], bytes]:
         """Return a trace's runs, and the trace packed for a later revision."""
         trace = Trace(spans, logs, reason)
         runs: list[Run] = [
             PickledRun(pickle.dumps(run)) if run.prompt else self.conclude(run, judge=False)
-            for run in self._evaluator.prepare_trace(self._evaluator.read_closed(trace), earlier)
+            for run in _prepared(self._evaluator, trace, earlier, is_inherited)
         ]
         return runs, pack(trace)
 
@@ -240,6 +248,15 @@ def _make_evaluator(
             conversations=conversations,
             on_store_error=lambda cause: log.count("the store could not be used", cause=cause),
         )
+
+
+def _prepared(evaluator: RunEvaluator, trace: Trace, earlier: Earlier | None, is_inherited: bool) -> list[PreparedRun]:
+    """Check a trace's runs. One in an inherited trace gets an id of its own, or it could supersede the parent's."""
+    read = evaluator.read_closed(trace)
+    if is_inherited:
+        runs = [replace(run, id=f"{run.id}-{run.root_span_id}") if run.id == run.trace_id else run for run in read.runs]
+        read = read._replace(runs=runs)
+    return evaluator.prepare_trace(read, earlier)
 
 
 def _unpickled(run: PreparedRun | PickledRun) -> PreparedRun:

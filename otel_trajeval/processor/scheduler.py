@@ -310,7 +310,7 @@ class ProcessorScheduler:
             if job.conversation_id and (conversations := self._runner.conversations):
                 with suppress(sqlite3.Error):  # the checks then report that the log could not be used
                     job.last_entry = conversations.last_entry()
-            runs, job.packed = self._runner.prepare(job.trace(), job.earlier)
+            runs, job.packed = self._runner.prepare(job.trace(), job.earlier, job.closed.is_inherited)
         if not runs:
             self._finish(job)
         job.expect(runs)

@@ -176,7 +176,7 @@ def test_traces_without_an_agent_are_evicted_first(limit):
     for number in range(100):
         bench.add("query", str(number), is_agent=False, size=10)
     assert {closed.skip for closed in bench.after(0)} == {"no_agent"}
-    assert "t" in bench.assembler.open_trace_ids()
+    assert [closed.trace_ids for closed in bench.after(10_000) if not closed.skip] == [("t",)]
 
 
 def test_traces_without_an_agent_do_not_push_out_the_record_of_an_agent(monkeypatch):

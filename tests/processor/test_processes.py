@@ -65,14 +65,42 @@ def test_a_forked_child_evaluates_its_own_runs_and_none_of_its_parents(backend):
     with agent_span(tracer):
         chat(tracer)
         if os.fork() == 0:
-            chat(tracer)
             short_run(tracer, context=trace.set_span_in_context(trace.INVALID_SPAN))
-            provider.shutdown()
-            os._exit(0)
+            sys.exit()  # which ends the parent's span here too
         os.wait()
     """
     script(backend, body)
     assert len({span.trace_id for span in backend.verdicts}) == len(backend.verdicts) == 2
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.parametrize("evaluate_in", ["process", "thread"])
+def test_work_in_a_child_forked_under_an_open_span_is_a_run_of_its_own(backend, tmp_path, evaluate_in):
+    """The executor's worker keeps the span that it was forked under, so its later jobs are in that trace too."""
+    (policy := tmp_path / "policy.yaml").write_text("allowed: [search]")
+    body = f"""
+    import multiprocessing, queue
+    from concurrent.futures import ProcessPoolExecutor
+    provider, verdicts = TracerProvider(), queue.Queue()
+    settings = dict(policy={str(policy)!r}, evaluate_in={evaluate_in!r}, root_grace_seconds=200)
+    provider.add_span_processor(TrajectoryProcessor(on_verdict=verdicts.put, **settings))
+    tracer = provider.get_tracer("shop")
+    def job(tool):
+        with agent_span(tracer):
+            call = {{"name": tool, "call.arguments": "{{}}", "call.result": "Done."}}
+            call = {{"gen_ai.tool." + key: value for key, value in call.items()}}
+            tracer.start_span("tool", attributes={{"gen_ai.operation.name": "execute_tool", **call}}).end()
+            chat(tracer)
+        verdict = verdicts.get(timeout=60)
+        print(verdict.outcome, verdict.coverage, verdict.trajectory_id == verdict.trace_id, flush=True)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        with agent_span(tracer):
+            pool.submit(job, "search").result()
+            chat(tracer)
+        pool.submit(job, "delete_account").result()
+    print(verdicts.get(timeout=60).outcome)
+    """
+    assert script(backend, body).stdout.splitlines() == ["no_findings full False", "fail full False", "no_findings"]
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
