@@ -223,12 +223,13 @@ class Guard:
         """Check a call and record the decision. Raises PolicyDenied unless it may run."""
         current = self._current()
         run = current or self._runs.unknown(self._new_checker(Trajectory("", steps_lost=True)))
-        for record in run.take_held() if records.has_span() else ():
+        held = run.take_held() if records.has_span() else []
+        for record in held:
             records.write(record)
         step = Step(1, "tool", tool.name, input_lost=nameless, depth=cast(int, context.get_value(self._depth_key) or 0))
         try:
             arguments = plain(arguments)
-            call, finding = run.admit(self._marked(replace(step, input=dumps(arguments))), tool.parameters)
+            call, finding, used = run.admit(self._marked(replace(step, input=dumps(arguments))), tool.parameters)
         except Exception as error:
             raise self._deny(Call(step), {}, CheckResult("guard", f"it failed with {type(error).__name__}")) from error
         if finding:
@@ -238,6 +239,10 @@ class Guard:
             if not hint and finding.rule.endswith(".confirmation"):
                 hint = _ASK_AGAIN
             raise self._deny(call, arguments, finding, hint)
+        # Evaluation may not know that the two traces are one conversation. A repeated approval still counts once.
+        for record in used:
+            if record not in held:
+                records.write(record)
         records.emit_decision(tool.name, arguments, "allow", time_ns=call.earliest_ns)
         return run, call
 

@@ -1,6 +1,7 @@
 """Put approvals, decisions, cancellations and state on the current span, and tell every Guard of them."""
 
 import logging
+import os
 import sys
 import threading
 import time
@@ -155,6 +156,11 @@ def current_span() -> trace.Span:
 
 def has_span() -> bool:
     return current_span().get_span_context().is_valid
+
+
+def place() -> tuple[int, int]:
+    """Return the current process and trace. Evaluation is sure to see together only the records of one place."""
+    return os.getpid(), current_span().get_span_context().trace_id
 
 
 def write(record: Record) -> None:

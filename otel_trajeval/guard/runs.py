@@ -6,8 +6,10 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
+from itertools import islice
 
-from otel_trajeval.model import CANCELLATION, Record, Step
+from otel_trajeval.guard import records
+from otel_trajeval.model import APPROVAL, CANCELLATION, Approval, Record, Step
 from otel_trajeval.policy import Call, CheckResult, Parameters, PolicyChecker
 from otel_trajeval.util.json import canonical
 
@@ -64,6 +66,8 @@ class GuardedRun:
         self._lock = threading.RLock()
         self._calls = 0
         self._unwritten: list[Record] = []
+        self._approvals: dict[str, list[tuple[Record, tuple[int, int]]]] = {}
+        """By identity, the records of each unused approval, and the place of each."""
 
     def hear(self, step: Step) -> None:
         self._update(len(step.output), lambda checker: checker.history.hear(step))
@@ -75,6 +79,10 @@ class GuardedRun:
 
     def note(self, record: Record) -> None:
         self.wrote_or_was_cancelled |= record.name == CANCELLATION
+        if record.name == APPROVAL and (approval := Approval.from_record(record)):
+            with self._lock:
+                if self._checker:
+                    self._approvals.setdefault(approval.identity, []).append((record, records.place()))
         self._update(len(canonical(record.attributes)), lambda checker: checker.note(record))
 
     def hold(self, record: Record) -> None:
@@ -88,28 +96,35 @@ class GuardedRun:
             held, self._unwritten = self._unwritten, []
         return held
 
-    def admit(self, step: Step, parameters: Parameters) -> tuple[Call, CheckResult | None]:
-        """Begin the call, unless some rule is not known to hold. A broken rule is named before an unchecked one."""
-        with self._lock, self._spent if self._needs_approval(step.name) else nullcontext():
+    def admit(self, step: Step, parameters: Parameters) -> tuple[Call, CheckResult | None, list[Record]]:
+        """Begin the call, unless some rule is not known to hold. A broken rule is named before an unchecked one.
+
+        Also return the approvals that it used up and that were recorded in another trace or process.
+        """
+        needs_approval = self._needs_approval(step.name)
+        with self._lock, self._spent if needs_approval else nullcontext():
             self._calls += 1
             now, checker = time.time_ns(), self._checker
             call = Call(replace(step, step_id=self._calls, start_ns=now), now, now, parameters=parameters)
             if checker is None or (step.effect == "write" and not self._may_write):
-                return call, FORGOTTEN
+                return call, FORGOTTEN, []
             if findings := checker.objections(call):
-                return call, min(findings, key=lambda finding: finding.breach is None)
+                return call, min(findings, key=lambda finding: finding.breach is None), []
             self.wrote_or_was_cancelled |= step.effect == "write"
             self.has_called = True
+            spent, before = self._spent.expiries, len(self._spent.expiries)
             checker.begin(call)
+            newly_spent = islice(reversed(spent), len(spent) - before) if needs_approval else ()
+            used = [entry for identity in newly_spent for entry in self._approvals.pop(identity, ())]
         self._on_growth(self, ENTRY_CHARS + len(step.input))
-        return call, None
+        return call, None, [record for record, place in used if place != records.place()]
 
     def finish(self, call: Call, step: Step) -> None:
         call.step = step
         self._update(len(step.output), lambda checker: checker.history.finish(call))
 
     def forget(self) -> None:
-        self._checker, self._unwritten = None, []
+        self._checker, self._unwritten, self._approvals = None, [], {}
 
     def _needs_approval(self, tool: str) -> bool:
         checker = self._checker

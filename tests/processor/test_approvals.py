@@ -12,7 +12,7 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import TracerProvider
 
-from otel_trajeval import record_approval
+from otel_trajeval import Guard, PolicyDenied, record_approval
 from tests.support.backend import eventually
 from tests.support.tracing import App, agent_span, chat, workers
 
@@ -33,7 +33,7 @@ def approve(span):
     return span
 
 
-def refund(app, context=None, conversation=CONVERSATION):
+def refund(app, context=None, conversation=CONVERSATION, tool=lambda **arguments: None):
     """Run an agent that issues the refund, and return the id of its trace."""
     call = {
         "gen_ai.operation.name": "execute_tool",
@@ -43,7 +43,8 @@ def refund(app, context=None, conversation=CONVERSATION):
     }
     with agent_span(app.tracer, context) as root:
         root.set_attributes(conversation)
-        app.tracer.start_span("execute_tool", attributes=call).end()
+        with app.tracer.start_as_current_span("execute_tool", attributes=call):
+            tool(**REFUND)
         chat(app.tracer, "Refund $5 on A-1.", "It is refunded.")
     return trace.format_trace_id(root.context.trace_id)
 
@@ -71,6 +72,18 @@ def test_an_approval_in_a_trace_with_no_agent_counts_once_and_only_in_its_conver
         runs = [refund(app, conversation={"gen_ai.conversation.id": "c-2"}), refund(app), refund(app)]
         assert [broken(app, run) for run in runs] == [[UNAPPROVED], [[]], [UNAPPROVED]]
     assert len(app.verdicts) == 3
+
+
+@pytest.mark.parametrize("conversation", [{}, CONVERSATION], ids=["named only to the Guard", "named on the spans"])
+def test_an_approval_that_the_guard_carries_to_another_trace_counts_there_and_only_once(policy, conversation):
+    guard = Guard(policy)
+    tool = guard.tool(lambda **arguments: "Refunded.", name="issue_refund")
+    with App(policy=policy) as app, guard.run("c-1"):
+        approve(app.tracer.start_span("POST /approve", attributes=conversation)).end()
+        assert broken(app, refund(app, conversation=conversation, tool=tool)) == [[]]
+        assert broken(app, refund(app, conversation=conversation)) == [UNAPPROVED]
+        with pytest.raises(PolicyDenied, match="used already"):
+            refund(app, conversation=conversation, tool=tool)
 
 
 @pytest.mark.parametrize("where", ["the open root", "an open child", "an ended child"])
