@@ -64,6 +64,10 @@ class Holds:
 
 TICK_SECONDS = 0.1
 BATCHES_AT_A_TIME = 64
+_HAS_VERDICT = (
+    "some traces come with a verdict, so this receiver's policy and judge are not applied to them. To evaluate them "
+    "here, give the application's TrajectoryProcessor receiver= with this address."
+)
 
 
 class SpoolAssembler:
@@ -193,6 +197,8 @@ class SpoolAssembler:
             self._metrics.late.inc(len(closed.items) * closed.is_late)
             if closed.skip:
                 self._metrics.skipped.labels(closed.skip).inc(len(closed.trace_ids))
+                if closed.skip == "has_verdict" and not closed.is_late:
+                    log.warn_once(_HAS_VERDICT)
                 self._holds.forget(closed.trace_ids)
                 self._finished += (part for part in parts if part not in shared)
                 judged |= dict.fromkeys(closed.trace_ids if closed.skip != "no_agent" else (), EVALUATED_ELSEWHERE)

@@ -265,7 +265,8 @@ class VerdictWriter:
         self._metrics.count_verdict(verdict)
         if verdict.judge.failed:
             log.warn(f"the judge gave no verdict on some runs: {verdict.judge.status}. See their trajeval.reason.")
-        if hint := content_capture_hint(verdict):
+        has_calls = verdict.efficiency.model_turns or verdict.efficiency.tool_calls  # a root may come before them
+        if has_calls and (hint := content_capture_hint(verdict)):
             log.warn_once(hint)
         if self._logs_every_verdict or not self._has_logged_a_verdict:
             self._has_logged_a_verdict = True

@@ -180,6 +180,25 @@ def test_the_log_shows_the_first_verdict_and_says_once_how_to_capture_content(tm
     assert receiver.log.count(": not_evaluated") == 1
 
 
+def test_a_root_that_comes_before_its_calls_is_not_taken_for_capture_being_off(tmp_path, backend):
+    [root] = [span for span in agent_trace(1, seed=1) if span.parent_id is None]
+    with Receiver(tmp_path, "--forward", backend.grpc_url, root_grace_seconds=1) as receiver:
+        receiver.send([replace(root, attributes={"gen_ai.operation.name": "invoke_agent"})])
+        eventually(lambda: backend.verdicts)
+        assert receiver.stop() == 0
+    assert "No message content" not in receiver.log
+
+
+def test_the_log_says_once_that_traces_which_come_with_a_verdict_are_not_evaluated(tmp_path, backend):
+    with Receiver(tmp_path, "--forward", backend.grpc_url, root_grace_seconds=1) as receiver:
+        for seed in range(2):
+            first, *rest = agent_trace(1, seed=seed)
+            receiver.send([replace(first, attributes={**first.attributes, names.OUTCOME: "no_findings"}), *rest])
+        eventually(lambda: receiver.metric("skipped_traces_total", reason="has_verdict") == 2)
+        assert receiver.stop() == 0
+    assert receiver.log.count("receiver=") == 1
+
+
 def test_a_conversation_is_one_run_and_beside_a_backend_only_its_markers_are_sent(tmp_path, backend):
     turns = [
         [
