@@ -8,6 +8,7 @@ uvicorn and others put the default back after their own clean-up, and raise the 
 that, but it drops the handler that is replaced, and that is the moment at which we stand in again.
 """
 
+import _thread
 import faulthandler
 import os
 import signal
@@ -123,6 +124,11 @@ def _pass_on(handler: Callable[[int, FrameType | None], Any], number: int, frame
 
 
 def _finish_and_die(restore_default: Callable[[], object]) -> None:
+    try:
+        time.sleep(0)
+    except AssertionError:  # The signal came in gevent's event loop, which may not wait. A greenlet may.
+        _thread.start_new_thread(_finish_and_die, (restore_default,))
+        return
     finishers = _own_finishers()
     _finishers.clear()
     restore_default()

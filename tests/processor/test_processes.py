@@ -119,7 +119,7 @@ def test_a_multiprocessing_worker_loses_no_verdict_when_it_ends(backend):
 
 @pytest.mark.skipif(not (find_spec("gevent") and hasattr(os, "fork")), reason="needs gevent and fork")
 @pytest.mark.parametrize("rules", ["allowed: [search]", "python: [checks.py:holds]"])
-def test_a_worker_that_gevent_patches_after_the_fork_is_not_blocked(backend, tmp_path, rules):
+def test_a_worker_that_gevent_patches_after_the_fork_is_not_blocked_and_loses_no_verdict(backend, tmp_path, rules):
     (tmp_path / "checks.py").write_text("def holds(run): pass")
     (policy := tmp_path / "policy.yaml").write_text(rules)
     body = f"""
@@ -134,12 +134,14 @@ def test_a_worker_that_gevent_patches_after_the_fork_is_not_blocked(backend, tmp
         while not verdicts:
             gevent.sleep(0.05)
         print(verdicts[0].outcome, flush=True)
-        os.kill(os.getpid(), signal.SIGTERM)
+        short_run(provider.get_tracer("shop"))
+        gevent.get_hub().loop.run_callback(os.kill, os.getpid(), signal.SIGTERM)
+        gevent.sleep(60)
     print(os.waitstatus_to_exitcode(os.wait()[1]))
     """
     over_http = {"OTEL_EXPORTER_OTLP_ENDPOINT": backend.http_url, "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf"}
     done = script(backend, body, **over_http)
-    assert (done.stdout.split(), len(backend.verdicts)) == (["no_findings", "-15"], 1), done.stderr
+    assert (done.stdout.split(), len(backend.verdicts)) == (["no_findings", "-15"], 2), done.stderr
 
 
 @pytest.mark.parametrize("provider", ["anthropic", "openai"])
