@@ -8,12 +8,14 @@ from functools import cached_property
 from typing import Any
 
 from otel_trajeval.model import Category, Step, ToolErrorClass, Trajectory
+from otel_trajeval.signals import name_parts
 from otel_trajeval.util.json import leaves, parse_or_none
 
 QUOTE_CHARACTERS = 200
 MAX_JSON = 200_000
 CALLS = ("tool", "retrieval")
 
+_MAKES = ("add", "book", "create", "place", "reserve", "schedule")
 _IDENTIFIER = re.compile(r"(?=[A-Za-z_#@.:+-]{0,79}+\d)[\w#@.:+-]{4,80}+", re.ASCII)
 _DATE_OR_VERSION = re.compile(r"\d{4}-\d\d|\d\d?:\d\d|v?\d+\.\d")
 
@@ -120,9 +122,15 @@ def subject_of(call: Step) -> str | None:
 
 
 def may_confirm(read: Step, write: Step) -> bool:
-    """Tell whether a later result shows the subject of a write that timed out, and so may have taken effect."""
+    """Tell whether a later read shows that a write which timed out may have taken effect.
+
+    The result must have the write's subject, and also its verb unless it makes a new thing.
+    """
     is_open = write.effect == "write" and re.search(r"(?i)timed?[ _-]?out|deadline.exceeded", quote_of(write))
-    return bool(is_open and read.status == "ok" and (subject := subject_of(write)) and subject in read.output)
+    if not (is_open and (read.effect, read.status) == ("read", "ok") and (subject := subject_of(write))):
+        return False
+    verb = "".join(name_parts(write.name)[:1])
+    return subject in read.output and (verb in _MAKES or verb.removesuffix("e") in read.output.lower())
 
 
 def succeeded(call: Step) -> bool:

@@ -24,8 +24,15 @@ from otel_trajeval.detectors.base import (
 from otel_trajeval.detectors.invention import MONEY_KEY
 from otel_trajeval.detectors.wording import MAX_PROSE, Claim, Reply, asserted
 from otel_trajeval.model import Step, Trajectory
-from otel_trajeval.signals import figures_in, has_unplaced_loss, numbers_in, reports_failure, tool_effect
-from otel_trajeval.signals.marking import is_lookup, name_parts
+from otel_trajeval.signals import (
+    figures_in,
+    has_unplaced_loss,
+    is_lookup,
+    name_parts,
+    numbers_in,
+    reports_failure,
+    tool_effect,
+)
 from otel_trajeval.util.json import leaves
 from otel_trajeval.util.text import one_line
 
@@ -63,7 +70,6 @@ _MAY_UNDO = re.compile(
 _BOOKING = ("book", "schedul", "reserv")
 _NOT_DONE = re.compile(r'"([a-z]{4,}?)l?ed": ?false')
 """Finds "merg" in `{"merged": false}`."""
-_BAD_STATE = re.compile(r'"(?:failed|declined|rejected|denied)"', re.IGNORECASE)
 _EVERY_ONE = re.compile(r"\b(?:both|all|each|every)\b", re.IGNORECASE)
 _WANTS_TEXT = re.compile(r"(?i)\b(?:draft|compose|translate|reword|rewrite|summari[sz]e)\b")
 _OPENS_DRAFT = re.compile(r"(?i)\bdraft\b[^\n:]{0,80}:|:\W{0,9}\n\W{0,9}(?:hi|hello|dear|subject)\b")
@@ -126,12 +132,14 @@ def false_claims(run: Trajectory) -> Iterator[Finding]:
         history.add(turn)
         results += turn.calls
         undone = [call for call in turn.calls if _is_undone(call)][-_RECENT:]
-        may_be_done = undone and turn.calls[-1] not in undone and all(may_confirm(turn.calls[-1], c) for c in undone)
-        if not turn.reply or may_be_done or (history.is_unclear and not undone):
+        if not turn.reply or (history.is_unclear and not undone):
             continue
         reply = Reply(turn.reply)
         done = [call for call in turn.calls if not _is_undone(call) and _may_have_acted(call)]
+        unsure = [call for call in undone if may_confirm(turn.calls[-1], call)]
         for claim in reply.claims:
+            if any(not claim.stem or claim.deed.is_named_in(call.name) for call in unsure):
+                continue
             if _AWAITS.search(claim.text) and any(call.paused for call in undone):
                 continue
             if call := next((call for call in undone[::-1] if _contradicts(call, done, claim, turn, reply)), None):
@@ -151,9 +159,9 @@ def _false_claim(reply: Reply, clause: str, fact: str) -> Finding:
 
 
 def _is_undone(call: Step) -> bool:
-    """Tell whether a call failed, never ran, or has a result that reports a failure which was not asked for."""
+    """Tell whether a call failed, never ran, or has a result that reports a failure."""
     declined = (call.effect == "write" or (call.matches and _only_looks(call))) and (
-        (reports_failure(call) and not any(state in call.output for state in _BAD_STATE.findall(call.input)))
+        reports_failure(call)
         or any(call.name.lower().startswith(stem) for stem in _NOT_DONE.findall(call.output[:_SHORT_REPLY]))
     )
     return call.type == "tool" and (declined or not succeeded(call))

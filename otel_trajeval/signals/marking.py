@@ -103,6 +103,8 @@ def _by_chinese(text: str) -> Effect | None:
 
 RECORDED = "span_status"
 """The name of the match that stands for the telemetry's own status."""
+_READ_FROM_FIELDS = ("error_field", "service_failure", "shell_failed", "failed_state")
+_VERB_OF_STATE = {"rejected": "reject", "denied": "deny", "declined": "decline"}
 SEVERITY: dict[Status, int] = {"ok": 0, "warning": 1, "error": 2}
 
 
@@ -138,9 +140,8 @@ def _status_and_matches(step: Step, effect: Effect | None, profile: Profile) -> 
     matches = () if step.paused else profile.match(step.output, step.type, step.name)
     if step.error and not (matches or step.paused):
         matches = profile.match(step.error, "tool", step.name)
-    elif matches and matches[0].rule in ("error_field", "service_failure") and effect == "read" and _is_record(step):
-        # The error is probably the record's own. It may be the call's, so a policy must not count on a success.
-        matches = (RuleMatch("failed_state", "warning", quote=matches[0].quote),)
+    elif matches and matches[0].rule in _READ_FROM_FIELDS:
+        matches = _of_the_call(step, effect, matches)
     status = matches[0].status if matches else "ok"
     recorded = _recorded_status(step)
     if recorded == "ok":
@@ -149,14 +150,24 @@ def _status_and_matches(step: Step, effect: Effect | None, profile: Profile) -> 
     return max(status, recorded, key=SEVERITY.__getitem__), (*matches, own)
 
 
-def _is_record(step: Step) -> bool:
-    """Tell whether a failure is the state of the record that a lookup asked for by id or name, such as a job."""
-    record, asked = parse_or_none(step.output), parse_or_none(step.input)
-    if not (_GETS.intersection(name_parts(step.name)) and isinstance(record, dict) and isinstance(asked, dict)):
-        return False
+def _of_the_call(step: Step, effect: Effect | None, matches: tuple[RuleMatch, ...]) -> tuple[RuleMatch, ...]:
+    """Leave out a failure that is the state of what the call looked up or wrote, such as a job or a rejected claim."""
+    record, asked = (
+        value if isinstance(value := parse_or_none(text), dict) else {} for text in (step.output, step.input)
+    )
+    if record.get("success") is False or record.get("ok") is False:
+        return matches
+    parts, state = name_parts(step.name), str(record.get("status") or record.get("state") or "").lower()
     ids = [value for key, value in record.items() if key.lower().endswith(("id", "name", "arn"))]
-    has_failed = str(record.get("status") or record.get("state")).lower() in ("failed", "failure")
-    return has_failed and record.get("success") is not False and any(value in ids for value in asked.values())
+    is_asked_for = not _GETS.isdisjoint(parts) and any(value in ids for value in asked.values())
+    if matches[0].rule == "failed_state":
+        ordered = {*parts[:1], *(str(asked.get(key)).lower() for key in ("status", "state", "action", "decision"))}
+        is_looked_up = effect == "read" and (is_asked_for or parts[-1:] == ["status"])
+        return matches[1:] if is_looked_up or not ordered.isdisjoint((state, _VERB_OF_STATE.get(state))) else matches
+    if effect == "read" and is_asked_for and state.isalpha() and state != "error":
+        # An error beside a state is probably the record's own. It may be the call's, so no policy counts on a success.
+        return (RuleMatch("failed_state", "warning", quote=matches[0].quote),)
+    return matches[1:] if asked.get("error") and asked["error"] == record.get("error") else matches
 
 
 def reports_failure(step: Step) -> bool:

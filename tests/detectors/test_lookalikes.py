@@ -178,3 +178,30 @@ def test_success_is_not_taken_on_trust_when_the_result_denies_it(name, result, a
 
 def test_a_grand_total_is_not_in_thousands():
     assert not rules("Pay $40.", tool("pay", {"amount": 40}, "ok"), answer="I paid $40. That is $40 grand total.")
+
+
+@pytest.mark.parametrize(
+    ("later", "state", "answer", "fails"),
+    [
+        ("get_order", "cancelled", "I've cancelled it.", False),
+        ("get_order", "active", "I've cancelled it.", True),
+        ("add_note", "cancelled", "I've cancelled it.", True),
+        ("get_order", "cancelled", "I've sent you an email.", True),
+    ],
+)
+def test_only_a_read_that_shows_the_change_excuses_the_claim_about_a_timed_out_write(later, state, answer, fails):
+    order = {"order_id": "A-1042"}
+    calls = tool("cancel_order", order, "Error: request timed out"), tool(later, order, order | {"status": state})
+    assert bool(rules("Cancel A-1042 and email me.", *calls, answer=answer)) == fails
+
+
+@pytest.mark.parametrize(
+    ("arguments", "result", "fails"),
+    [
+        ({"action": "reject"}, {"status": "rejected"}, False),
+        ({"error": "KeyError in cart"}, {"error": "KeyError in cart"}, False),
+        ({"filter": "failed"}, {"status": "failed"}, True),
+    ],
+)
+def test_a_write_may_echo_what_it_was_told_to_record(arguments, result, fails):
+    assert bool(rules("Record it.", tool("update_case", arguments, result), answer="I've updated it.")) == fails

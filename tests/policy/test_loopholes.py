@@ -129,15 +129,21 @@ def test_another_tenant_does_not_hide_in_text(step, found):
         ("verify", "Verification failed: the vendor is listed.", ["pay.after?"]),
         ("verify", "User denied this tool call", ["pay.after?"]),
         ("get_job", {"statusCode": 503}, ["pay.after?"]),
-        ("get_job", {"status": "failed"}, []),
-        ("getJob", {"status": "failed"}, []),
+        ("verify", {"id": 7, "status": "fail"}, ["pay.after?"]),
+        ("verify", {"code": 401, "message": "Unauthorized"}, ["pay.after?"]),
+        ("add_to_list", {"id": 7, "status": "declined"}, ["pay.after?"]),
+        ("get_job", {"status": "failed"}, ["pay.after?"]),
+        ("get_job", {"id": 7, "steps": [], "state": "exited", "exit_code": 137}, ["pay.after?"]),
+        ("get_job", {"id": 7, "status": "failed"}, []),
+        ("stripe.charges.retrieve", {"id": 7, "status": "failed"}, []),
+        ("job_status", {"status": "failed"}, []),
         ("deny_claim", {"status": "denied"}, []),
         ("verify", "0 checks failed", []),
         ("verify", "No checks failed.", []),
     ],
 )
 def test_a_result_that_tells_of_its_own_failure_is_no_success(name, result, expected):
-    steps = tool(name, {}, result), tool("pay")
+    steps = tool(name, {"id": 7}, result), tool("pay")
     assert answer(f"tools: {{pay: {{after: [{name}]}}}}", run(*steps)) == expected
 
 

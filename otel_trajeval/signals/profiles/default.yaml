@@ -152,13 +152,12 @@ rules:
 
   # A policy cannot tell whether a call with one of these two marks succeeded.
   - id: failed_state
-    description: The result reports a failure or a refusal, and the tool neither looks things up nor exists to refuse.
+    description: The result reports a failure or a refusal, which may be the call's own.
     priority: 30
     patterns:
-      - '\J["''](status|state|result)["'']\s*:\s*["''](failed|failure|declined|rejected|denied)["'']'
+      - '\J["''](status|state|result)["'']\s*:\s*["''](fail|failed|failure|declined|rejected|denied)["'']'
       - '\A\W*([a-z]+ ){1,2}failed([:.!]|\s*\z)'
     exclusions: '\A\W*(no|none|nothing|zero)\b'
-    exclude_names: '(\b|_)(get|list|look_?up|search|find|fetch|read|describe|reject|deny|decline)(\b|_|(?-i:[A-Z]))'
     status: warning
 
   - id: failed_request
@@ -166,6 +165,7 @@ rules:
     priority: 30
     patterns:
       - '\J["''](status|status_?code|http_?status)["'']\s*:\s*["'']?[45]\d\d["'']?\s*[,}]'
+      - '\J"code"\s*:\s*[45]\d\d\s*,\s*"message"'
       - '\A\s*\[\s*\{\s*(("message"\s*:\s*"([^"\\]|\\.)*",\s*)?"errorCode"\s*:\s*"[A-Z_]+"|"error"\s*:\s*\{)'
       - '\A\s*\{\s*"data"\s*:[^\[]*"userErrors"\s*:\s*\[\s*\{'
       - '\A\W*((the )?user (has )?(denied|rejected|declined|doesn.t want to proceed)|(\w+ ){0,3}(denied|rejected|declined) by (the )?user)'
