@@ -202,6 +202,7 @@ class Engine:
                 request = self._requests.get(timeout=TIGHT_TICK_SECONDS if self.inbox.is_tight else TICK_SECONDS)
             with self._log.catching("spans could not be assembled"):
                 self._tick(request[0] if request else None)
+                termination.repeat_missed_signal()
             if request:
                 request[1].set()
         self._has_closed_all.set()
@@ -382,5 +383,5 @@ def _shut_down_first(span: ReadableSpan, shutdown: Callable[[], None]) -> None:
 
 def _at_multiprocessing_exit(action: Callable[[], None]) -> None:
     """Run `action` when a `multiprocessing` worker ends, since a forked one does not run `atexit`."""
-    if (multiprocessing := sys.modules.get("multiprocessing")) and multiprocessing.parent_process():
-        multiprocessing.util.Finalize(None, action, exitpriority=100)
+    if termination.is_multiprocessing_worker():
+        sys.modules["multiprocessing"].util.Finalize(None, action, exitpriority=100)

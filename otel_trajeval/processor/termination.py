@@ -19,6 +19,7 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from math import inf
 from types import FrameType, MethodType
 from typing import Any, Protocol
 
@@ -26,6 +27,7 @@ from otel_trajeval.processor.threads import seconds_until, start_thread
 
 SIGTERM_SECONDS = 5.0
 """Well within the 10 s after which Docker kills a container."""
+MISSED_SECONDS = 1.0
 
 
 class Finisher(Protocol):
@@ -46,6 +48,8 @@ _handovers: list["_Handover"] = []
 """The handover that is waiting for the main thread, if one is."""
 _callbacks: list[object] = []
 """Keeps alive the C functions that were given to the interpreter, which holds no reference to them."""
+_wakeups: list["_Wakeup"] = []
+"""This process's, if it has one."""
 
 
 def finish_on_sigterm(finisher: Finisher) -> None:
@@ -56,6 +60,16 @@ def finish_on_sigterm(finisher: Finisher) -> None:
 def forget(finisher: Finisher) -> None:
     _finishers.pop(finisher, None)
     _step_aside()
+
+
+def is_multiprocessing_worker() -> bool:
+    return bool((multiprocessing := sys.modules.get("multiprocessing")) and multiprocessing.parent_process())
+
+
+def repeat_missed_signal() -> None:
+    """Send SIGTERM again if our handler has not run for it. Call this often, from a background thread."""
+    if _wakeups and _wakeups[0].is_overdue() and _stand_ins and _own_finishers():
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
 
 
 def _own_finishers() -> list[Finisher]:
@@ -72,8 +86,12 @@ def _watch() -> None:
                 _Handover().begin()
         return
     current = signal.getsignal(signal.SIGTERM)
-    with suppress(ValueError):  # in a subinterpreter
+    with suppress(ValueError, OSError):  # in a subinterpreter, or with no descriptor left
         if _is_fatal():
+            if _wakeups:
+                _wakeups[0].reset()
+            elif is_multiprocessing_worker() and hasattr(signal, "pthread_kill"):
+                _wakeups.append(_Wakeup())
             signal.signal(signal.SIGTERM, _StandIn())
         elif callable(current) and getattr(current, "__func__", None) is not _pass_on:
             # No frame holds a bound method while it runs, so it is dropped even if it is replaced from within.
@@ -160,6 +178,37 @@ class _StandIn(int):
             _watch()
 
 
+class _Wakeup:
+    """Learns of SIGTERM without the main thread, through Python's wakeup descriptor if nothing else has taken it.
+
+    A signal that comes just as the main thread blocks does not wake it, so no handler runs. A `multiprocessing` pool
+    would then wait for that worker for ever. The pipe is never closed, since an event loop may put it back later.
+    """
+
+    def __init__(self) -> None:
+        self._reading, self._writing = os.pipe()
+        self._due = inf
+        os.set_blocking(self._reading, False)
+        os.set_blocking(self._writing, False)
+        if (other := signal.set_wakeup_fd(self._writing, warn_on_full_buffer=False)) != -1:
+            signal.set_wakeup_fd(other)
+
+    def is_overdue(self) -> bool:
+        with suppress(OSError):
+            if signal.SIGTERM in os.read(self._reading, 1 << 16):
+                self._due = time.monotonic() + MISSED_SECONDS
+        return time.monotonic() > self._due
+
+    def reset(self) -> None:
+        """Forget the signals so far, which were for the application's handler."""
+        self.is_overdue()
+        self._due = inf
+
+    def stop(self) -> None:
+        if (other := signal.set_wakeup_fd(-1)) != self._writing:
+            signal.set_wakeup_fd(other)
+
+
 class _Handover:
     """Has the main thread call `_watch`, since no other thread may set a handler.
 
@@ -211,6 +260,9 @@ def _after_fork() -> None:
     for handover in _handovers:
         handover.stop_catching()  # or the child's signal would end its parent
     _handovers.clear()
+    if _wakeups:
+        with suppress(ValueError, OSError):
+            _wakeups.pop().stop()  # for the same reason
     _step_aside()
 
 

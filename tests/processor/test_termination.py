@@ -122,6 +122,43 @@ ENDINGS = {
         """,
         0,
     ),
+    "a multiprocessing worker whose main thread the signal does not wake": (
+        """
+        import multiprocessing
+        def work():
+            agent.run(provider)
+            threading.Timer(0.5, signal.raise_signal, [signal.SIGTERM]).start()
+            threading.Event().wait()
+        start()
+        worker = multiprocessing.get_context("fork").Process(target=work)
+        worker.start()
+        worker.join(60)
+        worker.kill()
+        assert worker.exitcode == -signal.SIGTERM
+        """,
+        0,
+    ),
+    "a multiprocessing worker that outlives a SIGTERM of its own, and one of its child": (
+        """
+        import multiprocessing
+        def work():
+            agent.run(provider)
+            before = signal.signal(signal.SIGTERM, lambda *_: None)
+            signal.raise_signal(signal.SIGTERM)
+            signal.signal(signal.SIGTERM, before)
+            if os.fork() == 0:
+                signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+                stop()
+            os.wait()
+            time.sleep(2)
+        start()
+        worker = multiprocessing.get_context("fork").Process(target=work)
+        worker.start()
+        worker.join()
+        assert worker.exitcode == 0
+        """,
+        0,
+    ),
     "a forked worker": (
         """
         start()
