@@ -4,7 +4,6 @@ import os
 import select
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 from textwrap import dedent
 
@@ -117,7 +116,7 @@ def test_a_multiprocessing_worker_loses_no_verdict_when_it_ends(backend):
     assert len(backend.verdicts) == 1
 
 
-@pytest.mark.skipif(not (find_spec("gevent") and hasattr(os, "fork")), reason="needs gevent and fork")
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.parametrize("rules", ["allowed: [search]", "python: [checks.py:holds]"])
 def test_a_worker_that_gevent_patches_after_the_fork_is_not_blocked_and_loses_no_verdict(backend, tmp_path, rules):
     (tmp_path / "checks.py").write_text("def holds(run): pass")
