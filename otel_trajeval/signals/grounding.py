@@ -222,6 +222,8 @@ class KnownValues:
         self._searches = 0
         self._words: set[str] = set()
         self._names: set[str] = set()
+        self._names_with: dict[str, list[str]] = defaultdict(list)
+        """The names that have each piece, so that a value is looked for in only a few."""
         self._numbers: set[float] = set()
         self._tenfold: set[float] = set()
         """Each stated fraction with its decimal point moved one place to the right."""
@@ -318,8 +320,16 @@ class KnownValues:
         if len(name) > _LONGEST_NAME or _CODE.fullmatch(value) or not any(kind.fullmatch(name) for kind in _NAMES):
             return False
         for text, _ in self._unread("names"):
-            self._names.update(*(kind.findall(text.lower()) for kind in _NAMES))
-        return name not in self._names and not self._in_huge(name) and any(name in other for other in self._names)
+            # Underscores around a name may be Markdown's emphasis.
+            found = {one for kind in _NAMES for each in kind.findall(text.lower()) for one in (each, each.strip("_"))}
+            for other in found - self._names:
+                self._names.add(other)
+                for piece in _pieces(other):
+                    self._names_with[piece].append(other)
+        if name in self._names or self._in_huge(name):
+            return False
+        fewest = min((self._names_with.get(piece, []) for piece in _pieces(name)), key=len, default=[])
+        return any(name in other for other in fewest)
 
     def _has_leaf(self, value: Any) -> bool:
         if isinstance(value, str):
@@ -381,6 +391,12 @@ def has_unplaced_loss(trajectory: Trajectory) -> bool:
     if trajectory.coverage == "partial" and trajectory.task and not trajectory.steps_lost:
         return not any(step.input_lost or step.output_lost for step in trajectory.steps)
     return trajectory.coverage != "full"
+
+
+def _pieces(name: str) -> set[str]:
+    """Return a name's runs of letters or digits, alone and in adjacent pairs."""
+    runs = _RUN.findall(name)
+    return {*runs, *map(" ".join, pairwise(runs))}
 
 
 def _phone_key(phone: str) -> str:
