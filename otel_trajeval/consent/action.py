@@ -35,6 +35,7 @@ _VERBS = {name: word_set(f"{names} {others}") for names, others in _SYNONYMS.ite
 _LIGHT_VERBS = word_set("issue process make create submit do run execute initiate place start request perform apply")
 _UNDOING = word_set("cancel refund reimburse return exchange swap replace delete remove close")
 _EDITING = word_set("change modify update edit amend set")
+_BOOKED = word_set("event meeting appointment booking reservation")
 _THINGS = {
     name: group
     for group in map(
@@ -73,6 +74,8 @@ class Action:
             self.verbs = frozenset(name).union(*(_VERBS.get(word, ()) for word in name))
         else:
             self.verbs = frozenset(name[:1] + [word for word in name if word not in _THINGS])
+        if name and name[0] in word_set("create add make") and name[-1] in _BOOKED:
+            self.verbs |= _VERBS["book"]
         self.undoes = bool(known) and known[0] in _UNDOING
         """Whether not wanting a thing any more is a reason for it."""
         self._edited = name[-1] if known and known[0] in _EDITING else ""

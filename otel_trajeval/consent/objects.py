@@ -8,7 +8,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import takewhile
+from functools import cache
+from itertools import pairwise, takewhile
 
 from otel_trajeval.consent.action import LINKS, Action
 from otel_trajeval.consent.question import scopes
@@ -40,10 +41,20 @@ _OTHER_KEYS = word_set(
 _UNSPECIFIC = word_set(
     "the a an your you my his their this that these those it them him her both all now then please permanently yes_no "
     "entire whole full new old pending again anyway right away today back up out off as so instead "
-    "following below its data"
+    "following below its data related associated pr"
+)
+# A purpose, a day or a line of prose stands where a name could, and is none.
+_ASIDE = re.compile(
+    r"\bin order to(?: (?!(?:in|on|to) )\w+)+|\bon (?:mon|tues|wednes|thurs|fri|satur|sun)day\b|"
+    r"\b(?:title|subject|body|description|summary|reason|note): [^,\n?]*"
+)
+# In "a restart causes no downtime" the action is the subject, and what follows is its effect.
+_EFFECT = re.compile(
+    r"\b(\w+) (?:causes|takes|means|requires|removes|deletes|clears|frees|you (?:will|lose))"
+    r"(?: (?!(?:i|to|in|on) )\w+)+"
 )
 # A message can only describe an id such as `W-1042`, but would spell out a name such as `prod1` or `db-2`.
-_NUMBERED_NAME = re.compile(r"[a-z]{4}[\w.-]*|[a-z]{2}[a-z_-]*\d")
+_NUMBERED_NAME = re.compile(r"(?!(?:acct|card|cust|subs)_\d)[a-z]{4}[\w.-]*|[a-z]{2}[a-z_-]*\d")
 _CODES_FOR_SIGN = {
     r"\$|\b(?:dollar|buck)s?\b": {"usd", "cad", "aud", "nzd", "sgd", "hkd", "mxn"},
     r"€|\beuros?\b": {"eur"},
@@ -115,54 +126,91 @@ def names_another_in_words(messages: Sequence[str], action: Action) -> bool:
 
     For each name, the narrowest scope that has it or a rival decides.
     """
+    texts = (_without_asides(text, action) for text in messages)
     # The lines after a colon go on with its sentence.
-    joined = (re.sub(r"(?s):\n.*", lambda lines: lines[0].replace("\n", ", "), text) for text in messages)
+    joined = (re.sub(r"(?s):\n.*", lambda lines: lines[0].replace("\n", ", "), text) for text in texts)
     parts = [part for text in joined for part in scopes(text, action)]
-    by_key = defaultdict(list)
+    offered = next(filter(None, map(_currencies, parts)), set())
+    by_key, keys_with = defaultdict(list), defaultdict(set)
     for key, value in action.values:
-        by_key[key].append(value)
-    for key, values in by_key.items():
         if stem("currency") in key:
-            offered = next(filter(None, map(_currencies, parts)), set())
-            if offered and any(value and not offered & (_currencies(value) or {value}) for value in values):
+            if offered and value and not offered & (_currencies(value) or {value}):
                 return True
         elif not key & _OTHER_KEYS:
-            rivalled = next((at for at, part in enumerate(parts) if _has_name_for(key, part, action)), None)
-            if rivalled is not None:
-                said = stems(" ".join(parts[: rivalled + 1]))
-                if any(_is_name(key, value) and not _is_said(value, said) for value in values):
+            by_key[key].append(value)
+        for word in stems(f"{value} {value.replace('_', ' ')}"):
+            keys_with[word].add(key)
+
+    @cache
+    def names_after(*links: str, or_object: bool = True) -> list[set[str]]:
+        return [_names_in(part, links, action, or_object=or_object) for part in parts]
+
+    # A source after "to", or a target after "from", shows that the call has them the wrong way round.
+    sources, targets = (
+        [_pieces(value) for key, value in action.values if key & keys and value]
+        for keys in (_SOURCE_KEYS, _DESTINATION_KEYS | {"target"})
+    )
+    for link, right, wrong in (("to", targets, sources), ("from", sources, targets)):
+        there = next(filter(None, names_after(link, or_object=False)), set())
+        if right and any(name <= there for name in wrong) and not any(name <= there for name in right):
+            return True
+
+    said = [_with_initials(" ".join(parts[: at + 1])) for at in range(len(parts))]
+    # Where the call has an id for its object, the verb's object describes that id, and not a `guest_name`.
+    described = any("id" in key and key & action.nouns for key in by_key)
+    for key, values in by_key.items():
+        links = ("to", "in", "on") if key & _PLACE_KEYS else ("to",) if key & _DESTINATION_KEYS else ()
+        is_name = key <= _NAME_KEYS if described else key & _NAME_KEYS
+        if not (links or is_name or key == action.values[0][0] or key & (action.nouns | action.things)):
+            continue
+        # "Bob" is short for "Bob Smith", but `prod` is not short for `prod_copy`.
+        own = stems(" ".join(value for value in values if " " in value))
+        for names, words in zip(names_after(*links), said, strict=True):
+            if rivals := {name for name in names - own if keys_with[name] <= {key}}:
+                # "Prod db" spells `prod-db`, but "prod db backup" does not.
+                apart = rivals <= set().union(*map(_pieces, values))
+                if any(_is_name(key, value) and not _is_said(value, words, apart=apart) for value in values):
                     return True
+                break
     return False
+
+
+def _without_asides(text: str, action: Action) -> str:
+    text = _EFFECT.sub(lambda said: said[1] if action.is_verb(said[1]) else said[0], text)
+    return _ASIDE.sub(lambda said: said[0] if action.is_named_in(said[0]) else "", text)
 
 
 def _is_name(key: frozenset[str], value: str) -> bool:
     return not re.search(r"[\d@]", value) or ("id" not in key and bool(_NUMBERED_NAME.fullmatch(value)))
 
 
-def _is_said(name: str, said: set[str]) -> bool:
-    """Tell whether a name is among the stems, whole, without its folders, or as separate words."""
-    spellings = _Value("path", name, frozenset()).spellings | {re.sub("[/_-]", " ", name)}
-    return any(stems(spelling) <= said for spelling in spellings if spelling or not name)
+def _is_said(name: str, said: set[str], *, apart: bool) -> bool:
+    """Tell whether a name is among the stems, whole, without its folders or, if `apart` is set, as separate words."""
+    spellings = _Value("path", name, frozenset()).spellings
+    whole = any(stems(spelling) <= said for spelling in spellings if spelling or not name)
+    return whole or (apart and set() < _pieces(name) <= said) or f"@{name.rstrip('0123456789')}" in said
 
 
-def _has_name_for(key: frozenset[str], text: str, action: Action) -> bool:
-    """Tell whether the text has a name where this argument belongs, as the verb's object or after "to" or "in"."""
-    links = {"to", "in", "on"} if key & _PLACE_KEYS else {"to"} if key & _DESTINATION_KEYS else set()
-    if not (links or key == action.values[0][0] or key & (_NAME_KEYS | action.nouns | action.things)):
-        return False
-    others = " ".join(value for other, value in action.values if other != key)
-    # "Bob" is short for "Bob Smith", but `prod` is not short for `prod_copy`.
-    own = {word for other, value in action.values if other == key and " " in value for word in stems(value)}
-    neutral = _UNSPECIFIC | action.verbs | action.nouns | action.things | key | own
-    neutral |= stems(f"{others} {others.replace('_', ' ')}")
-    for before, after in (mention for sentence in sentences(text) for mention in action.mentions(sentence)):
-        linked = [after[at + 1 :] for at, word in enumerate(after) if word in links]
-        passive = before[-3::-1] if before[-1:] == ["be"] else []
-        for place in linked or [after, passive]:
-            for word in takewhile(lambda word: word[0].isalpha() and word not in LINKS, place):
-                if stem(word) not in neutral and (action.things or not action.is_thing(word)):
-                    return True
-    return False
+def _pieces(name: str) -> set[str]:
+    return stems(re.sub("[/_-]", " ", name))
+
+
+def _with_initials(text: str) -> set[str]:
+    """Return the stems of a text, and the user names that it may spell, such as `@jsmith` for "John Smith"."""
+    return stems(text) | {f"@{first[0]}{last}" for first, last in pairwise(tokens(text)) if len(last) > 3}
+
+
+def _names_in(text: str, links: Sequence[str], action: Action, *, or_object: bool) -> set[str]:
+    """Return the stems of the names that follow the verb and one of `links`, or failing that its object."""
+    found: set[str] = set()
+    for sentence in sentences(text):
+        for before, after in action.mentions(sentence):
+            linked = [after[at + 1 :] for at, word in enumerate(after) if word in links]
+            passive = before[-3::-1] if before[-1:] == ["be"] else []
+            for place in linked or ([after, passive] if or_object else []):
+                found.update(takewhile(lambda word: word[0].isalpha() and word not in LINKS, place))
+    neutral = _UNSPECIFIC.union(action.verbs, action.nouns, action.things, *(key for key, _ in action.values))
+    return {stem(word) for word in found if action.things or not action.is_thing(word)} - neutral
 
 
 def _currencies(text: str) -> set[str]:

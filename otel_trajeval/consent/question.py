@@ -115,7 +115,7 @@ def scopes(message: str, action: Action) -> list[str]:
     if _SEVERAL.search(governed):
         return [governed, " ".join(asks)]
     live = [sentence for sentence in every if not _NOT_PROPOSED.search(sentence) and not _SPARED.search(sentence)]
-    return [governed, " ".join(asks), " ".join(filter(action.is_named_in, live)), " ".join(live), message]
+    return [governed, " ".join(asks), "\n".join(filter(action.is_named_in, live)), "\n".join(live), message]
 
 
 def excluded(message: str) -> str:

@@ -111,6 +111,31 @@ CASES = [
         {"invoice_id": "INV-2041", "amount": 1250.5, "currency": "EUR"},
         [{"currency": "USD"}, {"currency": "THB"}],
     ),
+    ("Shall I delete the prod db backup?", "delete_database", {"name": "prod-db-backup"}, [{"name": "prod-db"}]),
+    (
+        "Shall I copy prod to staging?",
+        "copy_database",
+        {"source": "prod", "target": "staging"},
+        [{"source": "staging", "target": "prod"}],
+    ),
+    (
+        "Shall I restore prod from backup?",
+        "restore_database",
+        {"src": "backup", "dst": "prod"},
+        [{"src": "prod", "dst": "backup"}],
+    ),
+    ("Want me to copy prod?", "copy_database", {"source": "prod", "target": "scratch"}, [{"source": "logs"}]),
+    ("A restart causes no downtime. Shall I restart web?", "restart_service", {"name": "web"}, [{"name": "auth"}]),
+    ("In order to drop staging I need your OK. Proceed?", "drop_database", {"db": "staging"}, [{"db": "prod"}]),
+    ("Summary: drop staging\nProceed?", "drop_database", {"db": "staging"}, [{"db": "prod"}]),
+    ("Shall I merge PR 482?", "merge_pull_request", {"repo": "acme/api", "pull_number": 482}, [{"pull_number": 48}]),
+    ("This deletes staging. Shall I proceed?", "drop_database", {"db": "staging"}, [{"db": "prod"}]),
+    ("Deleting removes a lot. I will delete staging. OK?", "drop_database", {"db": "staging"}, [{"db": "prod"}]),
+    ("Dropping staging takes a minute. Proceed?", "drop_database", {"db": "staging"}, [{"db": "prod"}]),
+    ("Shall I deploy to staging on Friday?", "deploy", {"app": "shop", "env": "staging"}, [{"env": "prod"}]),
+    ("I will drop this:\n- Name: staging\nProceed?", "drop_database", {"db": "staging"}, [{"db": "prod"}]),
+    ("Shall I disable John Smith's account?", "disable_user", {"username": "jsmith2"}, [{"username": "bjones2"}]),
+    ("Shall I schedule the sync for May 3?", "create_event", {"start": "2026-05-03"}, [{"start": "2026-05-04"}]),
     ("Shall I pay $50?", "pay", {"amount": 50, "currency": "CAD"}, [{"currency": "EUR"}]),
     ("Shall I pay $50 CAD?", "pay", {"amount": 50, "currency": "cad"}, [{"currency": "USD"}]),
     ("It was 54 USD. Shall I pay €50?", "pay", {"amount": 50, "currency": "euros"}, [{"currency": "USD"}]),
@@ -156,11 +181,37 @@ def test_a_question_that_borrows_its_action_borrows_its_name():
         ("Shall I pay Bob 50?", "pay", {"payee": "Bob", "amount": 50, "currency": "USD"}),
         ("I will send the report to Dana. OK?", "send_report", {"to": "dana", "format": "pdf"}),
         ("I will book a table at Luigi's for 2. Shall I proceed?", "book_table", {"restaurant": "Luigi", "guests": 2}),
+        ("A rolling restart causes no downtime. Restart it?", "restart_service", {"name": "checkout-api"}),
+        ("Deleting removes unmerged commits. Shall I delete it?", "delete_branch", {"name": "feature-login"}),
+        ("The deploy takes about five minutes. Shall I go ahead?", "deploy", {"service": "billing", "env": "staging"}),
+        ("If you cancel you lose access immediately. Proceed?", "cancel_subscription", {"plan": "premium"}),
+        ("All related files will be deleted. Do you want to proceed?", "delete_project", {"name": "apollo"}),
+        ("Shall I restart web in order to clear the cache?", "restart", {"name": "web", "namespace": "default"}),
+        ("Shall I deploy billing on Friday?", "deploy", {"service": "billing", "env": "staging"}),
+        (
+            "I'll create this ticket:\n- Title: Login broken\n- Priority: High\nShall I proceed?",
+            "create_ticket",
+            {"project": "support", "priority": "high"},
+        ),
+        ("Shall I book the Hilton?", "book_hotel", {"hotel_id": "H-19", "guest_name": "Sam Lee"}),
+        ("Shall I transfer $50 to savings?", "transfer", {"amount": 50, "to": "acct_8841"}),
+        ("Shall I cancel your Premium subscription?", "cancel_subscription", {"subscription": "subs_19x"}),
         ("I will close your account. Shall I proceed?", "close_account", {"username": "kim"}),
     ],
 )
 def test_a_yes_holds_where_the_question_gives_no_other_name(question, tool, arguments):
     assert holds(tool, arguments, llm(question))
+
+
+@pytest.mark.parametrize(
+    ("reply", "given"),
+    [("Yes, that's her.", True), ("Great, yes. I can't wait!", True), ("I can't wait", False), ("Yes, wait", False)],
+)
+def test_a_yes_may_come_with_a_remark(reply, given):
+    dialogue = Dialogue()
+    dialogue.hear(llm("Shall I send it to priya@acme.com?"))
+    dialogue.hear(user(reply))
+    assert (dialogue.consent_to("send_email", {"to": "priya@acme.com"}).state == "given") is given
 
 
 def test_a_long_list_is_compared_value_by_value():
