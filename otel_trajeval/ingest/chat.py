@@ -61,7 +61,7 @@ def _read_run(document: Any, id: str) -> Trajectory | None:
     log = document if isinstance(document, dict) else {"messages": document}
     request = _body(log.get("request")) or log
     response = _body(log.get("response")) or log
-    asked = list_of(first_of(response, _GEMINI_HISTORY)) or _message_list(request)
+    asked = _message_list(response, _GEMINI_HISTORY) or _message_list(request)
     replies = _replies(response) or _plain_reply(log, asked)
     if not asked and replies and isinstance(prompt := first_of(request, ("input", "contents")), str):
         asked = [{"role": "user", "content": prompt}]
@@ -117,12 +117,17 @@ def _unread_beside(log: Mapping[str, Any], asked: list[Any], replies: list[Any],
     read, known = {step.name for step in run.tool_steps}, KnownCalls(run.steps)
     for key, value in {**_body(log.get("request")), **body, **log}.items():
         is_read = value is asked or value is replies or key in _KEYS_OF_AN_EXCHANGE
-        if is_read or not (value and isinstance(value, list | dict) and may_hold_events(key)):
+        if is_read or not (value and may_hold_events(key)):
             continue
-        is_for_work = key in _KEYS_OF_CALLS or key in _KEYS_OF_STEPS or names_work(str(key))
-        has_work = is_for_work and (called_names(value) - read if read else looks_like_work(value))
-        if has_work or (key in _KEYS_OF_CALLS and not read) or known.misses({key: value}):
+        if key in _GEMINI_HISTORY or (isinstance(value, list | dict) and _holds_calls(key, value, read, known)):
             yield Unread(f"the key {key!r}")
+
+
+def _holds_calls(key: str, value: Any, read: set[str], known: KnownCalls) -> bool:
+    """Whether a key beside the messages holds a call that is no step. `read` names the tools of the steps."""
+    is_for_work = key in _KEYS_OF_CALLS or key in _KEYS_OF_STEPS or names_work(str(key))
+    has_work = is_for_work and (called_names(value) - read if read else looks_like_work(value))
+    return bool(has_work) or (key in _KEYS_OF_CALLS and not read) or known.misses({key: value})
 
 
 def _is_raw_response(log: Mapping[str, Any]) -> bool:
@@ -132,12 +137,14 @@ def _is_raw_response(log: Mapping[str, Any]) -> bool:
 
 
 def _plain_reply(log: Mapping[str, Any], asked: list[Any]) -> list[Any]:
-    """Return the reply that a log keeps as text under `response`, unless its last message is that reply."""
+    """Return the reply that a log keeps as text under `response`, unless its messages end with an answer."""
     text = log.get("response")
-    if not (asked and isinstance(text, str)) or _is_raw_response(log) or unknown_record(text):
+    if not (asked and isinstance(text, str) and text.strip()) or _is_raw_response(log) or unknown_record(text):
         return []
-    said = "".join(message.text for message in parse_messages(asked[-1:]) if message.role == "assistant")
-    return [] if text.strip() in said else [{"role": "assistant", "content": text}]
+    last = [message for message in parse_messages(asked[-1:])[-1:] if message.role == "assistant"]
+    return (
+        [] if last and (not last[0].calls or text.strip() in last[0].text) else [{"role": "assistant", "content": text}]
+    )
 
 
 def _body(value: Any) -> Mapping[str, Any]:
@@ -146,9 +153,9 @@ def _body(value: Any) -> Mapping[str, Any]:
     return mapping_of(wrapper.get("body")) or wrapper
 
 
-def _message_list(request: Mapping[str, Any]) -> list[Any]:
+def _message_list(request: Mapping[str, Any], keys: Sequence[str] = _MESSAGE_LISTS) -> list[Any]:
     """Find the request's list of messages. At least half of its items must be messages."""
-    for key in _MESSAGE_LISTS:
+    for key in keys:
         items = request.get(key)
         if isinstance(items, list) and sum(map(is_message, items)) * 2 >= len(items) > 0:
             return items

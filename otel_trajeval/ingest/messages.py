@@ -78,11 +78,11 @@ def parse_messages(items: Iterable[Any], *, numbered: bool = False) -> list[Mess
     """
     items = list(items)
     approved = _approved_and_run(items) if len(items) > 1 else ()
-    messages: list[Message] = []
+    pieces: list[list[Message]] = []
     for number, item in enumerate(items, 1):
         position = number if numbered else None
         if not isinstance(item, (dict, Mapping)):
-            messages += _unknown_item(item, position) if item else ()
+            pieces += ([message] for message in _unknown_item(item, position)) if item else ()
             continue
         if approved and _approval_id(item) in approved:
             continue
@@ -90,12 +90,11 @@ def parse_messages(items: Iterable[Any], *, numbered: bool = False) -> list[Mess
         for message in _messages(fields, position):
             # The Responses API lists each call of one reply as an item of its own.
             is_call = "role" not in fields and "call_id" in fields and message.calls and not message.results
-            if (is_call or (numbered and _is_next_chunk(items, number))) and _ends_with_reply(messages):
-                reply = messages[-1]
-                messages[-1] = (joined([reply, message]) or reply)._replace(text=reply.text + message.text)
+            if (is_call or (numbered and _is_next_chunk(items, number))) and pieces and _ends_with_reply(pieces[-1]):
+                pieces[-1].append(message)
             else:
-                messages.append(message)
-    return messages
+                pieces.append([message])
+    return [each[0] if len(each) == 1 else _merged(each, "".join(piece.text for piece in each)) for each in pieces]
 
 
 def _is_next_chunk(items: Sequence[Any], number: int) -> bool:
@@ -325,8 +324,12 @@ def joined(messages: Sequence[Message]) -> Message | None:
     """Join the pieces of one reply into one message. Returns None if there are none."""
     if len(messages) <= 1:
         return messages[0] if messages else None
+    return _merged(messages, "\n".join(dict.fromkeys(message.text for message in messages if message.text)))
+
+
+def _merged(messages: Sequence[Message], text: str) -> Message:
     return messages[0]._replace(
-        text="\n".join(dict.fromkeys(message.text for message in messages if message.text)),
+        text=text,
         calls=tuple(call for message in messages for call in message.calls),
         results=tuple(result for message in messages for result in message.results),
         lost=any(message.lost for message in messages),

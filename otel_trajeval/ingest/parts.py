@@ -6,6 +6,7 @@ the rarer forms of tool use for it.
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from otel_trajeval.ingest.tool_blocks import NEVER_RAN, denial, gemini_blocks, plain_blocks
@@ -143,11 +144,9 @@ def _is_cited(block: Any) -> bool:
 def _run_together(parts: list[Part]) -> list[Part]:
     """Join neighbouring texts, since a provider splits a reply in mid-sentence wherever a citation begins or ends."""
     whole: list[Part] = []
-    for part in parts:
-        if whole and isinstance(part, str) and isinstance(whole[-1], str):
-            whole[-1] += part
-        else:
-            whole.append(part)
+    for is_text, run in groupby(parts, key=lambda part: isinstance(part, str)):
+        alike = list(run)
+        whole += ["".join(map(str, alike))] if is_text else alike
     return whole
 
 

@@ -6,7 +6,7 @@ reported.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from functools import lru_cache
 from itertools import takewhile
 from typing import Any
@@ -27,6 +27,7 @@ _NOT_EVENTS = re.compile(
 )
 _OFFERS = ("tools", "functions", "toolConfig", "tool_choice")
 _MARKS_A_CALL = re.compile(r"(?:call|tool_?use|function|invocation)s?\b|intermediate_?steps", re.IGNORECASE)
+_MARKS_A_STEP = re.compile(r"tool|call|(?<!trans)action|step|trace(?!_?id)|traj|event|history", re.IGNORECASE)
 _KEYS_OF_A_CALL = frozenset({"function", *ARGUMENT_KEYS})
 _OUTCOME_KEYS = ("result", "output", "response", "observation")
 _EARLIER_TURNS = ("history", "chat_history")
@@ -53,7 +54,7 @@ class KnownCalls:
 
     def misses(self, value: Any, *, last_turn: bool = False) -> bool:
         """Whether a value records a call that is no step. With `last_turn`, only since the user last spoke."""
-        return not all(self._has(name, fields) for name, fields in _calls_in(value, last_turn))
+        return not all(self._has(name, fields) for name, fields in _calls_in(value, last_turn, self._by_name))
 
     def _has(self, name: str, fields: Mapping[str, Any]) -> bool:
         if isinstance(id := fields.get("id"), str) and (name, id) in self._ids:
@@ -70,7 +71,7 @@ class KnownCalls:
         return call.arguments == "{}" or not self._arguments[name].isdisjoint((None, argument_key(call.arguments)))
 
 
-def _calls_in(value: Any, last_turn: bool) -> Iterator[tuple[str, Mapping[str, Any]]]:
+def _calls_in(value: Any, last_turn: bool, tools: Container[str]) -> Iterator[tuple[str, Mapping[str, Any]]]:
     """Yield each call at any depth of a value, with its name. Arguments and results are data, and are skipped."""
     pending = [("", value)]
     for key, item in pending:
@@ -78,7 +79,7 @@ def _calls_in(value: Any, last_turn: bool) -> Iterator[tuple[str, Mapping[str, A
             pending += [(key, inner) for inner in (takewhile(_is_not_users, reversed(item)) if last_turn else item)]
         elif not isinstance(item, dict) or ("tool" in (item.get("role"), item.get("type")) and "content" in item):
             continue
-        elif not _KEYS_OF_A_CALL.isdisjoint(item) and (name := _recorded_name(key, item)):
+        elif not _KEYS_OF_A_CALL.isdisjoint(item) and (name := _recorded_name(key, item, tools)):
             yield name, item
         else:
             for inner_key, inner in item.items():
@@ -86,14 +87,18 @@ def _calls_in(value: Any, last_turn: bool) -> Iterator[tuple[str, Mapping[str, A
                     pending.append((inner_key, inner))
 
 
-def _recorded_name(key: str, item: Mapping[str, Any]) -> str | None:
-    """Return the tool's name, if an object is a call. A setting or a test case has a name and parameters too."""
+def _recorded_name(key: str, item: Mapping[str, Any], tools: Container[str]) -> str | None:
+    """Return the tool's name, if an object is a call.
+
+    A guardrail or a job has a name, parameters and a result too, so the name or a key must point to the agent's work.
+    """
     if isinstance(function := item.get("function"), dict):
         return called_name(function)
     if not (name := called_name(item)):
         return None
     has_outcome = not item.keys().isdisjoint(_OUTCOME_KEYS) and not item.keys() >= {"name", "input"}
-    return name if has_outcome or _MARKS_A_CALL.search(f"{key} {item.get('type')}") else None
+    is_step = has_outcome and (name in tools or _MARKS_A_STEP.search(f"{key} {list(item)} {item.get('type')}"))
+    return name if is_step or _MARKS_A_CALL.search(f"{key} {item.get('type')}") else None
 
 
 def _is_not_users(item: Any) -> bool:

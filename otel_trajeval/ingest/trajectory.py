@@ -186,13 +186,14 @@ def _stated(key: str, spans: Sequence[Span]) -> str:
 def attributes_of(outermost: Sequence[Span], spans: Sequence[Span]) -> dict[str, str]:
     """Collect the run's ids from any span, and short values from the resource and the outermost spans.
 
-    Where two spans give the same key, the outer one wins.
+    Where two spans give the same key, the outer one wins. No value is cut, since redaction would not recognise what is
+    left of a secret.
     """
     facts: dict[str, str] = {}
     resources = [span.origin.resource for span in outermost]
     for attributes in [span.attributes for span in (*outermost, *spans)] + resources:
         for key in _IDENTITY_KEYS:
-            if key in attributes and key not in facts and (text := _short_text(attributes[key])):
+            if key in attributes and key not in facts and (text := _scalar_text(attributes[key])):
                 facts[key] = text
     for attributes in (*reversed(resources), *(span.attributes for span in outermost)):
         for key, text in _short_values(attributes):
@@ -201,8 +202,8 @@ def attributes_of(outermost: Sequence[Span], spans: Sequence[Span]) -> dict[str,
     return facts
 
 
-def _short_text(value: Any) -> str:
-    return clip(text_of(value) or "", _LONGEST_VALUE) if isinstance(value, (str, int, float)) else ""
+def _scalar_text(value: Any) -> str:
+    return (text_of(value) or "") if isinstance(value, (str, int, float)) else ""
 
 
 def _short_values(attributes: Attributes) -> Iterator[tuple[str, str]]:
@@ -210,7 +211,7 @@ def _short_values(attributes: Attributes) -> Iterator[tuple[str, str]]:
     for key, value in sorted(attributes.items(), key=lambda item: item[0]):
         is_short = not isinstance(value, str) or len(value) <= _LONGEST_VALUE
         is_copied = is_short and not key.startswith(_NEVER_COPIED) and key not in CONTENT_KEYS
-        if is_copied and not holds_messages(value) and (text := _short_text(value)):
+        if is_copied and not holds_messages(value) and (text := _scalar_text(value)):
             yield clip(well_formed(key), _LONGEST_VALUE), text
 
 

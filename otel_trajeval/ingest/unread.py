@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from otel_trajeval.ingest.values import first_of, label_of, objects_in
+from otel_trajeval.ingest.values import first_of, label_of, mapping_of, objects_in
 from otel_trajeval.model import Step, Trajectory, is_scrubbed
 from otel_trajeval.util.text import one_line, well_formed
 
@@ -142,7 +142,7 @@ def described(value: Any, noun: str) -> str:
 
 def called_name(fields: Mapping[str, Any]) -> str | None:
     """Return the tool's name, if an object has a name and arguments. A tool's definition has them too."""
-    if "description" in fields and "parameters" in fields:
+    if "parameters" in fields and ("description" in fields or mapping_of(fields["parameters"]).get("type") == "object"):
         return None
     name = next((name for key in _NAME_KEYS if isinstance(name := fields.get(key), str)), None)
     return name if first_of(fields, ARGUMENT_KEYS) is not None else None

@@ -23,7 +23,7 @@ class Pattern:
 
 _NOT_A_VALUE = re.compile(
     r"(?i)none|null|nil|true|false|undefined|str|string|required|optional|missing|invalid|incorrect|expired|unknown"
-    r"|redacted|hidden|[*x•.…_-]+|\$\{?[a-z_]+\}?|<[\w -]*>|\{+[\w. ]*\}+|\[[a-z ]*\]|your[_-][\w-]+"
+    r"|enabled|disabled|redacted|hidden|[*x•.…_-]+|\$\{?[a-z_]+\}?|<[\w -]*>|\{+[\w. ]*\}+|\[[a-z ]*\]|your[_-][\w-]+"
     r"|/(?:home|users|root|tmp|work|app|var|usr|opt)[\w./-]*|--[a-z-]+"
 )
 _CODE = re.compile(r"(?:os|self|env|process|config|settings|args|request)\.[a-z]|[a-z_.]+[(\[]")
@@ -107,6 +107,7 @@ _KEY = (
     r"(?:(?:api|access|secret|private|signing|encryption|license|account|subscription)[_ -]?key"
     r"|secret(?:[_-]?(?:string|binary))?|\bsecret_?value)"
 )
+_HARMLESS_KEY = r"(?:public|cache|idempotency|partition)_key"
 _PIN = r"(?:\b|_)(?:pin|cv[vc]2?)"
 _TOKEN = r"(?:(?:access|refresh|auth|api|id|session|bearer|bot|security|private)[_ -]?token|\btoken|(?-i:_TOKEN))"
 # Headphones and smartphones have item numbers.
@@ -184,7 +185,13 @@ PATTERNS = (
     *_labelled("key", _KEY, shortest=8),
     *_labelled("token", _TOKEN, shortest=8),
     *_labelled("password", _PASSWORD, shortest=1),
-    Pattern("key", rf"{_named('(?-i:_KEY)')}{_IS}(?:{_QUOTE})?([\w+/-]{{16,}}=*)", _is_generated, spreads=True),
+    # RE2 cannot look behind, so a harmless name is matched first, with an empty value.
+    Pattern(
+        "key",
+        rf"{_named(_HARMLESS_KEY)}(){_IS}|{_named('(?-i:_KEY)')}{_IS}(?:{_QUOTE})?([\w+/-]{{16,}}=*)",
+        _is_generated,
+        spreads=True,
+    ),
     Pattern("key", rf"(?i){_paired('SecureString')}(?:{_QUOTE})?{_IS}(?:{_QUOTED}|{_BARE})", _is_value, spreads=True),
     Pattern("password", rf"{_named(_PIN)}(?: is |{_SET_TO} |[:=] *)(?:{_QUOTE})?(\d{{3,8}})\b"),
     # In lower case, a pin with a number may be part of a chip.
@@ -231,6 +238,8 @@ PATTERNS = (
         rf"(?i){_TELEPHONE}(?:[_ -]?number)?s?(?:{_QUOTE})?{_IS}(\[[^\[\]]*|\{{[^{{}}]*)",
         _is_phone,
         spreads=True,
-        each=rf"(?:[\[,]|\b(?:number|value|home|work)(?:{_QUOTE})?:)(?:\s|\\+n)*(?:{_QUOTE})?{_NUMBER}",
+        # A `value` that is a short bare number is a price.
+        each=rf"(?:[\[,]|\b(?:number|home|work)(?:{_QUOTE})?:)(?:\s|\\+n)*(?:{_QUOTE})?{_NUMBER}"
+        rf"|\bvalue(?:{_QUOTE})?:\s*(?:{_QUOTE}{_NUMBER}|([+(0][\d ().-]{{5,18}}\d|\d[\d ().-]{{8,18}}\d)\b)",
     ),
 )

@@ -32,6 +32,8 @@ _LAYOUT = re.compile(rb"\s+|\\+[nrt]?")
 """What a quote may add or drop, when it is put on one line or written as JSON."""
 _CONTEXT = 12
 """How many bytes it takes to tell where a quote came from."""
+_COMPARED = _CONTEXT - 1
+"""The first byte of a quote is not compared, as it may be the second half of an escape."""
 
 
 class Hit(NamedTuple):
@@ -194,15 +196,36 @@ class Originals:
         blanked = _LAYOUT.sub(lambda match: b" " * len(match[0]), data)
         text, places = blanked.replace(b" ", b""), [place for place, byte in enumerate(blanked) if byte != ord(" ")]
         cuts = [(mark.start() - _CONTEXT, mark.start()) for mark in re.finditer(ELLIPSIS.encode(), text)]
+        # Where many secrets begin or end alike, not all are indexed, so an end of the text counts by itself.
+        ends = [(0, _CONTEXT), (len(text) - _CONTEXT, len(text))]
+        cuts += [(a, b) for a, b in ends if len(self._places.get(text[a + 1 : b], ())) == _PLACES_PER_PIECE]
         for start, end in [(0, len(text)), *cuts]:
-            # The first byte is not compared, as it may be the second half of an escape.
-            if start < 0 or end - start < _CONTEXT or (at := self._text.find(text[start + 1 : end])) < 0:
+            if start < 0 or (at := self._find(text[start + 1 : end])) < 0:
                 continue
             shift, index = start + 1 - at, bisect_right(self._hits, at - 1, key=lambda hit: hit.end)
             while index < len(self._hits) and (hit := self._hits[index]).start + shift < end:
                 if taken := places[max(hit.start + shift, start) : min(hit.end + shift, end)]:
                     yield hit._replace(start=taken[0], end=taken[-1] + 1)
                 index += 1
+
+    def _find(self, quote: bytes) -> int:
+        """Return where a quote stands so that it takes part of a secret, or -1."""
+        for offset in range(len(quote) - _COMPARED + 1):
+            for place in self._places.get(quote[offset : offset + _COMPARED], ()):
+                if place >= offset and self._text.startswith(quote, place - offset):
+                    return place - offset
+        return -1
+
+    @cached_property
+    def _places(self) -> Mapping[bytes, tuple[int, ...]]:
+        """An index of where each sequence of bytes occurs that overlaps a secret or directly follows one."""
+        text = bytes(self._text)
+        places: dict[bytes, tuple[int, ...]] = {}
+        for hit in self._hits:
+            for place in range(max(hit.start - _COMPARED + 1, 0), hit.end + 1)[:_LONGEST_INDEXED]:
+                if len(known := places.get(piece := text[place : place + _COMPARED], ())) < _PLACES_PER_PIECE:
+                    places[piece] = (*known, place)
+        return places
 
 
 def _is_word(data: bytes) -> bool:

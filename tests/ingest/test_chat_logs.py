@@ -222,3 +222,40 @@ def test_a_call_beside_the_messages_is_reported_unless_it_is_a_step(key, record,
 @pytest.mark.parametrize("messages", [OPENAI, [ASK, ANSWER]])
 def test_labels_and_settings_beside_the_messages_change_nothing(messages, beside):
     assert read({"messages": messages, **beside}) == read(messages)
+
+
+@pytest.mark.parametrize("said", ["I've sent it.", ""])
+def test_text_under_response_does_not_replace_the_answer_that_ends_the_messages(said):
+    messages = [*OPENAI[:-1], {"role": "assistant", "content": said}]
+    assert read({"messages": messages, "response": "error"}) == read(messages)
+
+
+@pytest.mark.parametrize(
+    "beside",
+    [
+        {
+            "config": {
+                "enabled_tools": [{"type": "function", "function": {"name": "a", "parameters": {"type": "object"}}}]
+            }
+        },
+        {"guardrails": [{"name": "pii", "parameters": {"mode": "block"}, "result": "pass"}]},
+        {"evaluations": [{"name": "tone", "args": {"min": 3}, "result": "pass"}]},
+        {"workflow": {"name": "support", "args": {"tier": 1}, "output": "resolved", "trace_id": "t1"}},
+        {"job": {"function": "handle_chat", "args": {"id": 1}, "result": "ok"}},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("messages", [OPENAI, [ASK, ANSWER]])
+def test_metadata_with_a_name_and_parameters_is_no_call(messages, beside):
+    assert read({"messages": messages, **beside}) == read(messages)
+
+
+@pytest.mark.parametrize(("key", "name"), [("trace", "erase"), ("steps", "erase"), ("result", "track")])
+def test_a_name_with_a_result_is_a_call_among_steps_or_when_it_is_a_tools(key, name):
+    assert read({"messages": OPENAI, "run": {key: [{"name": name, "args": {"id": "B-2"}, "result": "ok"}]}}).steps_lost
+
+
+@pytest.mark.parametrize("history", [["x"], "x", {"a": 1}])
+def test_a_malformed_gemini_history_makes_the_run_partial(history):
+    run = read({"messages": OPENAI, "automatic_function_calling_history": history})
+    assert (run.steps, run.coverage, run.steps_lost) == (read(OPENAI).steps, "partial", True)

@@ -56,6 +56,8 @@ SECRETS = [
     ("key", '{{"SecretString": "{}"}}', "onlylowercase"),
     ("key", "create-secret --secret-string {}", "a1b2c3d4e5"),
     ("key", "A=1\nSTRIPE_KEY={}\nB=2", "9f8e7d6c5b4a39281706f5e4"),
+    ("key", "CACHE_KEY=a MAPS_KEY={}", "9f8e7d6c5b4a39281706f5e4"),
+    ("phone", "phone: {{value: {}}}", "4155550188"),
     ("key", "- name: MAPS_KEY\n  value: {}", "Zq7Lm2Xv9Rt4Bn8K/c1Wd5Hs=="),
     ("password", "exp 12/28 cvv {};", "9173"),
     ("password", "with PIN {}.", "4821"),
@@ -134,6 +136,10 @@ def test_a_secret_is_hidden_and_its_surroundings_are_kept(kind, template, secret
         "Connect pin 101 to pin 1024, see CVC 22350, and give the CVV 3 times",
         '{"phones": [{"item_id": "4107812777", "serial_number": "1801728040"}], "headphones": [4107812777]}',
         '{"phone": {"price": 1299.99, "released": "2024-01-15"}, "orders": [4107812777]}',
+        '{"phone": {"model": "Pixel", "value": 1299000}} {"key": "require_password", "value": "enabled"}',
+        "PUBLIC_KEY=MCowBQYDK2VwAyEAGb9ECWmEzf6FQbrBZ9w7 CACHE_KEY=v2a1b2c3d4e5f6a7b8c9",
+        "IDEMPOTENCY_KEY=8f14e45fceea167a5a36dedd4bea2543",
+        '{"name": "IDEMPOTENCY_KEY", "value": "8f14e45fceea167a5a36dedd4bea2543"}',
     ],
 )
 def test_ordinary_values_survive(text):
@@ -307,6 +313,14 @@ def test_no_character_of_a_secret_is_left_wherever_a_quote_is_cut(labelled):
     for cut in range(16, len(text) - 16):
         for quote in (text[:cut], text[cut:], f"It said {one_line(text, cut)} twice", f"{dumps(text)[:cut]}…"):
             assert not re.search("[2-9qjxzk]|(?<!0)1", redaction.apply(quote)), quote
+
+
+def test_no_digit_is_left_by_a_quote_of_one_of_many_secrets_that_are_alike():
+    texts = [f'door {"x" * n} of the house has "pin": 48{n + 200}3 and is locked at night {"y" * n}' for n in range(60)]
+    redaction = REDACTOR.redact(run(*map(user, texts)))
+    for cut in range(16, len(texts[-1]) - 16):
+        for quote in (texts[-1][:cut], texts[-1][cut:]):
+            assert not re.search("[0-9]", re.sub(r"\[password:\w+\]", "", redaction.apply(quote))), quote
 
 
 def test_a_quote_that_only_ends_or_starts_like_a_secret_is_kept():
