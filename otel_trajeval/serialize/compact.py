@@ -53,6 +53,7 @@ _ALPHABET = (string.ascii_letters + string.digits + "+/").encode()
 _ALPHABET_TO_A = bytes.maketrans(_ALPHABET, b"a" * len(_ALPHABET))
 _BLOB = re.compile(rf"(?<![A-Za-z0-9+/])[A-Za-z0-9+/]{{{_BLOB_CHARACTERS},}}={{0,2}}")
 _HTML = re.compile(r"\s*<(?:!doctype html|html|head|body|div|table|ul|p)[\s>]", re.IGNORECASE)
+_SHORT_PAGE = 4000
 _UNSEEN = re.compile(r"<(script|style|svg)\b.*?(?:</\1>|\Z)|<!--.*?(?:-->|\Z)", re.IGNORECASE | re.DOTALL)
 _TAG = re.compile(r"<[/!]?([A-Za-z][A-Za-z0-9]*+)([^<>]*+)>")
 _TAG_VALUE = re.compile(r'\b(?:href|alt|value)="([^"]+)"')
@@ -101,11 +102,13 @@ def compact(text: str, *, records: bool, limit: int, wanted: Sequence[str], enab
         return Compacted(split_prose(indented(inert(text))))
     units: list[str] = []
     position = json_length = 0
+    # The markup may be the work itself, so a model's own page and any short one keep it.
+    reduced = page_text if records and len(text) > _SHORT_PAGE else str
     for start, end, value in find_json(text):
-        units += _prose_units(page_text(inert(text[position:start])), wanted)
+        units += _prose_units(reduced(inert(text[position:start])), wanted)
         units += json_units(value, records=records)
         position, json_length = end, json_length + end - start
-    units += _prose_units(page_text(inert(text[position:])), wanted)
+    units += _prose_units(reduced(inert(text[position:])), wanted)
     if units and units[-1].endswith(NEWLINE):
         last, trimmed = units[-1], units[-1].removesuffix(NEWLINE)
         units[-1] = ListEntry(trimmed, last.depth) if isinstance(last, ListEntry) else trimmed
@@ -261,7 +264,7 @@ def page_text(text: str) -> str:
         return text
     seen = inert(html.unescape(_TAG.sub(_tag_text, _UNSEEN.sub("", text))))
     lines = (" ".join(line.split()) for line in seen.split("\n"))
-    return mark("text of HTML") + "\n".join(filter(None, lines))
+    return mark("… HTML tags and scripts") + "\n".join(filter(None, lines))
 
 
 def _tag_text(tag: re.Match[str]) -> str:

@@ -46,9 +46,18 @@ def test_a_table_loses_its_padding():
 
 
 def test_a_page_keeps_its_text_and_links():
-    page = '<html><script>track()</script><body><h1>Fees &amp; terms</h1><a href="/pay">Pay $5</a></body></html>'
+    page = f'<html><script>{"track();" * 600}</script><h1>Fees &amp; terms</h1><a href="/pay">Pay $5</a></html>'
 
-    assert shown(page) == "⟦text of HTML⟧Fees & terms\n (/pay) Pay $5"
+    assert shown(page) == "⟦… HTML tags and scripts⟧Fees & terms\n (/pay) Pay $5"
+    assert "track();" in shown(page, whole={2})
+    assert serialize(run(user("Read it."), tool("get", {}, page)), budget=50_000).cut == {2}
+
+
+def test_a_short_page_and_a_models_own_keep_their_markup():
+    page = '<html><form action="/pay"><script>total = price - tax</script></form></html>'
+
+    assert shown(page) == page
+    assert "price - tax" in serialize(run(user("Write it."), llm(page + "<p>Thanks.</p>" * 400)), budget=50_000).text
 
 
 def test_binary_data_becomes_a_placeholder_and_a_long_number_does_not():
