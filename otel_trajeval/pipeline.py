@@ -229,6 +229,8 @@ class PipelineConfig:
             prints["rubric"] = fingerprint(rubric.model_dump())
             shaping |= settings.model_dump(include={"budget", "sampling", "sample_share"}) | {"stages": stages}
             shaping |= settings.model_dump(include={"second_look", "judge_effort"})
+            if settings.judge_url:
+                shaping["judge_url"] = settings.judge_url  # One name may be another model on another server.
         prints["evaluation"] = fingerprint([prints, shaping])
         return cls(settings, profile, policy, rubric, Redactor(settings), stages, prints)
 

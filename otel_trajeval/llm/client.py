@@ -202,18 +202,18 @@ class JudgeClient:
         ledger = self._limits.ledger
         if ledger is None or self._pricing.is_exempt:
             return self._call(prompt)
-        reservation = ledger.reserve(*self._worst_case(prompt))
-        bill = None
-        try:
-            completion = self._call(prompt)
-            bill = completion.bill
-            return completion
-        except JudgeError as error:
-            bill = error.bill
-            raise
-        finally:
-            if charged := self._pricing.charged(bill):
-                ledger.settle(reservation, *charged)
+        with ledger.reserving(*self._worst_case(prompt)) as reservation:
+            bill = None
+            try:
+                completion = self._call(prompt)
+                bill = completion.bill
+                return completion
+            except JudgeError as error:
+                bill = error.bill
+                raise
+            finally:
+                if charged := self._pricing.charged(bill):
+                    ledger.settle(reservation, *charged)
 
     def _worst_case(self, prompt: Prompt) -> tuple[float, int]:
         return self._pricing.amounts(Bill(prompt.worst_case(self._settings.judge_max_tokens)))

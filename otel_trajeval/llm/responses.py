@@ -123,7 +123,7 @@ def server_error(code: int, body: Any, endpoint: JudgeEndpoint, secrets: Iterabl
         return JudgeError("cut_off", advised("Lower budget or judge_max_tokens"))
     passing = code in (408, 409, 429) or code >= 500
     # A gateway that gave up waiting says nothing of whether the model behind it went on.
-    maybe_billed = code in (200, 504)
+    maybe_billed = code in (200, 504, 524)
     return (ServerFault if code >= 500 else JudgeError)(
         "rate_limited" if code == 429 else "api_error",
         message,

@@ -4,8 +4,8 @@ import logging
 import sqlite3
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from math import inf
 from pathlib import Path
@@ -44,7 +44,8 @@ class Pricing:
 
     def cost(self, bill: Bill) -> float | None:
         """Return the dollars, or None where the price is unknown."""
-        name, cost = self.settings.judge_model, None
+        name = self.settings.judge if self.settings.judge in self.settings.prices else self.settings.judge_model
+        cost = None
         if name in self.settings.prices:
             cost = cost_of(name, bill.usage, self.settings.prices)
         elif isinstance(self.model, ProviderModel):  # A function named like a listed model does not have its price.
@@ -111,6 +112,7 @@ class Ledger:
         self._settings = settings
         self._clock = clock
         self._lock = threading.Lock()
+        self._calls, self._call_ended = 0, threading.Condition()
         self._unreported: str | None = None
         self._can_fall_back = settings.has_default_cap
         self._folder = folder and folder.absolute()
@@ -135,6 +137,29 @@ class Ledger:
                 self._unreported = None
                 logger.warning("the default spend cap counts only this process. Set a writable data_dir (%s)", problem)
         return Reservation(day, usd, tokens)
+
+    @contextmanager
+    def reserving(self, usd: float, tokens: int) -> Iterator[Reservation]:
+        """Reserve for a call that is made in the block. Raises JudgeError as `reserve` does.
+
+        A call that does not fit waits for those under way, since each will cost far less than its worst case.
+        """
+        with self._call_ended:
+            while True:
+                try:
+                    reservation = self.reserve(usd, tokens)
+                    break
+                except JudgeError:
+                    if not self._calls:
+                        raise
+                    self._call_ended.wait()
+            self._calls += 1
+        try:
+            yield reservation
+        finally:
+            with self._call_ended:
+                self._calls -= 1
+                self._call_ended.notify_all()
 
     def settle(self, reservation: Reservation, usd: float, tokens: int) -> None:
         """Replace a reservation with what the call really cost."""

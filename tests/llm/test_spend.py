@@ -39,6 +39,24 @@ def test_calls_made_at_once_cannot_pass_the_cap():
     }
 
 
+def test_cheap_calls_wait_for_each_other_where_their_worst_cases_would_pass_the_cap():
+    with ModelServer(Reply(judgement(), input_tokens=1000, output_tokens=100, delay=0.05)) as server:
+        found = verdicts(evaluator_for(server, max_tokens_per_day=40_000, judge_concurrency=8), 12)
+    assert [verdict.judge.status for verdict in found] == ["ok"] * 12
+
+
+def test_a_price_may_be_given_under_the_judges_whole_name():
+    with ModelServer(Reply(judgement(), input_tokens=1000, output_tokens=0)) as server:
+        verdict = verdict_from(server, greeting(1), prices={"openai:local-model": {"input": 10, "output": 10}})
+    assert verdict.judge.cost_usd == pytest.approx(0.01)
+
+
+def test_a_stored_verdict_is_not_reused_for_a_model_of_that_name_on_another_server(tmp_path):
+    with ModelServer(judgement()) as lenient, ModelServer(judgement(2)) as strict:
+        found = [verdict_from(server, greeting(1), store=tmp_path / "store") for server in (lenient, lenient, strict)]
+    assert ([verdict.outcome for verdict in found], len(lenient.requests)) == (["pass", "pass", "fail"], 1)
+
+
 def test_the_cap_survives_a_restart():
     settings = {"max_usd_per_day": 0.26, "prices": {"local-model": {"input": 10, "output": 10}}}
     with ModelServer(Reply(judgement(), input_tokens=5000, output_tokens=5000)) as server:
