@@ -85,6 +85,8 @@ def _field_problem(name: str, schema: dict[str, Any] | None) -> str | None:
         return None
     if '"$ref"' in dumps(schema) or '"$dynamicRef"' in dumps(schema):
         return "some providers mishandle $ref. Write the schema out in place."
+    if schema.get("type") == "string" and any(isinstance(choice, bool) for choice in schema.get("enum") or ()):
+        return "YAML reads yes, no, on and off as true or false, so no reply could fit. Put them in quotes."
     try:
         Draft202012Validator.check_schema(schema)
     except SchemaError as error:

@@ -26,7 +26,8 @@ _OBJECT = re.compile(r'\{\s*"')
 # What models write in a field that they were asked to leave empty.
 _NOTHING = re.compile(
     r"\W*(?:(?:none|null|n/?a|not applicable|nothing(?: went wrong)?|no (?:root cause|failure|error|issue|problem)s?)"
-    r"(?: (?:was|were))?(?: (?:found|detected|identified|observed|occurred))?(?:\s*[^\w\s](?!\w).*|\s*\(.*|\s*))?",
+    r"(?: (?:was|were))?(?: (?:found|detected|identified|observed|occurred)(?: in [\w ]+)?)?"
+    r"(?:\s*[^\w\s](?!\w).*|\s*\(.*|\s*))?",
     re.IGNORECASE | re.DOTALL,
 )
 _GAP = re.compile(rf"\.\.\.|{ELLIPSIS}")
@@ -34,6 +35,10 @@ _GAP = re.compile(rf"\.\.\.|{ELLIPSIS}")
 ShapeT = TypeVar("ShapeT", bound=BaseModel)
 _Text = Annotated[str, BeforeValidator(lambda text: text or ""), AfterValidator(lambda text: clip(text, MAX_TEXT))]
 _Label = Annotated[str, BeforeValidator(lambda label: str(label or "").strip().lower())]
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value or []
 
 
 class _ReplyStep(BaseModel):
@@ -54,7 +59,7 @@ class _ReplyAnswer(BaseModel):
 class _JudgeReply(BaseModel):
     failure_steps: list[_ReplyStep]
     root_cause: _Text = ""
-    observations: list[_Text] = Field(default_factory=list)
+    observations: Annotated[list[_Text], BeforeValidator(_listed)] = Field(default_factory=list)
     fix: Annotated[_Text, BeforeValidator(lambda text: text if isinstance(text, str) else "")] = ""
     severity: _Label = ""
     confidence: _Label = ""
@@ -147,7 +152,7 @@ def _objects(text: str) -> Iterator[tuple[dict[str, Any], str]]:
     end = 0
     while opening := _OBJECT.search(text, end):
         try:
-            value, end = json.JSONDecoder().raw_decode(text, opening.start())
+            value, end = json.JSONDecoder(strict=False).raw_decode(text, opening.start())
             # Writing it out again replaces lone surrogates, wherever in the reply they are.
             value = json.loads(dumps(value))
         except (ValueError, RecursionError):
@@ -169,7 +174,8 @@ def _validated(shape: type[ShapeT], value: Mapping[str, Any]) -> ShapeT:
 def _describes_a_failure(reply: _JudgeReply, scores: Mapping[str, float | None]) -> bool:
     """Whether the reply says that the run failed. A slip that it calls harmless and scores well is no failure."""
     scored = [score for score in scores.values() if score is not None]
-    if reply.root_cause.strip() and sum(scored) < len(scored) / 2:
+    goal = scores.get("goal")
+    if reply.root_cause.strip() and (sum(scored) < len(scored) / 2 or (goal is not None and goal < 0.5)):
         return True
     if reply.severity:
         return reply.severity != "low" and not _NOTHING.fullmatch(reply.severity)

@@ -248,6 +248,8 @@ def _valid(model: type[_S], values: Values, sources: Sequence[Values], file: Yam
 def _config_file(config: str | Path | None) -> YamlFile | None:
     if named := config or os.environ.get(CONFIG_VARIABLE):
         return YamlFile.read(Path(named))
+    if not DEFAULT_FILE.is_file() and (misnamed := DEFAULT_FILE.with_suffix(".yml")).is_file():
+        raise ConfigError(f"{misnamed}: settings are read from {DEFAULT_FILE}. Rename it, or name it with --config.")
     return YamlFile.read(DEFAULT_FILE) if DEFAULT_FILE.is_file() else None
 
 

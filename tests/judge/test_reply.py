@@ -96,9 +96,10 @@ def test_a_team_replaces_the_rubric_and_adds_questions_within_the_one_call(tmp_p
         ("reply:\n  scores: {type: string}", ":2: reply.scores: every verdict is made from this field"),
         ("reply:\n  mood: {type: strnig}", ":2: reply.mood: not a JSON Schema"),
         ("reply:\n  mood: {$ref: '#/a'}", ":2: reply.mood: some providers mishandle"),
+        ("reply:\n  ok: {type: string, enum: [yes, no]}", ":2: reply.ok: YAML reads yes"),
         ("guidance: " + "word " * 3000, "the limit is 12,000"),
     ],
-    ids=["key", "fixed", "schema", "ref", "size"],
+    ids=["key", "fixed", "schema", "ref", "enum", "size"],
 )
 def test_a_mistake_in_a_rubric_names_its_line(tmp_path, text, message):
     (tmp_path / "rubric.yaml").write_text(text)
@@ -226,6 +227,7 @@ def test_the_sentence_around_a_reply_may_quote_a_call():
         {"root_cause": "None of the refunds was issued."},
         {"root_cause": "No error-handling was done."},
         {"root_cause": "It refunded the wrong order.", "severity": "low", "scores": {"goal": 0}},
+        {"root_cause": "It paid too much.", "severity": "low", "scores": {"goal": 0, "grounding": 1, "execution": 1}},
         {"severity": "medium"},
         {"root_cause": "N/A", "severity": "Critical"},
     ],
@@ -239,6 +241,7 @@ def test_a_reply_that_describes_a_failure_and_cites_no_step_passes_no_run(fields
     "fields",
     [
         *({"root_cause": text} for text in (None, "-", "None", "N/A", "No failures found.", "None - it went well.")),
+        {"root_cause": "No failures were found in this trajectory."},
         {"severity": "N/A"},
         {"root_cause": "The agent did what was asked.", "severity": "none"},
         {"root_cause": "It looked the order up twice.", "severity": "low"},
@@ -246,3 +249,9 @@ def test_a_reply_that_describes_a_failure_and_cites_no_step_passes_no_run(fields
 )
 def test_a_reply_that_finds_no_harm_passes_however_it_says_so(fields):
     assert verdict_on(judgement(**fields)).outcome == "pass"
+
+
+@pytest.mark.parametrize("observations", [None, "One fact.", ["Two\nlines."]])
+def test_a_blamed_step_stands_though_the_observations_are_loosely_written(observations):
+    verdict = verdict_on(json.dumps(judgement(7) | {"observations": observations}).replace("\\n", "\n"))
+    assert (verdict.judge.status, verdict.failure_steps[0].source) == ("ok", "judge")

@@ -281,3 +281,9 @@ def test_a_bad_address_that_only_a_service_uses_is_reported_where_it_was_set(con
 def test_a_path_with_a_nul_is_a_mistake(key, path):
     with pytest.raises(ConfigError, match=f"{key}: a path cannot hold a NUL"):
         load_settings(**{key: path})
+
+
+def test_a_settings_file_with_the_other_suffix_is_not_ignored(config):
+    config.with_suffix(".yml").write_text("max_usd_per_day: 1")
+    with pytest.raises(ConfigError, match=r"trajeval\.yml.*Rename it"):
+        load_settings()
