@@ -93,6 +93,9 @@ def with_losses(
     gaps = list(_missing_spans(bounds.orphans, close_reason))
     if history_lost:
         gaps.append("The run goes on from a response that is not in its traces, so earlier steps are missing.")
+    is_headless = len(operations) == 1 and operations[0].source.dropped_attributes and not trajectory.task
+    if is_headless and trajectory.tool_steps:
+        gaps.append("The run is known only from a prompt that lost its start, so earlier steps are missing.")
     notes = (PAUSED_NOTE,) if bounds.paused else ()
     steps_lost = bool(gaps)
     unread = [*unread, *_unread_in(operations)]

@@ -295,10 +295,10 @@ def content_size(attributes: Attributes) -> int:
 
 def loop_position(
     span: Span, logs: Sequence[LogRecord] = (), start: int | None = None
-) -> tuple[int | None, int | None]:
+) -> tuple[int | None, tuple[int, ...]]:
     """Key the tool calls since the user's last message: in a model span's prompt, and with those of its reply.
 
-    In a chat loop with no root span, the first key of each call is the second key of the call before it. It is not
+    In a chat loop with no root span, the first key of each call is among the others of the call before it. It is not
     where the history was trimmed or the user spoke, and the earlier call must then be checked by itself.
     `start` is the first key so far, where the prompt comes in pieces.
     """
@@ -310,10 +310,19 @@ def loop_position(
                 key = hash((key, call.id, call.name, argument_key(call.arguments)))
         return key
 
+    def of_last_call(messages: Sequence[Message]) -> int | None:
+        last = [message._replace(calls=message.calls[-1:]) for message in messages if message.calls][-1:]
+        return extended(0, last)  # not None, or a prompt that was trimmed to this call would match
+
     for seen in read_operations(outline([span]), SpanReaders([span], logs)):
-        replayed, reply = extended(start, seen.content.inputs), seen.reply
-        return replayed, extended(replayed, [reply]) if reply and len(reply.calls) > len(reply.results) else None
-    return start, None
+        prompt, reply = seen.content.inputs, seen.reply
+        replayed = extended(start, prompt)
+        asks = reply and len(reply.calls) > len(reply.results)
+        requested = {extended(replayed, [reply]), of_last_call([reply])} if reply and asks else set()
+        # The SDK drops a long prompt's first messages, and the run then says that it lost them.
+        is_headless = replayed is not None and seen.source.dropped_attributes
+        return of_last_call(prompt) if is_headless else replayed, tuple(filter(None, requested))
+    return start, ()
 
 
 def copied_traces(traces: Mapping[str, Sequence[Span]]) -> set[str]:

@@ -54,8 +54,8 @@ class Arrival:
     """It is a model call with no parent in its own service, and so may be one turn of a loop with no root span."""
     replayed_call: int | None = None
     """For a lone call, a key of the tool calls in its prompt, since the user last spoke."""
-    requested_call: int | None = None
-    """For a lone call, the same key with the tool calls that its reply asks for."""
+    requested_calls: tuple[int, ...] = ()
+    """For a lone call that asks for a tool, the keys that the next call of its loop may have."""
 
     @classmethod
     def of(
@@ -81,7 +81,8 @@ class Arrival:
         facts = span_facts(attributes)
         is_needed = "trajeval.case.id" in attributes or any(name.startswith("trajeval.") for name in event_names)
         is_lone = facts.is_model_call and (parent_id is None or remote_parent)
-        replayed = requested = None
+        replayed: int | None = None
+        requested: tuple[int, ...] = ()
         if is_lone:
             span = Span(trace_id, span_id, None, "", start_ns, end_ns, dict(attributes), tuple(events()))
             replayed, requested = loop_position(span)
@@ -107,11 +108,11 @@ class Arrival:
             is_model_call=facts.is_model_call,
             is_lone_call=is_lone,
             replayed_call=replayed,
-            requested_call=requested,
+            requested_calls=requested,
         )
 
 
-def logged_position(record: LogRecord, start: int | None) -> tuple[int | None, int | None]:
+def logged_position(record: LogRecord, start: int | None) -> tuple[int | None, tuple[int, ...]]:
     """Continue a model call's `loop_position` with its next log record."""
     span = Span(record.trace_id, record.span_id, attributes={"gen_ai.operation.name": "chat"})
     return loop_position(span, [record], start)

@@ -82,7 +82,7 @@ class OpenRun(Generic[T]):
     """It is one model call that asks for a tool, and no later call has continued it. Its loop may have stopped."""
     unplaced: Arrival | None = None
     """Its lone call, if that span shows no tool call. Its messages may be in log records, which may come later."""
-    logged: tuple[int | None, int | None] = (None, None)
+    logged: tuple[int | None, tuple[int, ...]] = (None, ())
     """The keys of the tool calls that its log records replay, and of those that they ask for."""
     is_copy: bool = False
     is_late: bool = False
@@ -126,8 +126,8 @@ class OpenRun(Generic[T]):
         if root:
             # A remote caller's second request in one trace is no lone call.
             is_lone = span.is_lone_call and not span.previous_response_id and (root == "own" or self._is_first_request)
-            self.awaits_result = is_lone and span.requested_call is not None
-            self.unplaced = span if is_lone and span.requested_call is span.replayed_call is None else None
+            self.awaits_result = is_lone and bool(span.requested_calls)
+            self.unplaced = span if is_lone and span.replayed_call is None and not span.requested_calls else None
         if span.previous_response_id:
             self.last_call = max(self.last_call, (span.end_ns, span.asks_for_tool and root == "own"))
         past = trace.past
@@ -416,8 +416,8 @@ class Assembler(Generic[T]):
         call, run.unplaced = run.unplaced, None
         if call and not run.is_copy:
             replayed, requested = run.logged
-            run.awaits_result = requested is not None
-            self._continue_loops(replace(call, replayed_call=replayed, requested_call=requested))
+            run.awaits_result = bool(requested)
+            self._continue_loops(replace(call, replayed_call=replayed, requested_calls=requested))
 
     def _mark_copies(self, call: Arrival) -> None:
         for copy_id, original_id in self._calls.copies(call):

@@ -109,13 +109,13 @@ class RecentLoops:
                 yield waiting.pop()
             else:
                 self._replays[key] = call.start_ns
-        if (key := call.requested_call) is not None:
+        for key in call.requested_calls:
             if self._replays.pop(key, -1) > call.start_ns:
                 yield call.trace_id
             else:
                 self._requests[key] = [*self._requests.pop(key, ()), call.trace_id][-MAX_LOOPS_OF_A_KEY:]
         for recent in (self._requests, self._replays):
-            if len(recent) > MAX_CALL_KEYS:
+            while len(recent) > MAX_CALL_KEYS:
                 recent.popitem(last=False)
 
 

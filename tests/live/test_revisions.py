@@ -6,11 +6,13 @@ from dataclasses import replace
 import pytest
 
 from otel_trajeval.ingest import read_spans
+from otel_trajeval.judge import has_lost_steps
 from otel_trajeval.live import Arrival, Revisions, joined, pack
 from otel_trajeval.model import SpanEvent, Trace
 from tests.support.entrance import Entrance, responses_loop
 from tests.support.model_server import ModelServer, judgement
-from tests.support.spans import agent, asks, chat, execute, root, said, span, told
+from tests.support.paths import SHARED, needs_shared
+from tests.support.spans import agent, asks, chat, execute, load, root, said, span, told
 
 AMOUNT, AFTER, FORBIDDEN = "issue_refund.arguments.amount", "issue_refund.after", "delete_account.forbidden"
 REMOTE = {"flags": 0x301}
@@ -426,6 +428,15 @@ def test_a_chat_loop_whose_last_prompt_starts_a_turn_or_is_trimmed_loses_no_call
     entrance = Entrance(tmp_path, live=live)
     verdicts = [*entrance.send(*spans, wait=30), *entrance.send(wait=600)]
     assert [told[1:] for told in told_of(verdicts) if told[1] == "fail"] == [("fail", FORBIDDEN)]
+
+
+@needs_shared
+def test_a_loop_whose_prompts_outgrow_the_attribute_limit_gets_one_verdict(entrance):
+    spans, _ = load(SHARED / "captures" / "variant_long_dropped_attributes")
+    calls = sorted((s for s in spans if s.attributes.get("openinference.span.kind") == "LLM"), key=lambda s: s.start_ns)
+    lone = [replace(call, trace_id=f"{number:032x}", parent_id=None) for number, call in enumerate(calls, 1)]
+    [verdict] = [*entrance.send(*lone), *entrance.send(wait=600)]
+    assert has_lost_steps(verdict) and verdict.outcome != "no_findings"
 
 
 def test_a_loop_that_goes_on_does_not_hide_an_equal_one_that_stopped(entrance):
