@@ -3,12 +3,13 @@
 import asyncio
 import logging
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor
+from concurrent.futures import Future
 from contextlib import closing
 from contextvars import copy_context
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from itertools import islice
 from operator import attrgetter
 from pathlib import Path
@@ -30,7 +31,6 @@ logger = logging.getLogger(__name__)
 logger.addHandler(logging.NullHandler())
 
 PathLike = str | os.PathLike[str]
-_SHARED_THREADS = 16
 
 
 def _raise(error: InputError) -> NoReturn:
@@ -91,7 +91,7 @@ class Evaluator:
 
     async def aevaluate(self, run: object, *, expected: str | None = None) -> Verdict:
         """Return the verdict on one run, without blocking the event loop."""
-        return await _run_in(self._executor, partial(self.evaluate, run, expected=expected))
+        return await self._turns.run(partial(self.evaluate, run, expected=expected))
 
     def evaluate_many(
         self,
@@ -135,8 +135,8 @@ class Evaluator:
         self.close()
 
     @cached_property
-    def _executor(self) -> Executor:
-        return _new_executor(self._settings.judge_concurrency)
+    def _turns(self) -> "_Turns":
+        return _Turns(self._settings.judge_concurrency)
 
     def _read_all(self, runs: object, wanted: RunFilter) -> Iterator[LoadedRun]:
         """Yield the runs that can be read, and then report any that were lost, since no verdict may show those."""
@@ -201,7 +201,7 @@ async def aevaluate(run: object, *, expected: str | None = None, **settings: Any
     Example:
         verdict = await aevaluate(messages, judge=my_async_function)
     """
-    return await _run_in(_shared_executor(os.getpid()), partial(evaluate, run, expected=expected, **settings))
+    return await _SHARED_TURNS.run(partial(evaluate, run, expected=expected, **settings))
 
 
 def evaluate_many(
@@ -305,28 +305,41 @@ def _load(config: PathLike | Settings | None, given: dict[str, Any]) -> Settings
     return load_settings(None if config is None else os.fspath(config), **given)
 
 
-def _new_executor(threads: int) -> Executor:
-    # Imported late, because its fork hook deadlocks with that of a TracerProvider made before it.
-    from concurrent.futures import ThreadPoolExecutor
+class _Turns:
+    """Bounds the evaluations that each event loop has under way. One that is cancelled while it waits never starts."""
 
-    return ThreadPoolExecutor(threads, "trajeval-evaluate")
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._by_loop: dict[asyncio.AbstractEventLoop, asyncio.Semaphore] = {}
+
+    async def run(self, work: Callable[[], Verdict]) -> Verdict:
+        for closed in [loop for loop in self._by_loop.copy() if loop.is_closed()]:
+            self._by_loop.pop(closed, None)
+        async with self._by_loop.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(self._limit)):
+            return await _in_thread(work)
 
 
-@cache
-def _shared_executor(pid: int) -> Executor:
-    """Return this process's executor. One that was inherited through a fork has no threads."""
-    return _new_executor(_SHARED_THREADS)
+_SHARED_TURNS = _Turns(16)
 
 
-async def _run_in(executor: Executor, work: Callable[[], Verdict]) -> Verdict:
-    """Do the work in its turn, unless it is cancelled first, with any async judge awaited on the running loop.
+async def _in_thread(work: Callable[[], Verdict]) -> Verdict:
+    """Do the work on a thread of its own, with any async judge awaited on the running loop.
 
     The loop's executor would not do. Once evaluations filled it, a judge that needs it, if only to look up a host
     name, would wait for them while they waited for the judge.
     """
-    with awaiting_on(loop := asyncio.get_running_loop()):
-        context = copy_context()
-    return await loop.run_in_executor(executor, context.run, work)
+    result: Future[Verdict] = Future()
+
+    def run() -> None:
+        if result.set_running_or_notify_cancel():
+            try:
+                result.set_result(work())
+            except BaseException as error:
+                result.set_exception(error)
+
+    with awaiting_on(asyncio.get_running_loop()):
+        threading.Thread(target=copy_context().run, args=(run,), name="trajeval-evaluate", daemon=True).start()
+    return await asyncio.wrap_future(result)
 
 
 def _displayable(evaluation: Evaluation) -> Verdict:

@@ -18,7 +18,7 @@ from otel_trajeval.issues.editor import record_regressions
 from otel_trajeval.issues.snapshot import read_issues_of
 from otel_trajeval.judge import Judgement, Model, with_accepted
 from otel_trajeval.llm import JudgeClient, JudgeLimits
-from otel_trajeval.model import Evaluation, JudgeRun, Trace, Trajectory, Verdict
+from otel_trajeval.model import Evaluation, JudgeRun, Trace, Trajectory, Verdict, Violation
 from otel_trajeval.pipeline import PipelineConfig, PipelineConfigs, PreparedRun
 from otel_trajeval.revision import Earlier
 from otel_trajeval.serialize import Stages
@@ -137,8 +137,8 @@ class RunEvaluator:
     def conclude(self, prepared: PreparedRun, *, judge: bool = True) -> Evaluation:
         """Ask the model, decide and store. This is the part that waits. Without `judge`, the call is given up."""
         config = self._configs.of(prepared.trajectory.service)
-        if verdict := self._stored(prepared, config):
-            return Evaluation(prepared.trajectory, verdict)
+        if stored := self._stored_under_either_name(prepared, config):
+            return stored
         evaluation = Evaluation(prepared.trajectory, self._verdict(prepared, config, judge))
         with nullcontext() if prepared.trajectory.trace_id else _NAMING:
             evaluation = self._named_apart(evaluation)
@@ -205,7 +205,7 @@ class RunEvaluator:
             return evaluation
         if not any(_are_of_different_runs(verdict, other) for other in held):
             return evaluation
-        name = f"{run.id}-{fingerprint([verdict.case_id, sorted(_broken_rules(verdict))])[:8]}"
+        name = _name_apart(run, verdict.violations)
         return Evaluation(replace(run, id=name), replace(verdict, trajectory_id=name))
 
     def _save(self, evaluation: Evaluation) -> None:
@@ -265,6 +265,14 @@ class RunEvaluator:
         run = replace(run, characters=prompt.characters, error=run.error and config.redactor.text(run.error))
         return None if reply is None else read(reply), run
 
+    def _stored_under_either_name(self, prepared: PreparedRun, config: PipelineConfig) -> Evaluation | None:
+        """Look for a stored verdict under the run's id, and then under the one that `_named_apart` would give it."""
+        run, verdict = prepared.trajectory, self._stored(prepared, config)
+        if not (verdict or run.trace_id):
+            run = replace(run, id=_name_apart(run, prepared.compliance.violations))
+            verdict = self._stored(replace(prepared, trajectory=run), config)
+        return Evaluation(run, verdict) if verdict else None
+
     def _stored(self, prepared: PreparedRun, config: PipelineConfig) -> Verdict | None:
         """Return a model's stored verdict on the same run under the same settings, to save paying for it again."""
         if not (self._store and prepared.prompt and self._clients[config].is_cacheable):
@@ -298,6 +306,10 @@ def _is_about(verdict: Verdict, prepared: PreparedRun) -> bool:
         and verdict.coverage == prepared.trajectory.coverage
         and verdict.fingerprints.get("policy") == prepared.fingerprints["policy"]
     )
+
+
+def _name_apart(run: Trajectory, violations: Sequence[Violation]) -> str:
+    return f"{run.id}-{fingerprint([run.case_id, sorted({each.rule for each in violations})])[:8]}"
 
 
 def _are_of_different_runs(one: Verdict, other: Verdict) -> bool:

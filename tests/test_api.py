@@ -372,17 +372,21 @@ def test_an_evaluation_that_is_cancelled_before_its_turn_calls_no_judge():
     assert asyncio.run(main()) == 2
 
 
-def test_many_async_evaluations_share_a_few_threads():
-    threads = set()
+def test_many_async_evaluations_take_turns_on_threads_that_do_not_hold_up_an_exit():
+    under_way, seen = set(), []
 
-    def messages():
-        threads.add(threading.current_thread())
-        yield from MESSAGES
+    async def judge(prompt):
+        under_way.add(token := object())
+        seen.append((len(under_way), {each.daemon for each in threading.enumerate() if "trajeval" in each.name}))
+        await asyncio.sleep(0.05)
+        under_way.remove(token)
+        return approving(prompt)
 
     async def main():
-        return await asyncio.gather(*(aevaluate(messages()) for _ in range(40)))
+        return await asyncio.gather(*(aevaluate(MESSAGES, judge=judge) for _ in range(40)))
 
-    assert len(asyncio.run(main())) == 40 and len(threads) <= 16
+    assert len(asyncio.run(main())) == 40
+    assert max(count for count, _ in seen) <= 16 and all(daemons == {True} for _, daemons in seen)
 
 
 def test_a_completion_that_stopped_for_a_call_that_is_not_there_is_not_cleared():
@@ -425,3 +429,12 @@ def test_the_verdicts_under_way_come_before_the_error_of_the_users_generator():
     with pytest.raises(ValueError, match="database"):
         verdicts.extend(evaluate_many(runs(), judge=lambda prompt: has_raised.wait() and approving(prompt)))
     assert [verdict.outcome for verdict in verdicts] == ["pass", "pass"]
+
+
+def test_a_log_that_is_stored_under_another_id_is_not_paid_for_again(tmp_path, mail_policy):
+    twins = [mail(f"bob@{host}.com") for host in ("corp", "evil")]
+    with ModelServer() as model:
+        for _ in range(3):
+            judge = {"judge": "openai:m", "judge_url": model.openai_url}
+            list(evaluate_many(twins, policy=mail_policy, store=tmp_path / "store", judge_concurrency=1, **judge))
+    assert len(model.requests) == 2
