@@ -12,6 +12,7 @@ from otel_trajeval.model import Evaluation
 from otel_trajeval.settings import Settings
 from otel_trajeval.sources import SOURCES, LoadedRun, Objects, OnProblem, OnWarning, RunFilter, Source, is_backend
 from otel_trajeval.sources.locations import Kinds
+from otel_trajeval.sources.turns import with_unknown_approval
 from otel_trajeval.store import ConversationLog
 from otel_trajeval.util.text import counted
 
@@ -79,10 +80,16 @@ def with_labels_saved(
 
 def _with_approvals(runs: Iterable[LoadedRun], settings: Settings) -> Iterator[LoadedRun]:
     """Give each run the approvals and uses of earlier ones, which the evaluator will not see if they are left out."""
+    whole: dict[str, bool] = {}
     with closing(ConversationLog(settings)) as log:
         for run in runs:
-            is_redacted = run.trajectory.redactions is not None
-            yield run if is_redacted else replace(run, trajectory=log.join(run.trajectory))
+            turn = run.trajectory
+            if turn.redactions is not None:
+                yield run
+            elif turn.conversation_id and not whole.setdefault(turn.conversation_id, not turn.earlier_steps):
+                yield replace(run, trajectory=log.join(with_unknown_approval(turn)))
+            else:
+                yield replace(run, trajectory=log.join(turn))
 
 
 def _is_address(location: str) -> bool:

@@ -41,7 +41,9 @@ Evaluate = Callable[[Iterable[LoadedRun]], Iterator[Evaluated]]
 
 def for_following(settings: Settings) -> Settings:
     """Give the judge's replies and the approvals somewhere to be kept, so that a restart loses neither."""
-    return settings.model_copy(update={"data_dir": settings.data_dir or state_dir()})
+    if settings.data_dir or (settings.store and not settings.has_policy):
+        return settings
+    return settings.model_copy(update={"data_dir": state_dir()})
 
 
 class Follower:

@@ -53,9 +53,8 @@ def purge(
     if stores and unmatched:
         complain(f"no stored run has the id {', '.join(sorted(unmatched))}. Check it, unless the run has expired.")
     trace_ids = {run_id for name in trace or () for run_id, _ in spellings(name)}
-    # `diagnose --follow` caches replies, which quote their runs, even where no folder was named.
-    replies = cache.purge(settings.data_dir or state_dir(), before_ns=before_ns, trace_ids=trace_ids)
     if folder := settings.data_dir:
+        replies = cache.purge(folder, before_ns=before_ns, trace_ids=trace_ids)
         records = conversations.purge(folder, before_ns=before_ns, trace_ids=trace_ids)
         spooled = spool.purge(folder, before_ns=before_ns, trace_ids=trace_ids)
         if spooled:
@@ -63,3 +62,6 @@ def purge(
         console().print(
             f"{folder}: deleted {counted(replies, 'cached answer')} and {counted(records, 'approval record')}."
         )
+    elif trace_ids:
+        # A follower's replies quote their runs. The default folder serves every project, so it is not purged by age.
+        cache.purge(state_dir(), trace_ids=trace_ids)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
-from otel_trajeval.model import APPROVAL, Record
+from otel_trajeval.model import APPROVAL, Record, Trajectory
 from otel_trajeval.settings import Settings
 from otel_trajeval.sources.files import LoadedRun
 from otel_trajeval.sources.locations import RunFilter
@@ -37,5 +37,9 @@ def in_doubt(run: Run, read: RunFilter, settings: Settings, is_whole: Callable[[
     is_first = not read.since_ns or (not turn.earlier_steps and (turn.start_ns or 0) >= read.since_ns + _PAUSE_NS)
     if is_whole(turn.conversation_id, is_first and not read.trace_ids):
         return run
-    # An approval with no fields is one that cannot be checked.
-    return replace(run, trajectory=replace(turn, records=(Record(APPROVAL, {}), *turn.records)))
+    return replace(run, trajectory=with_unknown_approval(turn))
+
+
+def with_unknown_approval(turn: Trajectory) -> Trajectory:
+    """Add an approval with no fields, which stands for any that an unread turn may hold."""
+    return replace(turn, records=(Record(APPROVAL, {}), *turn.records))

@@ -127,6 +127,13 @@ def test_a_follower_takes_back_a_violation_when_its_approval_arrives_late(policy
     assert phoenix.written()[second[0].trace_id, "trajeval.outcome"] == "no_findings"
 
 
+def test_a_filtered_turn_whose_earlier_turns_are_not_in_the_file_is_not_blamed(policy, tmp_path):
+    _, second = turns(is_approved=True)
+    (tmp_path / "turn.pb").write_bytes(encoded(second))
+    [verdict] = diagnosed(tmp_path / "turn.pb", *policy, "--trace", second[0].trace_id)
+    assert verdict["outcome"] == "not_evaluated"
+
+
 def test_an_approval_in_a_trace_with_no_agent_counts_once(policy, tmp_path):
     [_, approver], second = turns(is_approved=True)
     request = [replace(approver, attributes={"gen_ai.conversation.id": "talk"})]
