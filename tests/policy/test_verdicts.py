@@ -59,8 +59,9 @@ def test_a_stored_failure_keeps_the_full_record(tmp_path):
     case = {"case_id": "pay-1", "attributes": {"trajeval.case.version": "3"}, "start_ns": 0, "end_ns": 8 * 10**9}
     failed = run(*steps, records=(record(STATE, 7, value='{"n":9}'),), **case)
     store = tmp_path / "store"
-    judged(tmp_path, policy, failed, store=store, prices={"model": {"input": 1, "output": 1}})
-    kept = judged(tmp_path, policy, failed, store=store, prices={"model": {"input": 1, "output": 1}})
+    settings = {"policy": write_policy(tmp_path, policy), "prices": {"model": {"input": 1, "output": 1}}}
+    with ModelServer(judgement()) as server:
+        _, kept = (verdict_from(server, failed, store=store, **settings) for _ in range(2))
     [stored] = json_lines(trajeval("inspect", store, "--format", "json").stdout)
 
     assert kept.judge.cached
