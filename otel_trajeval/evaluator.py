@@ -16,7 +16,7 @@ from otel_trajeval.errors import TrajevalError
 from otel_trajeval.issues.accepted import AcceptedList
 from otel_trajeval.issues.editor import record_regressions
 from otel_trajeval.issues.snapshot import read_issues_of
-from otel_trajeval.judge import Judgement, Model, with_accepted
+from otel_trajeval.judge import Judgement, Model, broken_rules, with_accepted
 from otel_trajeval.llm import JudgeClient, JudgeLimits
 from otel_trajeval.model import Evaluation, JudgeRun, Trace, Trajectory, Verdict, Violation
 from otel_trajeval.pipeline import PipelineConfig, PipelineConfigs, PreparedRun
@@ -316,12 +316,8 @@ def _are_of_different_runs(one: Verdict, other: Verdict) -> bool:
     """Return whether two verdicts on the same redacted content are on different cases or different hidden values."""
     if one.case_id and other.case_id and one.case_id != other.case_id:
         return True
-    differing = (_broken_rules(one) ^ _broken_rules(other)) - {each.rule for each in (*one.unchecked, *other.unchecked)}
+    differing = (broken_rules(one) ^ broken_rules(other)) - {each.rule for each in (*one.unchecked, *other.unchecked)}
     return bool(differing and one.redactions) and one.fingerprints["policy"] == other.fingerprints.get("policy")
-
-
-def _broken_rules(verdict: Verdict) -> set[str]:
-    return {violation.rule for violation in verdict.violations}
 
 
 def _moved_to(run: Trajectory, verdict: Verdict) -> Verdict:

@@ -86,10 +86,10 @@ def _with_approvals(runs: Iterable[LoadedRun], settings: Settings) -> Iterator[L
             turn = run.trajectory
             if turn.redactions is not None:
                 yield run
-            elif turn.conversation_id and not whole.setdefault(turn.conversation_id, not turn.earlier_steps):
-                yield replace(run, trajectory=log.join(with_unknown_approval(turn)))
-            else:
-                yield replace(run, trajectory=log.join(turn))
+                continue
+            if turn.conversation_id and not whole.setdefault(turn.conversation_id, not turn.earlier_steps):
+                turn = with_unknown_approval(turn)
+            yield replace(run, trajectory=log.join(turn))
 
 
 def _is_address(location: str) -> bool:

@@ -3,6 +3,7 @@
 from otel_trajeval.judge.decision import (
     STEPS_LOST,
     Findings,
+    broken_rules,
     content_capture_hint,
     decide,
     has_lost_steps,
@@ -36,6 +37,7 @@ __all__ = [
     "Model",
     "Prompt",
     "Rubric",
+    "broken_rules",
     "build_prompt",
     "check_rubric_fits",
     "closed_object",

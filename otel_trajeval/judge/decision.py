@@ -177,6 +177,10 @@ def lacks_evidence(evaluation: Evaluation) -> bool:
     return bool(verdict.unchecked) or evaluation.trajectory.steps_lost or verdict.judge.status == "no_content"
 
 
+def broken_rules(verdict: Verdict) -> set[str]:
+    return {violation.rule for violation in verdict.violations}
+
+
 def has_lost_steps(verdict: Verdict) -> bool:
     """Whether some of the run's steps may be missing. Earlier releases said so only in the run's warnings."""
     return STEPS_LOST in verdict.reason or any(warning.endswith(_LOSS_WARNINGS) for warning in verdict.warnings)

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
 
-from otel_trajeval.judge import has_lost_steps
+from otel_trajeval.judge import broken_rules, has_lost_steps
 from otel_trajeval.model import Verdict
 from otel_trajeval.reports.layout import percent, points
 from otel_trajeval.reports.statistics import Change, Sample, change
-from otel_trajeval.reports.summary import broken_rules
 from otel_trajeval.store.selection import WeightedVerdict, is_answered, is_sampled
 from otel_trajeval.util.json import fingerprint
 from otel_trajeval.util.text import counted

@@ -8,7 +8,8 @@ from statistics import fmean, mode
 from typing import Any, Literal, get_args
 
 from otel_trajeval.issues import Diagnosis, Issue, Issues, State, root_diagnosis
-from otel_trajeval.model import Outcome, Severity, Unchecked, Verdict, Violation
+from otel_trajeval.judge import broken_rules
+from otel_trajeval.model import Outcome, Severity, Unchecked, Violation
 from otel_trajeval.reports import columns
 from otel_trajeval.reports.columns import MEASURES
 from otel_trajeval.reports.issues import GROUP_HINT, newest
@@ -170,10 +171,6 @@ def scores_on(dimension: str, runs: Sequence[WeightedVerdict]) -> tuple[Sequence
 
 def dimensions_of(runs: Sequence[WeightedVerdict]) -> list[str]:
     return list(dict.fromkeys(chain.from_iterable(dict.fromkeys(column(runs, columns.dimensions)))))
-
-
-def broken_rules(verdict: Verdict) -> set[str]:
-    return {violation.rule for violation in verdict.violations}
 
 
 def _runs_by_rule(findings: Iterable[Sequence[Violation | Unchecked]]) -> dict[str, int]:

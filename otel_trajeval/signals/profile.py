@@ -22,6 +22,7 @@ TOP_LEVEL_KEY = r"\J"
 _MAX_NESTING = 8
 
 
+@cache
 def _before_top_level_key() -> str:
     """Build the pattern that skips whole values. RE2 has no recursion, so each level of nesting is spelt out."""
     plain = r"""[^{}\[\]"']|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""

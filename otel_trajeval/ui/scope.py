@@ -7,6 +7,7 @@ from typing import Any
 
 from otel_trajeval.errors import InputError
 from otel_trajeval.issues import Issues
+from otel_trajeval.judge import broken_rules
 from otel_trajeval.model import Trajectory
 from otel_trajeval.settings import Settings, trace_link
 from otel_trajeval.store import Label, WeightedVerdict
@@ -88,7 +89,7 @@ class Scope:
             "category": run.category,
             "severity": verdict.severity,
             "issues": self.issues.of_run.get(run.entry.key, ()),
-            "rules": sorted({violation.rule for violation in verdict.violations}),
+            "rules": sorted(broken_rules(verdict)),
             "review": verdict.review_reasons,
             "label": run.label and ("fail" if run.label.failed else "pass"),
             "corrected": run.corrected,
